@@ -1,0 +1,58 @@
+"""Element types and shapes, as users give them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from ._errors import ArgumentError
+
+DType: TypeAlias = np.dtype[Any]
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+_known: dict[object, DType] = {}
+
+
+def as_dtype(dtype: object) -> DType:
+    """Turn a string, a NumPy dtype or a torch dtype into a NumPy dtype in native byte order."""
+    if not isinstance(dtype, str | type):
+        return _convert(dtype)
+    if dtype not in _known:
+        _known[dtype] = _convert(dtype)
+    return _known[dtype]
+
+
+def as_shape(shape: ShapeLike) -> tuple[int, ...]:
+    """Turn an integer or a sequence of them into a shape."""
+    if type(shape) is int and shape >= 0:
+        return (shape,)
+    try:
+        sizes = tuple(map(operator.index, shape)) if isinstance(shape, Sequence) else (operator.index(shape),)
+    except TypeError:
+        raise ArgumentError(f"a shape is an integer or a sequence of integers, not {shape!r}") from None
+    if any(size < 0 for size in sizes):
+        raise ArgumentError(f"shape {sizes} has a negative size")
+    return sizes
+
+
+def _convert(dtype: Any) -> DType:
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype.startswith(("bfloat16", "float8_")):
+        import ml_dtypes
+
+        dtype = getattr(ml_dtypes, dtype, dtype)
+    try:
+        result: DType | None = None if dtype is None else np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        result = None
+    if result is None:
+        raise ArgumentError(f"{dtype!r} is not a dtype")
+    if result.hasobject or result.kind in "SUMmT" or not result.itemsize:
+        raise ArgumentError(f"dtype {result} cannot live on a GPU: use numbers, booleans or records of them")
+    if result.subdtype:
+        raise ArgumentError(f"dtype {result} has a shape of its own: move that into the buffer's shape")
+    return result if result.isnative else result.newbyteorder("=")

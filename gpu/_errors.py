@@ -1,0 +1,74 @@
+"""Every exception that the library raises."""
+
+from __future__ import annotations
+
+
+class Error(Exception):
+    """The base of every vkcuda error."""
+
+
+class UnavailableError(Error):
+    """This machine lacks something: a driver, a device, an extension or a compiler."""
+
+
+class UnsupportedError(Error):
+    """The chosen route cannot run this."""
+
+
+class ClosedError(Error):
+    """An object was used after it was closed, in a forked child, or after the interpreter began to exit."""
+
+
+class ArgumentError(Error, ValueError):
+    """A call was refused because of what it was given. Nothing was changed."""
+
+
+class WaitTimeoutError(Error, TimeoutError):
+    """A host wait ran out of time. The work itself goes on."""
+
+
+class ValidationError(Error):
+    """A Vulkan layer reported incorrect use."""
+
+
+class KernelError(Error):
+    """A kernel on the cpu route trapped, failed an assertion or could never pass a barrier."""
+
+
+class CompileError(Error):
+    """A kernel or shader did not build or load. `file` and `line` locate the first error, where `log` gives one."""
+
+    def __init__(self, message: str, file: str | None = None, line: int | None = None, log: str = "") -> None:
+        super().__init__(message)
+        self.file = file
+        self.line = line
+        self.log = log
+
+
+class DriverError(Error):
+    """A driver call failed: `call` is its name and `code` what it returned."""
+
+    def __init__(self, message: str, call: str = "", code: int = 0) -> None:
+        super().__init__(message)
+        self.call = call
+        self.code = code
+
+
+class VulkanError(DriverError):
+    """A Vulkan call failed; `code` is its VkResult."""
+
+
+class CudaError(DriverError):
+    """A CUDA call failed; `code` is its CUresult."""
+
+
+class OutOfMemoryError(DriverError, MemoryError):
+    """Either driver ran out of memory."""
+
+
+class DeviceLostError(VulkanError):
+    """The Vulkan device is gone. Closing still works."""
+
+
+class ContextLostError(CudaError):
+    """The CUDA context was reset or destroyed, or holds a sticky error. Closing still works."""

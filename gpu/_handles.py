@@ -1,0 +1,91 @@
+"""Operating-system handles to shared memory and semaphores: their kinds, and who closes them.
+
+| Kind           | An export gives                      | A successful import | A failed import |
+|----------------|--------------------------------------|---------------------|-----------------|
+| descriptor     | a new descriptor each time           | takes it            | leaves it       |
+| NT handle      | a handle, once only for each object  | leaves it           | leaves it       |
+| KMT handle     | a name that holds nothing            | nothing to close    | nothing to close|
+"""
+
+from __future__ import annotations
+
+import enum
+import operator
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ._errors import ArgumentError, UnavailableError
+
+
+class HandleKind(enum.Enum):
+    """What an exported handle is. All but `FD` exist on Windows only, and are provisional."""
+
+    FD = "fd"
+    WIN32 = "win32"
+    WIN32_KMT = "win32-kmt"
+    D3D11 = "d3d11"
+    D3D11_KMT = "d3d11-kmt"
+
+
+def on_windows() -> bool:
+    """Whether Win32 handles exist here."""
+    return sys.platform == "win32"
+
+
+def native_kind() -> HandleKind:
+    """The kind that this platform's drivers export."""
+    return HandleKind.WIN32 if on_windows() else HandleKind.FD
+
+
+def close_handle(handle: int, kind: HandleKind) -> None:
+    """Close a handle that is ours."""
+    if kind is HandleKind.FD:
+        os.close(handle)
+    elif kind in (HandleKind.WIN32, HandleKind.D3D11):
+        _winapi().CloseHandle(handle)
+
+
+@contextmanager
+def exported(handle: int, kind: HandleKind) -> Iterator[int]:
+    """Close a freshly exported handle when the block ends."""
+    try:
+        yield handle
+    finally:
+        close_handle(handle, kind)
+
+
+@contextmanager
+def importing(handle: int, kind: HandleKind) -> Iterator[int]:
+    """Give the value to pass to a driver's import call, which must be all that the block does.
+
+    The caller keeps `handle` whatever happens: a descriptor is duplicated, and the copy closed only on failure.
+    """
+    if (kind is HandleKind.FD) == on_windows():
+        raise UnavailableError(f"handles of kind {kind.value!r} do not exist on {sys.platform}")
+    try:
+        handle = operator.index(handle)
+    except TypeError:
+        raise ArgumentError(f"a handle must be an integer, not {type(handle).__name__}") from None
+    if kind is not HandleKind.FD:
+        if not handle:
+            raise ArgumentError("the handle is null")
+        yield handle
+        return
+    try:
+        copy = os.dup(handle)
+    except (OSError, OverflowError) as error:
+        raise ArgumentError(f"descriptor {handle} cannot be imported: {error}") from None
+    try:
+        yield copy
+    except Exception:  # not KeyboardInterrupt, which may follow a successful import
+        os.close(copy)
+        raise
+
+
+def _winapi() -> Any:
+    import _winapi
+
+    return _winapi
