@@ -76,7 +76,8 @@ class DeviceArray(Operand):
         keys = key if isinstance(key, tuple) else (key,)
         if len(keys) > len(self._shape):
             raise ArgumentError(f"{len(keys)} indices are too many for {self._name()} of shape {self._shape}")
-        start, shape, stride = 0, [], self._nbytes
+        start, stride = 0, self._nbytes
+        shape: list[int] = []
         for item, size in zip(keys, self._shape, strict=False):
             stride //= size or 1
             first, count = self._span(item, size)
