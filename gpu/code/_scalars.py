@@ -1,0 +1,122 @@
+"""Python and NumPy scalars as the bytes of a C type, with their kind and range checked."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+import struct
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from .._array import Operand
+from .._dtypes import DType
+from .._errors import ArgumentError
+
+Encoder: TypeAlias = Callable[[object], bytes]
+
+
+def encoder(dtype: DType, what: str) -> Encoder:
+    """A function from a value to the bytes of one `dtype`. It raises `ArgumentError`, naming `what`.
+
+    An integer type takes integers in its range, and booleans. A floating type takes integers and floats, rounded to
+    nearest, unless a finite one would overflow. A boolean takes booleans, 0 and 1.
+    """
+    if dtype.kind in "biu":
+        return _integer(dtype, what)
+    if dtype.kind == "c":
+        return _complex(dtype, what)
+    return _floating(dtype, what)
+
+
+def is_floating(dtype: DType) -> bool:
+    """Whether `dtype` is a real floating type. NumPy files bfloat16 and most 8-bit floats under kind V."""
+    return dtype.kind == "f" or "float" in dtype.name
+
+
+def refuse_foreign(value: object, what: str) -> None:
+    """Raise, with the remedy, if `value` is another library's tensor or an array in host memory."""
+    if isinstance(value, Operand | np.generic):
+        return
+    kind = type(value)
+    if any(hasattr(kind, name) for name in ("__dlpack__", "__cuda_array_interface__", "__array_interface__")):
+        name = f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+        raise ArgumentError(
+            f"{what} got a {name}, whose memory is not shared with Vulkan: copy it in with bridge.array(x) or "
+            "buffer.write(x), or make a buffer first and compute into it through from_dlpack(buffer)"
+        )
+
+
+def refuse(value: object, what: str, wanted: str) -> NoReturn:
+    """Raise because `what` takes `wanted`, which `value` is not."""
+    refuse_foreign(value, what)
+    shown = repr(value) if isinstance(value, Operand) else f"{type(value).__name__} {show(value)}"
+    raise ArgumentError(f"{what} takes {wanted}, not {shown}")
+
+
+def show(value: object) -> str:
+    """A short form of any value, for a message."""
+    if isinstance(value, int) and value.bit_length() > 128:
+        return f"of {value.bit_length()} bits"
+    return reprlib.repr(value)
+
+
+def plain(value: object) -> Any:
+    """A NumPy number, or an array of no dimensions that holds one, as a Python number. Anything else as it is."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        if is_floating(value.dtype):
+            return float(value)  # type: ignore[arg-type]
+        if value.dtype.kind in "biuc":
+            return value.item()
+    return value
+
+
+def _integer(dtype: DType, what: str) -> Encoder:
+    size, signed = dtype.itemsize, dtype.kind == "i"
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    wanted = "a boolean" if dtype.kind == "b" else f"an integer ({dtype})"
+
+    def encode(value: object) -> bytes:
+        number = value if type(value) is int else plain(value)
+        if not isinstance(number, int):
+            refuse(value, what, wanted)
+        if not low <= number <= high:
+            raise ArgumentError(
+                f"{what} is {dtype}, with the range {low} to {high}: value {show(number)} is outside it"
+            )
+        return number.to_bytes(size, "little", signed=signed)
+
+    return encode
+
+
+def _floating(dtype: DType, what: str) -> Encoder:
+    def through_numpy(number: float) -> bytes:
+        with np.errstate(all="ignore"):
+            rounded = np.array(number).astype(dtype)
+            if math.isfinite(number) and not np.isfinite(rounded):
+                raise OverflowError
+        return rounded.tobytes()
+
+    pack = struct.Struct("<" + dtype.char).pack if dtype.char in "efd" else through_numpy
+
+    def encode(value: object) -> bytes:
+        number = value if type(value) is float else plain(value)
+        if not isinstance(number, float | int) or isinstance(number, bool):
+            refuse(value, what, f"a number ({dtype})")
+        try:
+            return pack(float(number))
+        except OverflowError:
+            raise ArgumentError(f"{what} is {dtype}: value {show(number)} is outside its range") from None
+
+    return encode
+
+
+def _complex(dtype: DType, what: str) -> Encoder:
+    part = _floating(np.dtype(f"f{dtype.itemsize // 2}"), what)
+
+    def encode(value: object) -> bytes:
+        number = plain(value)
+        return part(number.real) + part(number.imag) if isinstance(number, complex) else part(value) + part(0.0)
+
+    return encode

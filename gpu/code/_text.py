@@ -1,0 +1,63 @@
+"""Files as people save them."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import stat
+
+from .._errors import ArgumentError
+
+MAX_BYTES = 256 << 20
+"""The largest module, shader or included file that is read."""
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+def read_input(path: str | os.PathLike[str]) -> bytes:
+    """The content of a user's file. Raises `ArgumentError` if it is missing, unreadable, a folder or too large."""
+    name = os.fspath(path)
+    if "\n" in name and not os.path.exists(name):
+        raise ArgumentError("a path was expected, but this has several lines: pass code as source=")
+    try:
+        status = os.stat(name)
+        if stat.S_ISDIR(status.st_mode):
+            raise ArgumentError(f"{name!r} is a folder: name a file in it")
+        check_size(status.st_size, repr(name))
+        with open(name, "rb") as file:
+            # A pipe has no size until it is read.
+            data = file.read() if stat.S_ISREG(status.st_mode) else file.read(MAX_BYTES + 1)
+    except ArgumentError:
+        raise
+    except (OSError, ValueError) as error:
+        hint = ": pass code as source=" if "{" in name and "(" in name else ""
+        raise ArgumentError(f"cannot read {name[:200]!r} ({getattr(error, 'strerror', error)}){hint}") from None
+    check_size(len(data), repr(name))
+    return data
+
+
+def check_size(nbytes: int, what: str) -> None:
+    """Refuse input beyond `MAX_BYTES`."""
+    if nbytes > MAX_BYTES:
+        raise ArgumentError(f"{what} has {nbytes:,} bytes, over the limit of {MAX_BYTES >> 20} MiB")
+
+
+def decode(data: bytes) -> str:
+    """Text from UTF-8, Latin-1, or UTF-16 or -32 with a byte order mark, in the form that `normalize` gives."""
+    for marks, encoding in _MARKS:
+        if data.startswith(marks):
+            return normalize(data.decode(encoding, errors="replace").removesuffix("\ufffd"))
+    try:
+        return normalize(data.decode())
+    except UnicodeDecodeError:
+        return normalize(data.removeprefix(codecs.BOM_UTF8).decode("latin-1"))
+
+
+def normalize(text: str) -> str:
+    """Text with no byte order mark, no trailing NUL or Ctrl-Z, Unix line ends and a final newline."""
+    text = text.lstrip("\ufeff").rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    return text if text.endswith("\n") else text + "\n"
