@@ -1,0 +1,172 @@
+"""GLSL to SPIR-V, through glslangValidator or glslc.
+
+The compiler never opens a user's file. Each one is decoded here and written to a scratch folder under a name of ours,
+with its `#include` lines pointing at the other copies. Headers may therefore be saved in any encoding and under any
+name, and the copies are an exact cache key.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .._errors import ArgumentError, CompileError, UnavailableError
+from ._cache import cached
+from ._scalars import plain, show
+from ._text import decode, read_input
+
+SUFFIXES = {"compute": "comp", "vertex": "vert", "fragment": "frag"}
+"""The stages, and what compilers and file names call them."""
+
+_TIMEOUT = 120
+_MAX_FILES = 4096
+_IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
+_COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
+_DIRECTIVE = (
+    r"""\#[ \t]*(?:include[ \t]*(?:"(?P<quoted>[^"\n]*)"|<(?P<angled>[^>\n]*)>)"""
+    r"|(?P<version>version[ \t]+\d+(?:[ \t]+(?:core|compatibility|es)\b)?)|(?P<once>pragma[ \t]+once\b))"
+)
+_COPY = r"vkcuda-\d+\.glsl"
+
+
+class _Source(NamedTuple):
+    name: str
+    text: str
+    folder: Path | None
+
+
+def compile_glsl(
+    text: str,
+    name: str,
+    folder: Path | None,
+    *,
+    stage: str,
+    entry: str,
+    defines: Mapping[str, object] | None,
+    include_dirs: Sequence[Path],
+) -> bytes:
+    """SPIR-V for Vulkan 1.2, whose entry point is `main`. Errors call the text `name`; includes start in `folder`."""
+    if entry != "main":
+        if not re.fullmatch(_IDENTIFIER, entry):
+            raise ArgumentError(f"entry must be the name of a function, not {entry!r}")
+        # GLSL has one entry point, so any main of the user's is renamed and ours calls the chosen function.
+        defines = {**(defines or {}), "main": "vkcuda_replaced_main"}
+        text += f"#undef main\nvoid main() {{ {entry}(); }}\n"
+    command = [*_command(stage), *_define_flags(defines), "-o", "out.spv", _copy_name(0)]
+    includes = _Includes(_Source(name, text, folder), include_dirs)
+    copies = includes.copies()
+    compiler = os.stat(command[0])
+    key = [f"{compiler.st_size} {compiler.st_mtime_ns}", *command, *copies]
+    return cached("glsl", key, lambda: (_run(command, copies, includes.sources), {}))
+
+
+class _Includes:
+    """Finds every file that a shader might include. Which ones it does include is left to the preprocessor."""
+
+    def __init__(self, root: _Source, include_dirs: Sequence[Path]) -> None:
+        self.sources = [root]
+        self._include_dirs = include_dirs
+        self._numbers: dict[Path, int] = {}
+
+    def copies(self) -> list[str]:
+        # Rewriting one file appends those that it names.
+        return [self._rewrite(number, source) for number, source in enumerate(self.sources)]
+
+    def _rewrite(self, number: int, source: _Source) -> str:
+        ending = []
+
+        def replace(found: re.Match[str]) -> str:
+            if found.lastgroup is None:
+                return found[0]
+            if found.lastgroup in ("quoted", "angled"):
+                return self._include(found[found.lastgroup], source.folder)
+            line = source.text.count("\n", 0, found.start()) + 1
+            if found.lastgroup == "version":
+                return f"{found[0]}\n#extension GL_GOOGLE_include_directive : enable\n#line {line}\n"
+            ending.append("\n#endif\n")
+            return f"#ifndef VKCUDA_ONCE_{number}\n#define VKCUDA_ONCE_{number}\n#line {line}\n"
+
+        return re.sub(f"{_COMMENT}|{_DIRECTIVE}", replace, source.text, flags=re.DOTALL) + "".join(ending)
+
+    def _include(self, name: str, beside: Path | None) -> str:
+        folders = [beside, *self._include_dirs] if beside else self._include_dirs
+        candidates = (folder / spelling for folder in folders for spelling in (name, name.replace("\\", "/")))
+        path = next(filter(os.path.isfile, candidates), None)
+        if path is None:
+            quoted = name.replace("\\", "/").replace('"', "'")
+            return f'#error "cannot find the include {quoted}: put it beside the file or in one of include_dirs"'
+        number = self._numbers.setdefault(path.resolve(), len(self.sources))
+        if number == len(self.sources):
+            if number > _MAX_FILES:
+                raise ArgumentError(f"{self.sources[0].name} includes more than {_MAX_FILES:,} files")
+            self.sources.append(_Source(os.fspath(path), decode(read_input(path)), path.parent))
+        return f'#include "{_copy_name(number)}"'
+
+
+def _copy_name(number: int) -> str:
+    return f"vkcuda-{number}.glsl"
+
+
+def _command(stage: str) -> list[str]:
+    import shutil
+
+    if program := shutil.which("glslangValidator") or shutil.which("glslang"):
+        return [os.path.abspath(program), "--quiet", "--target-env", "vulkan1.2", "-S", SUFFIXES[stage]]
+    if program := shutil.which("glslc"):
+        return [os.path.abspath(program), "--target-env=vulkan1.2", f"-fshader-stage={SUFFIXES[stage]}"]
+    raise UnavailableError(
+        "compiling GLSL needs glslangValidator or glslc, and neither is on PATH: install the glslang-tools package "
+        "(glslang outside Debian and Ubuntu), or pass SPIR-V"
+    )
+
+
+def _define_flags(defines: Mapping[str, object] | None) -> list[str]:
+    if not isinstance(defines, Mapping | None):
+        raise ArgumentError(f"defines maps names to values, so it cannot be {show(defines)}")
+    flags = []
+    for name, given in (defines or {}).items():
+        if not isinstance(name, str) or not re.fullmatch(_IDENTIFIER, name):
+            raise ArgumentError(f"the name of a define must be an identifier, not {name!r}")
+        value = plain(given)
+        text = "1" if value is None else str(int(value) if isinstance(value, bool) else value)
+        if not isinstance(value, str | int | float | None) or re.search(r"[\r\n\0]|\\\s*$", text):
+            raise ArgumentError(f"define {name} must be a number or one line of text, not {show(given)}")
+        flags.append(f"-D{name}={text}")
+    return flags
+
+
+def _run(command: list[str], copies: list[str], sources: list[_Source]) -> bytes:
+    import subprocess
+    import tempfile
+
+    name = sources[0].name
+    with tempfile.TemporaryDirectory(prefix="vkcuda-") as scratch:
+        for number, text in enumerate(copies):
+            Path(scratch, _copy_name(number)).write_bytes(text.encode(errors="replace"))
+        try:
+            done = subprocess.run(command, cwd=scratch, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            raise CompileError(f"{name} was still compiling after {_TIMEOUT} seconds", name) from None
+        except OSError as error:
+            raise UnavailableError(f"cannot run {command[0]}: {error}") from None
+        output = Path(scratch, "out.spv")
+        if done.returncode == 0 and output.exists():
+            return output.read_bytes()
+    log = (done.stdout + done.stderr).decode(errors="replace").strip()
+    raise _failure(log or f"{command[0]} ended with status {done.returncode}", sources)
+
+
+def _failure(log: str, sources: list[_Source]) -> CompileError:
+    """The error for a compiler's log, with the user's names for the files."""
+    names = {_copy_name(number): source.name for number, source in enumerate(sources)}
+    file, line = sources[0].name, None
+    # glslangValidator's form, then glslc's.
+    if found := re.search(r"^ERROR: (.+?):(\d+): |^(.+?):(\d+): error: ", log, re.MULTILINE):
+        copy = (found[1] or found[3]).removeprefix("./")
+        file, line = names.get(copy, file if copy.isdigit() else copy), int(found[2] or found[4])
+    log = re.sub(rf"\A{_COPY}\n", "", log)
+    log = re.sub(rf"(?:\./)?({_COPY})", lambda copy: names.get(copy[1], copy[1]), log)
+    return CompileError(f"{sources[0].name} did not compile:\n{log[:4000]}", file, line, log)

@@ -1,0 +1,210 @@
+"""Push constants: Python values laid out as a shader's block says."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from .._array import DeviceArray, Operand
+from .._errors import ArgumentError, UnsupportedError
+from ._packed import Late, Locate, Packed, Param
+from ._scalars import encoder, refuse
+from ._spirv import Damaged
+from ._spirv_fit import misfit
+from ._spirv_types import Array, Member, Reference, Scalar, Struct, Type
+
+if TYPE_CHECKING:
+    from ._shader import ShaderCode
+
+_MAX_SIZE = 1 << 16
+"""Far above what any device takes."""
+
+
+@dataclass
+class _Output:
+    data: bytearray
+    locate: Locate | None
+    """None while a late value is packed, when it is too late for buffers and parameters."""
+    reads: list[Operand] = field(default_factory=list)
+    writes: list[Operand] = field(default_factory=list)
+    late: list[Late] = field(default_factory=list)
+
+
+_Writer: TypeAlias = Callable[[Any, int, _Output], None]
+"""Checks a value and stores it at an offset."""
+
+
+class PushBlock:
+    """The push constants of a shader or a pipeline. `size` counts from offset 0, and is 0 if there are none."""
+
+    def __init__(self, members: Sequence[Member], owner: str) -> None:
+        self.members = tuple(members)
+        block = Struct.of("the push constant block", self.members)
+        self.size = -(-block.size // 4) * 4
+        if self.size > _MAX_SIZE:
+            raise UnsupportedError(f"its push constants take {self.size:,} bytes: move them to a uniform buffer")
+        self._write = _struct_writer(block, "push", owner)
+
+    def pack(self, push: object, locate: Locate) -> Packed:
+        """The block's bytes, from its members' values in order or by name."""
+        out = _Output(bytearray(self.size), locate)
+        self._write(() if push is None else push, 0, out)
+        return bytes(out.data), out.reads, out.writes, out.late
+
+
+def merge_push(*shaders: ShaderCode) -> PushBlock:
+    """The push constants of a pipeline: its stages' members, in order of offset. Stages may share members."""
+    owner = " and ".join(f"shader {shader.name!r}" for shader in shaders)
+    merged: list[Member] = []
+    for member in sorted((m for shader in shaders for m in shader.push.members), key=lambda member: member.offset):
+        last = merged[-1] if merged else None
+        if last is None or member.offset >= last.offset + last.type.size:
+            merged.append(member)
+        elif (member.offset, member.type.size, member.type.dtypes) != (last.offset, last.type.size, last.type.dtypes):
+            raise ArgumentError(
+                f"push constants {last.name!r} and {member.name!r} of {owner} overlap: declare the same block in each "
+                "stage, or part them with layout(offset=)"
+            )
+        elif isinstance(member.type, Reference) and not member.type.block.readonly:
+            merged[-1] = member
+    return PushBlock(merged, owner)
+
+
+def _writer(type: Type, path: str, owner: str) -> _Writer:
+    """The writer for a member, which also takes a `Param`."""
+    what = f"{path} of {owner}"
+    if isinstance(type, Struct):
+        write = _struct_writer(type, path, owner)
+    elif isinstance(type, Array):
+        write = _array_writer(type, path, owner)
+    else:
+        assert isinstance(type, Scalar)
+        write = _address_writer(type, what) if type.dtype == np.uint64 else _number_writer(type, what)
+
+    def encode(value: object) -> bytes:
+        out = _Output(bytearray(type.size), None)
+        write(value, 0, out)
+        return bytes(out.data)
+
+    def write_or_defer(value: object, offset: int, out: _Output) -> None:
+        if not isinstance(value, Param):
+            write(value, offset, out)
+        elif isinstance(type, Reference) or out.locate is None:
+            raise ArgumentError(f"{what} cannot be a gpu.param: buffers are fixed when work is recorded")
+        elif isinstance(type, Array) and type.element.size < type.stride:
+            # The columns of a row-major matrix interleave, so nothing may be written between the elements.
+            for start in range(0, type.size, type.stride):
+                part = slice(start, start + type.element.size)
+                out.late.append(Late(value.name, offset + start, functools.partial(_part, encode, part)))
+        else:
+            out.late.append(Late(value.name, offset, encode))
+
+    return write_or_defer
+
+
+def _part(encode: Callable[[object], bytes], part: slice, value: object) -> bytes:
+    return encode(value)[part]
+
+
+def _number_writer(type: Scalar, what: str) -> _Writer:
+    encode, size = encoder(type.dtype, what), type.size
+
+    def write(value: object, offset: int, out: _Output) -> None:
+        out.data[offset : offset + size] = encode(value)
+
+    return write
+
+
+def _address_writer(type: Scalar, what: str) -> _Writer:
+    """For a `buffer_reference`, or a `uint64_t` that the shader may cast to one."""
+    encode = encoder(type.dtype, what)
+    block, alignment = (type.block, type.alignment) if isinstance(type, Reference) else (None, 1)
+
+    def write(value: object, offset: int, out: _Output) -> None:
+        if not isinstance(value, DeviceArray):
+            if block and not isinstance(value, int | np.integer | None):
+                refuse(value, what, "a buffer")
+            out.data[offset : offset + 8] = encode(0 if block and value is None else value)
+            return
+        if out.locate is None:
+            raise ArgumentError(f"{what} cannot be given a buffer at submit: pass the buffer itself in push=")
+        if block and (reason := misfit(block, value.dtype, value.shape)):
+            raise ArgumentError(f"{what} cannot take {value!r}: {reason}")
+        address = out.locate(value)
+        if address % alignment:
+            raise ArgumentError(
+                f"{what} must be aligned to {alignment} bytes, and {value!r} starts {address % alignment} past that: "
+                "move the start of the slice, or lower the shader's buffer_reference_align"
+            )
+        struct.pack_into("<Q", out.data, offset, address)
+        (out.reads if block and block.readonly else out.writes).append(value)
+
+    return write
+
+
+def _array_writer(type: Array, path: str, owner: str) -> _Writer:
+    what, count = f"{path} of {owner}", type.count
+    if count is None:
+        raise Damaged("a push constant is an array of no length")
+    write_element = _writer(type.element, f"{path}[i]", owner)
+    flat = math.prod(_shape(type))
+
+    def write(value: Any, offset: int, out: _Output) -> None:
+        if not _is_sequence(value):
+            refuse(value, what, f"a sequence of {count} ({type.name})")
+        if len(value) == flat != count:
+            value = [value[start : start + flat // count] for start in range(0, flat, flat // count)]
+        if len(value) != count:
+            raise ArgumentError(f"{what} is {type.name}, so it takes {count} values, not {len(value)}")
+        for index, element in enumerate(value):
+            write_element(element, offset + index * type.stride, out)
+
+    return write
+
+
+def _struct_writer(type: Struct, path: str, owner: str) -> _Writer:
+    what = f"{path} of {owner}"
+    names = [member.name or f"member_{index}" for index, member in enumerate(type.members)]
+    listing = ", ".join(f"{member.type.name} {name}" for name, member in zip(names, type.members, strict=True))
+    writers = [
+        (m.offset, _writer(m.type, f"{path}.{name}", owner)) for name, m in zip(names, type.members, strict=True)
+    ]
+
+    def by_name(values: Mapping[str, object]) -> list[object]:
+        problems = [f"has no member {name!r}" for name in values if name not in names]
+        problems += [f"lacks a value for {name!r}" for name in names if name not in values]
+        if problems:
+            raise ArgumentError(f"{what} {problems[0]}: it takes {listing or 'nothing'}")
+        return [values[name] for name in names]
+
+    def write(value: Any, offset: int, out: _Output) -> None:
+        if isinstance(value, tuple):
+            pass
+        elif isinstance(value, Mapping):
+            value = by_name(value)
+        elif isinstance(value, np.void | np.ndarray) and value.dtype.names and value.size == 1:
+            value = by_name({name: np.reshape(value, ())[name] for name in value.dtype.names})
+        elif not _is_sequence(value):
+            refuse(value, what, f"a tuple or a dict ({listing or 'empty'})")
+        if len(value) != len(writers):
+            raise ArgumentError(f"{what} takes {len(writers)} values ({listing or 'none'}), not {len(value)}")
+        for (start, write_member), member in zip(writers, value, strict=True):
+            write_member(member, offset + start, out)
+
+    return write
+
+
+def _shape(type: Type) -> tuple[int, ...]:
+    return (type.count or 0, *_shape(type.element)) if isinstance(type, Array) else ()
+
+
+def _is_sequence(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)

@@ -1,0 +1,66 @@
+"""The inputs and outputs of vertex and fragment shaders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from .._dtypes import DType
+from .._errors import UnsupportedError
+from ._spirv import Damaged, Decoration, Module, Op, Variable
+from ._spirv_constants import Values, scalar_dtype
+from ._spirv_types import MAX_DEPTH
+
+_MAX_LOCATIONS = 1024
+
+
+class Varying(NamedTuple):
+    """One location of a stage's inputs or outputs. A matrix has one for each column, an array one for each element."""
+
+    location: int
+    name: str
+    dtype: DType
+    components: int
+
+
+def read_varyings(module: Module, values: Values, variables: Iterable[Variable]) -> tuple[Varying, ...]:
+    """The locations that `variables` take up, in order. Built-ins are left out."""
+    found: list[Varying] = []
+    location: int | None = None
+
+    def parts(type: int, name: str) -> Iterator[tuple[int, str, dict[int, int]]] | None:
+        match module.type(type):
+            case Op.TYPE_STRUCT, [_, *_] as members:
+                names = (f"{name}.{module.names.get((type, i), i)}".lstrip(".") for i in range(len(members)))
+                return zip(members, names, (module.decorations[type, i] for i in range(len(members))), strict=True)
+            case Op.TYPE_MATRIX, [column, 2 | 3 | 4 as count]:
+                return ((column, f"{name}[{i}]", {}) for i in range(count))
+            case Op.TYPE_ARRAY, [element, length] if values.integer(length) > 0:
+                return ((element, f"{name}[{i}]", {}) for i in range(values.integer(length)))
+        return None
+
+    def visit(type: int, name: str, decorations: dict[int, int], depth: int) -> None:
+        nonlocal location
+        if depth > MAX_DEPTH or len(found) > _MAX_LOCATIONS:
+            raise UnsupportedError("it has more inputs or outputs than any device")
+        location = decorations.get(Decoration.LOCATION, location)
+        if (inner := parts(type, name)) is not None:
+            for part in inner:
+                visit(*part, depth + 1)
+            return
+        if location is None:
+            raise Damaged(f"input or output {name!r} has no location")
+        match module.type(type):
+            case Op.TYPE_VECTOR, [component, 2 | 3 | 4 as count]:
+                varying = Varying(location, name, scalar_dtype(module, component), count)
+            case _:
+                varying = Varying(location, name, scalar_dtype(module, type), 1)
+        found.append(varying)
+        location += 2 if varying.dtype.itemsize * varying.components > 16 else 1
+
+    for variable in variables:
+        decorations = module.decorations[variable.id]
+        if Decoration.BUILT_IN not in {*decorations, *module.decorations[variable.type, 0]}:
+            location = None
+            visit(variable.type, module.names.get(variable.id, ""), decorations, 0)
+    return tuple(sorted(found, key=lambda varying: varying.location))
