@@ -31,6 +31,32 @@ _DIRECTIVE = (
 )
 _COPY = r"vkcuda-\d+\.glsl"
 
+# glslang knows no `#pragma once`, and follows a circle of includes until memory runs out. A header with guards may be
+# entered once more while it is open, so only the third entry is an error.
+_ONCE = """#ifndef {name}
+#define {name}
+#line 1
+{text}
+#endif
+"""
+_NESTABLE = """#line 0
+#ifdef {name}_AGAIN
+#error "this file includes itself: give it include guards or #pragma once"
+#else
+#ifdef {name}
+#define {name}_AGAIN
+#endif
+#define {name}
+#line 1
+{text}
+#ifdef {name}_AGAIN
+#undef {name}_AGAIN
+#else
+#undef {name}
+#endif
+#endif
+"""
+
 
 class _Source(NamedTuple):
     name: str
@@ -76,20 +102,23 @@ class _Includes:
         return [self._rewrite(number, source) for number, source in enumerate(self.sources)]
 
     def _rewrite(self, number: int, source: _Source) -> str:
-        ending = []
+        once = False
 
         def replace(found: re.Match[str]) -> str:
-            if found.lastgroup is None:
-                return found[0]
-            if found.lastgroup in ("quoted", "angled"):
-                return self._include(found[found.lastgroup], source.folder)
-            line = source.text.count("\n", 0, found.start()) + 1
-            if found.lastgroup == "version":
-                return f"{found[0]}\n#extension GL_GOOGLE_include_directive : enable\n#line {line}\n"
-            ending.append("\n#endif\n")
-            return f"#ifndef VKCUDA_ONCE_{number}\n#define VKCUDA_ONCE_{number}\n#line {line}\n"
+            nonlocal once
+            match found.lastgroup:
+                case "quoted" | "angled" as group:
+                    return self._include(found[group], source.folder)
+                case "version":
+                    line = source.text.count("\n", 0, found.start()) + 1
+                    return f"{found[0]}\n#extension GL_GOOGLE_include_directive : enable\n#line {line}\n"
+                case "once":
+                    once = True
+                    return ""
+            return found[0]
 
-        return re.sub(f"{_COMMENT}|{_DIRECTIVE}", replace, source.text, flags=re.DOTALL) + "".join(ending)
+        text = re.sub(f"{_COMMENT}|{_DIRECTIVE}", replace, source.text, flags=re.DOTALL)
+        return (_ONCE if once else _NESTABLE).format(name=f"VKCUDA_{number}", text=text) if number else text
 
     def _include(self, name: str, beside: Path | None) -> str:
         folders = [beside, *self._include_dirs] if beside else self._include_dirs
