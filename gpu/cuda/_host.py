@@ -1,0 +1,136 @@
+"""Pinned host memory, which the CPU and kernels address at once."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _dlpack
+from .._dtypes import ShapeLike
+from .._errors import ArgumentError, CudaError, WaitTimeoutError
+from .._lifetime import Record, Resource, allocate, holding, lock, trim
+from ._arguments import integer
+from ._driver import call
+from ._memory import HOST, Memory, free, pointer_kind
+from ._native import poll
+
+if TYPE_CHECKING:
+    from ._context import Context
+
+_PORTABLE_AND_MAPPED = 0x3
+_ALREADY_REGISTERED = 712
+
+_registered: dict[Record, range] = {}
+"""The address ranges that this package has registered. Guarded by the lifetime lock."""
+
+
+class Registration(Resource):
+    """A range of someone else's host memory, pinned and mapped at `pointer`."""
+
+    def __init__(self, context: Context, address: int, nbytes: int, needs: Record) -> None:
+        span, native = range(address, address + nbytes), context._native
+        ours = _overlapping(span)
+        if not all(record.alive for record in ours):
+            trim()  # an earlier registration would otherwise be taken for the caller's, and then undone
+            ours = _overlapping(span)
+        scope = context._record
+        with Record("pinned range", needs.label, needs=[context, needs, *ours], stalls=scope) as record, native.bound():
+            if not pointer_kind(span[0]) == pointer_kind(span[-1]) == HOST:
+                _register(span)
+                with lock:
+                    _registered[record] = span
+                record.on_destroy(partial(_forget, record))
+                record.on_destroy(partial(free, native, "cuMemHostUnregister", address, HOST))
+            self.pointer = int(call("cuMemHostGetDevicePointer", address, 0))
+            record.nbytes = nbytes
+        self._record = record
+
+
+def _overlapping(span: range) -> list[Record]:
+    with lock:
+        return [record for record, other in _registered.items() if other.start < span.stop and span.start < other.stop]
+
+
+def _forget(record: Record) -> None:
+    with lock:
+        del _registered[record]
+
+
+def _register(span: range) -> None:
+    try:
+        allocate(partial(call, "cuMemHostRegister", span.start, len(span), _PORTABLE_AND_MAPPED), len(span))
+    except CudaError as error:
+        if error.code != _ALREADY_REGISTERED:
+            raise
+        raise ArgumentError("a part of that memory is pinned already: pin the whole first, and slice that") from None
+
+
+class HostMemory(Memory):
+    """Pinned memory: `host` on the CPU, `pointer` in kernels. Made by `Context.pinned` and `Context.pin`."""
+
+    _host_address: int
+
+    @classmethod
+    def _allocate(cls, context: Context, shape: ShapeLike, dtype: object, label: str | None) -> Self:
+        self, native = cls._blank(context, shape, dtype), context._native
+        size = self._nbytes
+        with Record("pinned memory", label, needs=[context], stalls=context._record) as record, native.bound():
+            self._host_address = int(
+                allocate(partial(call, "cuMemHostAlloc", max(size, 1), _PORTABLE_AND_MAPPED), size)
+            )
+            record.on_destroy(partial(free, native, "cuMemFreeHost", self._host_address, HOST))
+            record.nbytes = size
+            self._address = int(call("cuMemHostGetDevicePointer", self._host_address, 0))
+        ctypes.memset(self._host_address, 0, size)
+        self._record = record
+        return self
+
+    @classmethod
+    def _pin(cls, context: Context, array: NDArray[Any], label: str | None) -> Self:
+        if not isinstance(array, np.ndarray):
+            raise ArgumentError(f"only a NumPy array can be pinned, not a {type(array).__name__}: try tensor.numpy()")
+        if not (array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative and array.size):
+            raise ArgumentError("an array to pin must be contiguous, writable, in native byte order and not empty")
+        self = cls._blank(context, array.shape, array.dtype)
+        self._host_address = array.ctypes.data
+        with Record("host array", label) as kept:
+            kept.on_destroy([array].clear)
+            with Registration(context, self._host_address, self._nbytes, kept) as registration:
+                self._address = registration.pointer
+                self._record = Record("pinned memory", label, needs=[registration])
+        kept.disown()
+        return self
+
+    @property
+    def host(self) -> NDArray[Any]:
+        """A NumPy view, which keeps the memory alive. It does not wait for the GPU, and a reset invalidates it."""
+        self._check_open()
+        self._context._check_alive()
+        record = Record("host view", self.label, needs=[self])
+        return _dlpack.host_view(self._host_address + self._start, self._shape, self._dtype, record)
+
+    def wait_until(self, value: int, *, at_least: bool = False, timeout: float | None = None) -> None:
+        """Spin until this one integer equals `value`, or with `at_least` has reached it.
+
+        It keeps a core busy, but lets other Python threads run and answers Ctrl-C. A kernel that publishes data this
+        way calls `__threadfence_system()` before it writes the word.
+        """
+        if self.size != 1 or self._dtype.kind not in "iu":
+            raise ArgumentError(f"only one integer can be waited on, such as flags[0], not {self!r}")
+        limits = np.iinfo(self._dtype)
+        value = integer(value, f"a value for {self._dtype}", limits.min, limits.max)
+        check_alive = self._context._check_alive
+
+        def reached() -> bool:
+            check_alive()  # releases the GIL, and a reset would have unmapped the word
+            return bool(word.value >= value if at_least else word.value == value)
+
+        with holding(self):
+            word = np.ctypeslib.as_ctypes_type(self._dtype).from_address(self._host_address + self._start)
+            if not poll(reached, timeout, math.inf):
+                raise WaitTimeoutError(f"{self._name()} holds {word.value} after {timeout} s of waiting for {value}")

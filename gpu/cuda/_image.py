@@ -1,0 +1,91 @@
+"""An imported image, and the surface and texture objects through which kernels reach it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from .._lifetime import Record, Resource, allocate
+from ._driver import bindings, call
+
+if TYPE_CHECKING:
+    from ._external import ExternalMemory
+
+Address: TypeAlias = Literal["clamp", "repeat", "mirror", "border"]
+
+_ADDRESS_MODES = {"repeat": 0, "clamp": 1, "mirror": 2, "border": 3}
+_LAYERED = 0x1
+_READ_AS_INTEGER = 0x1
+_NORMALIZED_COORDINATES = 0x2
+_SRGB = 0x10
+
+
+class MipmappedArray(Resource):
+    """A CUmipmappedArray on imported memory. Its methods trust that the caller holds its record."""
+
+    def __init__(self, memory: ExternalMemory, description: Any) -> None:
+        context = memory._context
+        self._native = native = context._native
+        self._description = description
+        self._objects: dict[object, int] = {}
+        self._making = threading.Lock()
+        with Record("CUDA image", memory.label, needs=[memory, context], stalls=context._record) as record:
+            with native.bound():
+                attempt = partial(call, "cuExternalMemoryGetMappedMipmappedArray", memory._handle, description)
+                self.handle = int(allocate(attempt, memory.nbytes))
+                record.on_destroy(partial(native.destroy, "cuMipmappedArrayDestroy", self.handle))
+            record.nbytes = memory.nbytes
+        self._record = record
+
+    def level(self, level: int) -> int:
+        """The CUarray of one mip level, which lives as long as this does."""
+        with self._native.bound():
+            return int(call("cuMipmappedArrayGetLevel", self.handle, level))
+
+    def surface(self, level: int) -> int:
+        """The surface object for one mip level."""
+        return self._cached(level, partial(self._make_surface, level), "cuSurfObjectDestroy")
+
+    def texture(
+        self, *, linear: bool, address: Address, normalized_read: bool, srgb: bool, levels: tuple[int, int]
+    ) -> int:
+        """A texture object with normalized coordinates, over `levels`: the first, and how many."""
+        flags = _NORMALIZED_COORDINATES | (0 if normalized_read else _READ_AS_INTEGER) | (_SRGB if srgb else 0)
+        key = (linear, address, flags, *levels)
+        return self._cached(key, partial(self._make_texture, *key), "cuTexObjectDestroy")
+
+    def _cached(self, key: object, make: Callable[[], int], destroy: str) -> int:
+        with self._making:
+            if key not in self._objects:
+                with self._native.bound():
+                    self._objects[key] = made = make()
+                    self._record.on_destroy(partial(self._native.destroy, destroy, made))
+            return self._objects[key]
+
+    def _make_surface(self, level: int) -> int:
+        driver = bindings()
+        resource = driver.CUDA_RESOURCE_DESC()
+        resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
+        resource.res.array.hArray = driver.CUarray(self.level(level))
+        return int(call("cuSurfObjectCreate", resource))
+
+    def _make_texture(self, linear: bool, address: Address, flags: int, first: int, count: int) -> int:
+        driver = bindings()
+        resource = driver.CUDA_RESOURCE_DESC()
+        resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
+        resource.res.mipmap.hMipmappedArray = driver.CUmipmappedArray(self.handle)
+        sampling = driver.CUDA_TEXTURE_DESC()
+        sampling.addressMode = [driver.CUaddress_mode(_ADDRESS_MODES[address])] * 3
+        sampling.filterMode = sampling.mipmapFilterMode = driver.CUfilter_mode(int(linear))
+        sampling.flags = flags
+        sampling.maxMipmapLevelClamp = count - 1
+        view = None
+        if first:  # a view, and not a clamp, so that level 0 in a kernel is `first`, as it is in Vulkan
+            array = self._description.arrayDesc
+            view = driver.CUDA_RESOURCE_VIEW_DESC()
+            view.width, view.height, view.depth = array.Width, array.Height, array.Depth
+            view.firstMipmapLevel, view.lastMipmapLevel = first, first + count - 1
+            view.lastLayer = array.Depth - 1 if array.Flags & _LAYERED else 0
+        return int(call("cuTexObjectCreate", resource, sampling, view))

@@ -1,0 +1,261 @@
+"""Typed memory that CUDA can address, and copies between it, the host and other libraries' tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _dlpack
+from .._array import DeviceArray
+from .._dtypes import ShapeLike
+from .._errors import ArgumentError, ContextLostError, CudaError, OutOfMemoryError
+from .._lifetime import Record, allocate, holding, lock, make_room
+from ._arguments import integer
+from ._driver import INVALID_VALUE, bindings, call, check
+from ._native import Native
+from ._stream import ours
+from ._tracking import History, Mark
+
+if TYPE_CHECKING:
+    from ._context import Context
+
+HOST = 1
+DEVICE = 2
+_MAX_BYTES = 1 << 62
+
+
+def pointer_kind(pointer: int) -> int | None:
+    """HOST for pinned memory, DEVICE for device memory, or None for an address that CUDA does not know."""
+    try:
+        memory_type = bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+        return int(call("cuPointerGetAttribute", memory_type, pointer))
+    except CudaError as error:
+        if error.code != INVALID_VALUE:
+            raise
+        return None
+
+
+def free(native: Native, name: str, pointer: int, kind: int) -> None:
+    """Free `pointer` if it is still ours. After a reset the same address may be somebody else's allocation."""
+    with suppress(ContextLostError), native.bound():
+        if pointer_kind(pointer) == kind:
+            call(name, pointer)
+
+
+class Memory(DeviceArray):
+    """A contiguous array that kernels can address. Made by `Context.empty`, `zeros`, `array` and `borrow`.
+
+    Launches and copies run in the order of their own stream. `numpy`, `read`, `write` and exports also wait for the
+    launches and copies that this package has enqueued on the memory, on any stream.
+    """
+
+    _context: Context
+    _address: int
+    _history: History
+    _borrowed = False
+    _readonly = False
+
+    @classmethod
+    def _blank(cls, context: Context, shape: ShapeLike, dtype: object) -> Self:
+        """An array that still needs its `_address` and `_record`."""
+        self = cls()
+        self._set_layout(shape, dtype)
+        if self._nbytes > _MAX_BYTES:
+            raise OutOfMemoryError(f"cannot allocate {self._nbytes:,} bytes: no address space is that large")
+        self._context = context
+        self._history = History()
+        return self
+
+    @classmethod
+    def _allocate(cls, context: Context, shape: ShapeLike, dtype: object, label: str | None) -> Self:
+        self, native = cls._blank(context, shape, dtype), context._native
+        size = self._nbytes
+        with Record("CUDA memory", label, needs=[context], stalls=context._record) as record, native.bound():
+            self._address = int(allocate(partial(call, "cuMemAlloc", max(size, 1)), size))
+            record.on_destroy(partial(free, native, "cuMemFree", self._address, DEVICE))
+            record.nbytes = size
+        self._record = record
+        return self
+
+    @classmethod
+    def _borrow(cls, context: Context, tensor: object, stream: int, what: str, label: str | None) -> Self | None:
+        """Wrap another library's CUDA tensor for use on `stream`. None if it is not one. The context is current."""
+        found = _dlpack.foreign(tensor, stream)
+        if found is None:
+            return None
+        if not found.contiguous:
+            raise ArgumentError(
+                f"{what} is not contiguous (shape {found.shape}, strides {found.strides} bytes): "
+                "pass tensor.contiguous() or cupy.ascontiguousarray(array)"
+            )
+        if found.ordinal not in (None, context.device.ordinal):
+            raise ArgumentError(f"{what} is on CUDA device {found.ordinal}, and the work is for {context.device}")
+        if found.stream is not None:
+            context._native.order(first=found.stream, then=stream)
+        make_room()
+        self = cls._blank(context, found.shape, found.dtype)
+        self._address, self._readonly, self._borrowed = found.pointer, found.readonly, True
+        self._record = Record("borrowed tensor", label)
+        self._record.on_destroy([found.owner].clear)
+        return self
+
+    @property
+    def context(self) -> Context:
+        """The context that this memory belongs to."""
+        return self._context
+
+    @property
+    def pointer(self) -> int:
+        """The device address of the first element, valid until this is closed."""
+        self._check_open()
+        return self._address + self._start
+
+    def numpy(self, *, stream: object = None, timeout: float | None = None) -> NDArray[Any]:
+        """A host copy, taken after the work now in `stream`. Blocks."""
+        return self.read(np.empty(self._shape, self._dtype), stream=stream, timeout=timeout)
+
+    def read(self, out: NDArray[Any], *, stream: object = None, timeout: float | None = None) -> NDArray[Any]:
+        """Copy into a NumPy array of the same dtype and size, and return that. Blocks."""
+        if not isinstance(out, np.ndarray) or not out.flags.writeable:
+            raise ArgumentError("out must be a writable NumPy array; Context.copy takes CUDA tensors")
+        self._check_match(out, "out")
+        packed = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
+        self._transfer(packed.ctypes.data, self.pointer, stream, timeout)
+        if packed is not out:
+            out[...] = packed
+        return out
+
+    def write(self, data: object, *, stream: object = None, timeout: float | None = None) -> None:
+        """Copy in host data: an array of the same dtype and size, or numbers in a list. Blocks."""
+        self._check_writable("the destination")
+        array = host_array(data, None if hasattr(data, "dtype") else self._dtype)
+        self._check_match(array, "the data")
+        self._transfer(self.pointer, array.ctypes.data, stream, timeout)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.CUDA, self._context.device.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        device = self.__dlpack_device__()
+        _dlpack.check_request(device, dl_device, copy)
+        self._prepare_export(None if stream == -1 else integer(stream or 0, "DLPack's stream"))
+        record = Record("exported tensor", self.label, needs=[self])
+        pointer = self._address + self._start
+        return _dlpack.export(pointer, self._shape, self._dtype, device=device, record=record, max_version=max_version)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, object]:
+        self._prepare_export(0)
+        # This protocol has no deleter: a consumer keeps the wrapper, so the wrapper must keep the memory past close().
+        if "_keeper" not in self.__dict__:
+            self._keeper = _dlpack.Keeper(Record("exported tensor", self.label, needs=[self]))
+        return _dlpack.array_interface(self.pointer, self._shape, self._dtype, 0)
+
+    def _prepare_export(self, stream: int | None) -> None:
+        native = self._context._native
+        with holding(self, self._context._record), native.bound():
+            if self._readonly:
+                raise BufferError(f"{self._name()} is read-only: export the tensor that it was borrowed from")
+            if stream is not None:
+                self._history.precede(native, stream)
+
+    def _check_match(self, array: NDArray[Any], what: str) -> None:
+        if array.dtype != self._dtype or array.size != self.size:
+            raise ArgumentError(f"{what} is {array.dtype}{list(array.shape)}, which does not match {self!r}")
+
+    def _check_writable(self, what: str) -> None:
+        if self._readonly:
+            raise ArgumentError(f"{what} is read-only, says the library that owns it")
+
+    def _transfer(self, dst: int, src: int, stream: object, timeout: float | None) -> None:
+        native = self._context._native
+        with holding(self, self._context._record, *ours(stream)), native.bound():
+            handle = self._context._stream(stream)
+            self._history.precede(native, handle)
+            # A copy with pageable memory blocks inside the driver, so wait first, where a timeout and Ctrl-C work.
+            native.wait_for_stream(handle, timeout, f"the stream that copies {self._name()}")
+            native.copy(dst, src, self._nbytes, handle)
+            check("cuStreamSynchronize", native.raw.cuStreamSynchronize(handle))
+
+    def _clear(self) -> None:
+        native = self._context._native
+        with native.bound():
+            stream = self._context._stream(None)
+            if self._nbytes:
+                check("cuMemsetD8Async", native.raw.cuMemsetD8Async(self._address, 0, self._nbytes, stream))
+            native.wait_for_stream(stream, None, f"the stream that clears {self._name()}")
+
+
+def host_array(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+    """`data` as a contiguous NumPy array."""
+    if _dlpack.is_on_gpu(data):
+        raise ArgumentError(f"this {type(data).__name__} is on a GPU already: use Context.copy or Context.borrow")
+    try:
+        return np.asarray(data, dtype, order="C")
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise ArgumentError(f"this {type(data).__name__} cannot be read as an array: {error}") from None
+
+
+def as_memory(context: Context, value: object, stream: int, what: str, cleanup: ExitStack) -> Memory | None:
+    """`value` as memory of `context`, or None if it is not on a GPU. A loan ends with `cleanup`."""
+    if isinstance(value, Memory):
+        if value._context.id != context.id:
+            value._check_open()
+            value._context._check_alive()
+            raise ArgumentError(f"{what}, {value._name()}, belongs to another context")
+        return value
+    borrowed = Memory._borrow(context, value, stream, what, None)
+    return borrowed and cleanup.enter_context(borrowed)
+
+
+def note_use(context: Context, stream: int, arrays: Iterable[Memory], *others: History) -> None:
+    """Remember work just enqueued on `arrays`, which the caller holds. What a graph uses, its owner must keep."""
+    native = context._native
+    if native.is_capturing(stream):
+        return
+    stream_id, mark = native.stream_id(stream), Mark(native, stream)
+    with lock:
+        borrowed = []
+        for array in arrays:
+            array._history.add(stream_id, mark)
+            if array._borrowed:
+                borrowed.append(array._record)
+        for history in others:
+            history.add(stream_id, mark)
+        if borrowed:
+            context._loans.extend(borrowed, mark)
+
+
+def copy(context: Context, src: object, dst: object, stream: object) -> None:
+    """`Context.copy`."""
+    with holding(context, *ours(stream)), context._native.bound(), ExitStack() as cleanup:
+        handle = context._stream(stream)
+        source = as_memory(context, src, handle, "src", cleanup)
+        target = as_memory(context, dst, handle, "dst", cleanup)
+        if source is None or target is None:
+            what, value = ("src", src) if source is None else ("dst", dst)
+            raise ArgumentError(
+                f"{what}, a {type(value).__name__}, is not memory that CUDA can address: "
+                "use Memory.write or Memory.read, or pin it with Context.pin"
+            )
+        untyped = any(side.dtype in (np.int8, np.uint8) for side in (source, target))
+        if source.nbytes != target.nbytes or not (untyped or source.dtype == target.dtype):
+            raise ArgumentError(f"src is {source!r} and dst is {target!r}: a copy needs one size and one dtype")
+        target._check_writable("dst")
+        with holding(source, target):
+            if abs(source.pointer - target.pointer) < source.nbytes:
+                raise ArgumentError("src and dst overlap: copy through a third array")
+            context._copy(target.pointer, source.pointer, source.nbytes, handle)
+            note_use(context, handle, (source, target))

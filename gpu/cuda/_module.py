@@ -1,0 +1,252 @@
+"""Loaded code: modules, their variables, and their kernels."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .._array import Operand
+from .._dtypes import as_dtype
+from .._errors import ArgumentError, CudaError
+from .._lifetime import Record, Resource, allocate, holding
+from ._arguments import integer
+from ._device import attribute, device_handle
+from ._driver import bindings, call, driver_version, failure, ffi
+from ._memory import Memory, as_memory, note_use
+from ._stream import ours
+from ._tracking import History
+
+if TYPE_CHECKING:
+    from ..code._kernel import Kernel
+    from ..code._module import Binary, ModuleCode
+    from ._context import Context
+
+_LOG_BYTES = 1 << 14
+_DEFAULT_SHARED_BYTES = 48 << 10
+# The image is invalid, is for another GPU, has bad or too new PTX, needs a missing compiler, or fails to link.
+_REFUSALS = frozenset({200, 209, 218, 221, 222, 223, 300, 302, 303, 500})
+
+
+@dataclass(frozen=True, kw_only=True)
+class JitOptions:
+    """How the driver compiles PTX. They do not change a cubin."""
+
+    max_registers: int | None = None
+    optimization_level: int | None = None
+    debug_info: bool = False
+    line_info: bool = False
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        if self.max_registers is not None:
+            integer(self.max_registers, "max_registers", 1, 255)
+        if self.optimization_level is not None:
+            integer(self.optimization_level, "optimization_level", 0, 4)
+
+    def _for_driver(self) -> dict[str, object]:
+        values = {
+            "MAX_REGISTERS": self.max_registers,
+            "OPTIMIZATION_LEVEL": self.optimization_level,
+            "GENERATE_DEBUG_INFO": self.debug_info or None,
+            "GENERATE_LINE_INFO": self.line_info or None,
+            "LOG_VERBOSE": self.verbose or None,
+        }
+        return {name: int(value) for name, value in values.items() if value is not None}
+
+
+class Module(Resource):
+    """Code loaded into a context, with its own copy of its variables. Made by `Context.load_module`."""
+
+    def __init__(self, context: Context, code: ModuleCode, jit: JitOptions | None, label: str | None) -> None:
+        if not isinstance(jit, JitOptions | None):
+            raise ArgumentError(f"jit= takes a gpu.cuda.JitOptions, not a {type(jit).__name__}")
+        major, minor = context.device.compute_capability
+        version = driver_version()
+        self._context, self._code = context, code
+        self._binary: Binary = code.build(major * 10 + minor, want="ptx" if jit else "cubin", driver_version=version)
+        self._history = History()
+        native, size = context._native, len(self._binary.data)
+        label = label or code.name
+        with Record("CUDA module", label, needs=[context], stalls=context._record) as record, native.bound():
+            self._handle = allocate(partial(self._load, jit or JitOptions(), version), size)
+            record.on_destroy(partial(native.destroy, "cuModuleUnload", self._handle))
+        self._record = record
+
+    def _load(self, jit: JitOptions, version: int) -> int:
+        notes, errors = bytearray(_LOG_BYTES), bytearray(_LOG_BYTES)
+        options = jit._for_driver()
+        options.update(INFO_LOG_BUFFER=notes, INFO_LOG_BUFFER_SIZE_BYTES=_LOG_BYTES)
+        options.update(ERROR_LOG_BUFFER=errors, ERROR_LOG_BUFFER_SIZE_BYTES=_LOG_BYTES)
+        keys = [getattr(bindings().CUjit_option, f"CU_JIT_{name}") for name in options]
+        try:
+            handle = int(call("cuModuleLoadDataEx", self._binary.data, len(keys), keys, list(options.values())))
+        except CudaError as error:
+            if error.code not in _REFUSALS:
+                raise
+            raise self._binary.refusal(version, _text(errors) or str(error)) from error
+        self._log = _text(notes)
+        return handle
+
+    @property
+    def handle(self) -> int:
+        """The CUmodule, valid until this is closed."""
+        self._check_open()
+        return self._handle
+
+    @property
+    def log(self) -> str:
+        """What the driver's compiler said about PTX."""
+        return self._log
+
+    @property
+    def kernel_names(self) -> tuple[str, ...]:
+        """The names that `function` takes."""
+        return tuple(self._binary.kernel_names)
+
+    def function(self, name: str) -> Function:
+        """A kernel, by its plain, qualified, template or mangled name. It keeps the module loaded."""
+        self._check_open()
+        return Function(self, self._binary.kernel(name))
+
+    def symbol(self, name: str, dtype: object = "uint8") -> Memory:
+        """A `__constant__` or `__device__` variable, as a flat array to read and write. It keeps the module loaded."""
+        element = as_dtype(dtype)
+        with Record("CUDA variable", name, needs=[self]) as record:
+            address, nbytes = self._symbol(name)
+            if nbytes % element.itemsize:
+                raise ArgumentError(f"variable {name!r} has {nbytes} bytes, which is not a whole number of {element}")
+            memory = Memory._blank(self._context, nbytes // element.itemsize, element)
+        memory._address, memory._history, memory._record = address, self._history, record
+        return memory
+
+    def _symbol(self, name: str) -> tuple[int, int]:
+        symbol = self._binary.symbol(name).symbol
+        with self._context._native.bound():
+            address, nbytes = call("cuModuleGetGlobal", self._handle, symbol.encode())
+        return int(address), int(nbytes)
+
+
+def _text(log: bytearray) -> str:
+    return log.partition(b"\0")[0].decode(errors="replace").strip()
+
+
+class _Arguments(threading.local):
+    """Each thread's copy of a kernel's parameter block, and the pointers into it that a launch takes."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._memory = memory = ffi().new("uint64_t[]", kernel.size // 8 + 1)
+        self.block = memoryview(ffi().buffer(memory, kernel.size))
+        start = int(ffi().cast("size_t", memory))
+        self.pointers = ffi().new("size_t[]", [start + parameter.offset for parameter in kernel.parameters] + [0])
+
+
+class Function(Resource):
+    """A kernel. Made by `Module.function`."""
+
+    def __init__(self, module: Module, kernel: Kernel) -> None:
+        self._context = context = module._context
+        self._kernel, self._history = kernel, module._history
+        self._knows_const = module._code.kind == "source"
+        self._raw = context._native.raw
+        self._arguments = _Arguments(kernel)
+        self._cooperative = kernel.cooperative
+        with Record("CUDA function", kernel.name, needs=[module]) as record, context._native.bound():
+            self._handle = int(call("cuModuleGetFunction", module._handle, kernel.symbol.encode()))
+            self._static_shared = int(call("cuFuncGetAttribute", _attribute("SHARED_SIZE_BYTES"), self._handle))
+            self._max_threads = int(call("cuFuncGetAttribute", _attribute("MAX_THREADS_PER_BLOCK"), self._handle))
+        self._allowed_shared = max(_DEFAULT_SHARED_BYTES - self._static_shared, 0)
+        self._record = record
+
+    @property
+    def name(self) -> str:
+        """The kernel's name."""
+        return self._kernel.name
+
+    @property
+    def handle(self) -> int:
+        """The CUfunction, valid until this is closed."""
+        self._check_open()
+        return self._handle
+
+    def launch(
+        self,
+        grid: int | Sequence[int],
+        block: int | Sequence[int] | None,
+        *args: object,
+        shared_bytes: int | None = None,
+        stream: object = None,
+    ) -> None:
+        """Enqueue the kernel, after checking `args` against its signature. Does not block.
+
+        A pointer takes `Memory`, another library's contiguous CUDA tensor, an address or None. Memory and tensors are
+        kept until the kernel has ended, except in a captured graph, whose owner must keep them.
+        """
+        context, kernel = self._context, self._kernel
+        with holding(self, *ours(stream)), context._native.bound(), ExitStack() as cleanup:
+            geometry = kernel.geometry(grid, block, shared_bytes)
+            if (threads := geometry[3] * geometry[4] * geometry[5]) > self._max_threads:
+                raise ArgumentError(f"{self.name} has registers for {self._max_threads} threads a block, not {threads}")
+            handle = context._stream(stream)
+            values = tuple(self._resolve(value, index, handle, cleanup) for index, value in enumerate(args))
+            arrays = [value for value in values if isinstance(value, Memory)]
+            data, _, written, late = kernel.pack(values, _locate)
+            if late:
+                raise ArgumentError(f"gpu.param({late[0].name!r}) belongs in a recording: pass the value itself")
+            if self._knows_const and any(array._readonly for array in arrays if array in written):
+                raise ArgumentError(f"{self.name} may write to a read-only tensor: declare that pointer const")
+            self._check_shared(geometry[6])
+            with holding(*arrays):
+                self._enqueue(handle, geometry, data)
+                note_use(context, handle, arrays, self._history)
+
+    def _resolve(self, value: object, index: int, stream: int, cleanup: ExitStack) -> object:
+        if isinstance(value, int | float):
+            return value
+        return as_memory(self._context, value, stream, f"argument {index} of {self.name}", cleanup) or value
+
+    def _check_shared(self, dynamic_bytes: int) -> None:
+        """Raise if the device lacks that much shared memory. Above 48 KiB a kernel must opt in, which this does."""
+        if dynamic_bytes <= self._allowed_shared:
+            return
+        device = self._context.device
+        limit = attribute(device_handle(device.ordinal), "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        if dynamic_bytes + self._static_shared > limit:
+            raise ArgumentError(
+                f"{self.name} needs {self._static_shared:,} static and {dynamic_bytes:,} dynamic bytes of shared "
+                f"memory, and {device} has {limit:,} for a block"
+            )
+        # Opt in to all of it, so that no other thread or wrapper of this kernel can lower the setting.
+        with self._context._native.bound():
+            call(
+                "cuFuncSetAttribute",
+                self._handle,
+                _attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES"),
+                limit - self._static_shared,
+            )
+        self._allowed_shared = limit - self._static_shared
+
+    def _enqueue(self, stream: int, geometry: tuple[int, ...], data: bytes) -> None:
+        arguments = self._arguments
+        arguments.block[:] = data
+        gx, gy, gz, bx, by, bz, shared = geometry
+        if self._cooperative:
+            if code := self._raw.cuLaunchCooperativeKernel(self._handle, *geometry, stream, arguments.pointers):
+                raise failure("cuLaunchCooperativeKernel", code)
+        elif code := self._raw.cuLaunchKernel(
+            self._handle, gx, gy, gz, bx, by, bz, shared, stream, arguments.pointers, 0
+        ):
+            raise failure("cuLaunchKernel", code)
+
+
+def _attribute(name: str) -> Any:
+    return getattr(bindings().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+
+
+def _locate(operand: Operand) -> int:
+    if not isinstance(operand, Memory):
+        raise ArgumentError(f"{operand!r} has no address in this context: launch through its bridge")
+    return operand.pointer

@@ -1,0 +1,215 @@
+"""A CUcontext as the driver sees it: making it current, noticing that it is gone, and waiting for its work.
+
+Destroy callbacks may refer to a `Native`, which owns no record, but not to the `Context` that wraps it.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from .._errors import ContextLostError, CudaError, WaitTimeoutError
+from .._lifetime import lock
+from .._waiting import Deadline
+from ._driver import NOT_READY, call, check, failure, raw
+
+_DISABLE_TIMING = 2
+_GONE = (4, 201, 709)  # CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_CONTEXT_IS_DESTROYED
+_SPIN_SECONDS = {"spin": math.inf, "blocking": 0.0}
+
+
+def poll(done: Callable[[], bool], timeout: float | None, spin: float) -> bool:
+    """Ask until `done` or out of time, which unlike the driver's own waits answers Ctrl-C.
+
+    After `spin` seconds it sleeps between questions, for a fiftieth of the time so far and at most a millisecond.
+    """
+    deadline = Deadline(timeout)
+    start = time.monotonic()
+    while not done():
+        if not deadline.left:
+            return False
+        waited = time.monotonic() - start
+        if waited >= spin:
+            time.sleep(min(waited / 50, 0.001))
+    return True
+
+
+class Native:
+    """One life of a CUcontext. A reset keeps the handle and changes the id, so only the id is trusted.
+
+    Any thread may call. Methods that take a stream or an event need the context to be current.
+    """
+
+    def __init__(self, handle: int, name: str, scheduling: str) -> None:
+        self.raw = raw()
+        self.handle = handle
+        self.name = name
+        self.released = False
+        self.spare_events: list[int] = []
+        self._events: list[int] = []
+        self._scratch = self.raw.scratch
+        self._spin = _SPIN_SECONDS.get(scheduling, 0.001)
+        word = self._scratch.word
+        check("cuCtxGetId", self.raw.cuCtxGetId(handle, word))
+        self.id: int = word[0]
+
+    def check_alive(self) -> None:
+        """Raise ContextLostError if the context was reset or destroyed. Needs no current context."""
+        word = self._scratch.word
+        code = self.raw.cuCtxGetId(self.handle, word)
+        if code and code not in _GONE:
+            raise failure("cuCtxGetId", code)
+        if code or word[0] != self.id:
+            message = f"{self.name} was reset or destroyed by other code, with all it held: open a new context"
+            raise ContextLostError(message, "cuCtxGetId", code or _GONE[-1])
+
+    def enter(self) -> bool:
+        """Make the context current, and say whether that took a push."""
+        word = self._scratch.word
+        # The current context's id shows, in one call, both that it is this one and that it is alive.
+        if not self.raw.cuCtxGetId(0, word) and word[0] == self.id:
+            return False
+        self.push()
+        return True
+
+    def push(self) -> None:
+        """Put the context on this thread's stack."""
+        self.check_alive()
+        if code := self.raw.cuCtxPushCurrent(self.handle):
+            raise failure("cuCtxPushCurrent", code)
+
+    def leave(self, pushed: bool) -> None:
+        """Restore what was current before `enter`."""
+        if pushed and (code := self.raw.cuCtxPopCurrent(self._scratch.word)):
+            raise failure("cuCtxPopCurrent", code)
+
+    def bound(self) -> Bound:
+        """`enter` and `leave` around a block."""
+        return Bound(self)
+
+    def destroy(self, name: str, *args: object) -> None:
+        """Make a call that frees something, unless the context has already taken that with it."""
+        with suppress(ContextLostError), self.bound():
+            call(name, *args)
+
+    def stream_id(self, stream: int) -> int:
+        """A number that, unlike the handle, no other stream of this process ever has."""
+        word = self._scratch.word
+        if code := self.raw.cuStreamGetId(stream, word):
+            raise failure("cuStreamGetId", code)
+        return word[0]  # type: ignore[no-any-return]
+
+    def is_capturing(self, stream: int) -> bool:
+        """Whether work on `stream` goes into a graph, or would break the capture of one."""
+        status = self._scratch.status
+        code = self.raw.cuStreamIsCapturing(stream, status)
+        if code and code != 906:  # CUDA_ERROR_STREAM_CAPTURE_IMPLICIT: the legacy stream, while another captures
+            raise failure("cuStreamIsCapturing", code)
+        return bool(code or status[0])
+
+    def copy(self, dst: int, src: int, nbytes: int, stream: int) -> None:
+        """Enqueue a copy between any two addresses."""
+        if nbytes and (code := self.raw.cuMemcpyAsync(dst, src, nbytes, stream)):
+            raise failure("cuMemcpyAsync", code)
+
+    def take_event(self) -> int:
+        """An event without timing. Append it to `spare_events` afterwards."""
+        try:
+            return self.spare_events.pop()
+        except IndexError:
+            event = int(call("cuEventCreate", _DISABLE_TIMING))
+            self._events.append(event)
+            return event
+
+    @contextmanager
+    def pooled_event(self) -> Iterator[int]:
+        """Borrow an event. A stream's wait takes a snapshot of it, so it can go back as soon as that is enqueued."""
+        event = self.take_event()
+        try:
+            yield event
+        finally:
+            self.spare_events.append(event)
+
+    def record(self, event: int, stream: int) -> None:
+        """Make `event` stand for the work now in `stream`."""
+        check("cuEventRecord", self.raw.cuEventRecord(event, stream))
+
+    def enqueue_wait(self, stream: int, event: int) -> None:
+        """Hold `stream` back until `event`."""
+        check("cuStreamWaitEvent", self.raw.cuStreamWaitEvent(stream, event, 0))
+
+    def order(self, *, first: int, then: int) -> None:
+        """Hold the stream `then` back until the work now in the stream `first` has ended."""
+        with self.pooled_event() as event:
+            self.record(event, first)
+            self.enqueue_wait(then, event)
+
+    def event_done(self, event: int) -> bool:
+        """Poll an event."""
+        return _ready("cuEventQuery", self.raw.cuEventQuery(event))
+
+    def stream_done(self, stream: int) -> bool:
+        """Poll a stream."""
+        return _ready("cuStreamQuery", self.raw.cuStreamQuery(stream))
+
+    def wait(self, done: Callable[[], bool], timeout: float | None, what: str) -> None:
+        """Block until `done`, as the context's scheduling flag asks."""
+        if not poll(done, timeout, self._spin):
+            raise WaitTimeoutError(f"{what} still has work to do after {timeout} s")
+
+    def wait_for_stream(self, stream: int, timeout: float | None, what: str) -> None:
+        """Block until the work now in `stream` has ended."""
+        if self.is_capturing(stream):
+            message = f"{what} cannot be waited for while a graph is being captured: end the capture first"
+            raise CudaError(message, "cuStreamIsCapturing", 900)
+        self.wait(lambda: self.stream_done(stream), timeout, what)
+        check("cuStreamSynchronize", self.raw.cuStreamSynchronize(stream))  # prints what kernels have printed
+
+    def drain(self, timeout: float | None) -> None:
+        """Poll until the work now in the context has ended. Does nothing on drivers before 12.5, which cannot."""
+        record_all = self.raw.cuCtxRecordEvent
+        if record_all is not None:
+            with self.bound(), self.pooled_event() as event:
+                check("cuCtxRecordEvent", record_all(self.handle, event))
+                self.wait(lambda: self.event_done(event), timeout, self.name)
+
+    def synchronize(self, timeout: float | None) -> None:
+        """Block until the work of every stream has ended."""
+        with self.bound():
+            self.drain(timeout)
+            call("cuCtxSynchronize")
+
+    def quiesce(self, timeout: float | None = None) -> None:
+        """`synchronize`, for closing: a lost context has no work left."""
+        with suppress(ContextLostError):
+            self.synchronize(timeout)
+
+    def release(self) -> None:
+        """Destroy the pooled events, as the wrapper's last act."""
+        with lock:
+            self.released = True
+        while self._events:
+            self.destroy("cuEventDestroy", self._events.pop())
+
+
+class Bound:
+    """Keeps a context current for a block."""
+
+    __slots__ = ("_native", "_pushed")
+
+    def __init__(self, native: Native) -> None:
+        self._native = native
+
+    def __enter__(self) -> None:
+        self._pushed = self._native.enter()
+
+    def __exit__(self, *_: object) -> None:
+        self._native.leave(self._pushed)
+
+
+def _ready(name: str, code: int) -> bool:
+    if code and code != NOT_READY:
+        raise failure(name, code)
+    return not code

@@ -1,0 +1,220 @@
+"""Streams and events, ours and other libraries'."""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from .._errors import ArgumentError
+from .._lifetime import Record, Resource, holding, make_room
+from ._arguments import address, integer
+from ._driver import call, check
+
+if TYPE_CHECKING:
+    from ._context import Context
+
+_NON_BLOCKING = 1
+_DISABLE_TIMING = 2
+_MAX_HANDLE = (1 << 64) - 1
+
+
+def stream_handle(stream: Any, ordinal: int) -> int:
+    """The CUstream of anything that stands for a stream on device `ordinal`.
+
+    None is PyTorch's current stream if PyTorch has started CUDA, else CuPy's if imported, else the legacy default.
+    """
+    if stream is None:
+        torch = sys.modules.get("torch.cuda")
+        if torch is not None and getattr(torch, "_initialized", False):
+            # The public function builds a Stream object, which takes several microseconds.
+            quick = getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", None)
+            return quick(ordinal) if quick else torch.current_stream(ordinal).cuda_stream  # type: ignore[no-any-return]
+        cupy = sys.modules.get("cupy.cuda")
+        return 0 if cupy is None else int(cupy.get_current_stream(ordinal).ptr)
+    if type(stream) is int and 0 <= stream <= _MAX_HANDLE:
+        return stream
+    if isinstance(stream, Stream):
+        _check_device(stream._context.device.ordinal, ordinal)
+        stream._context._check_alive()
+        return stream.handle
+    if hasattr(stream, "cuda_stream"):  # PyTorch
+        _check_device(getattr(stream, "device_index", -1), ordinal)
+        return int(stream.cuda_stream)
+    if hasattr(stream, "__cuda_stream__"):
+        _check_device(getattr(stream, "device_id", -1), ordinal)
+        return _from_protocol(stream)
+    if type(stream).__module__.startswith("cupy") and hasattr(stream, "ptr"):  # before CuPy 14
+        return int(stream.ptr)
+    if hasattr(stream, "__index__") or type(stream).__name__ in ("CUstream", "cudaStream_t", "c_void_p"):
+        return address(stream, "a stream handle")
+    raise ArgumentError(f"a {type(stream).__name__} is not a stream: pass a handle, or an object with __cuda_stream__")
+
+
+def _check_device(actual: int, wanted: int) -> None:
+    if actual not in (wanted, -1):
+        raise ArgumentError(f"that stream is on CUDA device {actual}, and the work is for device {wanted}")
+
+
+def _from_protocol(stream: Any) -> int:
+    described = stream.__cuda_stream__
+    if callable(described):  # an early draft of the protocol made it an attribute
+        described = described()
+    if not isinstance(described, tuple) or len(described) != 2 or described[0] != 0:
+        raise ArgumentError(f"{type(stream).__name__}.__cuda_stream__ must give (0, handle), not {described!r}")
+    return integer(described[1], "a stream handle")
+
+
+def ours(stream: object) -> tuple[Stream, ...]:
+    """`stream`, for `holding`, if it is one that this package could close."""
+    return (stream,) if isinstance(stream, Stream) else ()
+
+
+class Stream(Resource):
+    """A CUDA stream. Made by `Context.stream` or `Context.borrow_stream`. Closing it lets its work finish."""
+
+    _context: Context
+    _handle: int
+
+    @classmethod
+    def _create(cls, context: Context, priority: int, label: str | None) -> Self:
+        priority = integer(priority, "a stream's priority", -(1 << 31), (1 << 31) - 1)
+        make_room()
+        self, native = cls(), context._native
+        with Record("CUDA stream", label, needs=[context]) as record, native.bound():
+            self._handle = int(call("cuStreamCreateWithPriority", _NON_BLOCKING, priority))
+            record.on_destroy(partial(native.destroy, "cuStreamDestroy", self._handle))
+        self._context, self._record = context, record
+        return self
+
+    @classmethod
+    def _borrow(cls, context: Context, stream: object, label: str | None) -> Self:
+        self = cls()
+        with Record("borrowed CUDA stream", label, needs=[context, *ours(stream)]) as record:
+            context._check_alive()
+            self._handle = context._stream(stream)
+            record.on_destroy([stream].clear)
+        self._context, self._record = context, record
+        return self
+
+    @property
+    def context(self) -> Context:
+        """The context that this stream runs in."""
+        return self._context
+
+    @property
+    def handle(self) -> int:
+        """The CUstream, valid until this is closed."""
+        self._check_open()
+        return self._handle
+
+    @property
+    def priority(self) -> int:
+        """The priority that the driver gave it. Lower numbers run first."""
+        native = self._context._native
+        with holding(self), native.bound():
+            status = native.raw.scratch.status
+            check("cuStreamGetPriority", native.raw.cuStreamGetPriority(self._handle, status))
+            return int(status[0])
+
+    @property
+    def done(self) -> bool:
+        """Whether all its work has ended. Never blocks."""
+        native = self._context._native
+        with holding(self), native.bound():
+            return native.stream_done(self._handle)
+
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Block until all its work has ended, or raise WaitTimeoutError."""
+        native = self._context._native
+        with holding(self), native.bound():
+            native.wait_for_stream(self._handle, timeout, self._name())
+
+    def wait_for(self, other: object, *, event: Event | None = None) -> None:
+        """Hold later work on this stream back until `other`, a stream or an `Event`, has done what it has now.
+
+        The host does not wait. Streams are ordered through a pooled event without timing, or through `event`.
+        """
+        if event is not None:
+            if not isinstance(event, Event) or isinstance(other, Event):
+                raise ArgumentError("event= takes a gpu.cuda.Event, and only when waiting for a stream")
+            self._check_open()
+            other = event.record(other)
+        native = self._context._native
+        if isinstance(other, Event):
+            with holding(self, other), native.bound():
+                other._context._check_alive()
+                native.enqueue_wait(self._handle, other._handle)
+            return
+        # An event is recorded in its own context, but any other can wait for it.
+        source = other._context if isinstance(other, Stream) else self._context
+        with holding(self, *ours(other)), source._native.bound(), source._native.pooled_event() as pooled:
+            source._native.record(pooled, source._stream(other))
+            with native.bound():
+                native.enqueue_wait(self._handle, pooled)
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        self._check_open()
+        self._context._check_alive()
+        return 0, self._handle
+
+
+class Event(Resource):
+    """A point in a stream. Made by `Context.event`."""
+
+    _context: Context
+    _handle: int
+    _timing: bool
+    _recorded = False
+
+    @classmethod
+    def _create(cls, context: Context, timing: bool, label: str | None) -> Self:
+        make_room()
+        self, native = cls(), context._native
+        with Record("CUDA event", label, needs=[context]) as record, native.bound():
+            self._handle = int(call("cuEventCreate", 0 if timing else _DISABLE_TIMING))
+            record.on_destroy(partial(native.destroy, "cuEventDestroy", self._handle))
+        self._context, self._timing, self._record = context, timing, record
+        return self
+
+    @property
+    def handle(self) -> int:
+        """The CUevent, valid until this is closed."""
+        self._check_open()
+        return self._handle
+
+    @property
+    def done(self) -> bool:
+        """Whether the work before its last `record` has ended. Never blocks."""
+        native = self._context._native
+        with holding(self), native.bound():
+            return native.event_done(self._handle)
+
+    def record(self, stream: object = None) -> Self:
+        """Stand for the work now in `stream`, and return this event."""
+        native = self._context._native
+        with holding(self, *ours(stream)), native.bound():
+            native.record(self._handle, self._context._stream(stream))
+        self._recorded = True
+        return self
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Block until it is `done`, or raise WaitTimeoutError."""
+        native = self._context._native
+        with holding(self), native.bound():
+            native.wait(lambda: native.event_done(self._handle), timeout, f"the stream before {self._name()}")
+
+    def seconds_since(self, start: Event, timeout: float | None = None) -> float:
+        """The GPU's time from `start` to this event. Blocks until both are done."""
+        for event in (start, self):
+            if not isinstance(event, Event) or not event._timing:
+                raise ArgumentError(f"{event!r} does not keep time: make it with context.event(timing=True)")
+            if not event._recorded:
+                raise ArgumentError(f"{event._name()} has not been recorded")
+        if start._context.id != self._context.id:
+            raise ArgumentError("the two events belong to different contexts")
+        native = self._context._native
+        with holding(self, start), native.bound():
+            handles = (start._handle, self._handle)
+            native.wait(lambda: all(map(native.event_done, handles)), timeout, f"the stream before {self._name()}")
+            return float(call("cuEventElapsedTime", *handles)) / 1000
