@@ -1,0 +1,122 @@
+"""What PTX or a cubin says about itself, in one form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ._types import CType
+
+MAX_PARAMETER_BYTES = 32764
+"""CUDA's limit on a kernel's parameters."""
+
+# Calls that the driver supplies inside a Vulkan queue too.
+_EVERYWHERE = frozenset({"vprintf", "__assertfail"})
+# Strings, tables and tag objects that compilers and CUDA's headers put in global memory, and never change.
+_CONSTANT_PREFIXES = ("$", "_$", "__unnamed_", "__cudart_", "__const", "__nv_", "_ZTV", "assertM", "assertF", "printfF")
+_CONSTANT_NAMESPACES = ("4cuda3std", "6thrust")
+
+
+class Damaged(Exception):
+    """Raised by the readers, which do not know the input's name. It reaches users as a `CompileError`."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class Parameter(NamedTuple):
+    """A parameter's place in the block of bytes that a launch passes."""
+
+    offset: int
+    size: int
+    type: CType
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One kernel."""
+
+    symbol: str
+    parameters: tuple[Parameter, ...]
+    static_shared: int
+    max_threads: int | None = None
+    required_block: tuple[int, ...] | None = None
+    cluster: tuple[int, ...] | None = None
+    """Blocks in each cluster; empty if the kernel needs clusters and leaves their size to the launch."""
+    cooperative: bool = False
+    """Whether it synchronizes the whole grid, and so needs a cooperative launch."""
+    calls: frozenset[str] = frozenset()
+    """Functions outside the module."""
+
+    def outside_calls(self) -> list[str]:
+        """The calls that only a CUDA context can serve."""
+        return sorted(self.calls - _EVERYWHERE)
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A `__device__`, `__constant__` or `__managed__` variable."""
+
+    symbol: str
+    nbytes: int
+    space: Literal["global", "const", "managed"]
+
+    @property
+    def mutable(self) -> bool:
+        """Whether a kernel might change it. Binaries do not record `const`, so a user's table counts."""
+        builtin = self.symbol.startswith(_CONSTANT_PREFIXES) or any(n in self.symbol for n in _CONSTANT_NAMESPACES)
+        return self.space != "const" and not builtin
+
+
+class Architecture(NamedTuple):
+    """sm_90a is (90, "a"): for that chip alone. "f" is for its family."""
+
+    number: int
+    suffix: str = ""
+
+    def __str__(self) -> str:
+        return f"sm_{self.number}{self.suffix}"
+
+    def runs_on(self, target: int, *, ptx: bool) -> bool:
+        """Whether PTX, or else machine code, for this architecture runs on a GPU of capability `target`."""
+        if self.suffix == "a":
+            return self.number == target
+        return self.number <= target and ((ptx and not self.suffix) or self.number // 10 == target // 10)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The kernels and variables of a module, by symbol."""
+
+    architecture: Architecture
+    entries: Mapping[str, Entry]
+    symbols: Mapping[str, Symbol]
+    isa: tuple[int, int] | None = None
+    """The PTX version; None for a cubin."""
+    toolkit: int | None = None
+    """The CUDA version that made a cubin, such as 13000, where it says."""
+
+
+def check_parameters(symbol: str, parameters: Iterable[Parameter]) -> None:
+    """Raise `Damaged` unless the parameters follow one another and fit CUDA's limit."""
+    end = 0
+    for parameter in parameters:
+        if parameter.offset < end or parameter.size <= 0:
+            raise Damaged(f"the parameters of {symbol} are empty or overlap")
+        end = parameter.offset + parameter.size
+    if end > MAX_PARAMETER_BYTES:
+        raise Damaged(f"{symbol} has {end:,} bytes of parameters, and CUDA allows {MAX_PARAMETER_BYTES:,}")
+
+
+def newest_isa(driver_version: int) -> tuple[int, int]:
+    """The newest PTX version that a driver reads. CUDA 11 has 7.x, 12 has 8.x and 13 has 9.x."""
+    major, minor = driver_version // 1000, driver_version % 1000 // 10
+    # 12.6 brought no new version, which left the rest of that series one behind.
+    return major - 4, minor - 1 if major == 12 and minor >= 6 else minor
+
+
+def cuda_name(version: int) -> str:
+    """13000 as "CUDA 13.0"."""
+    return f"CUDA {version // 1000}.{version % 1000 // 10}"

@@ -1,0 +1,87 @@
+"""The standard headers that kernels commonly include, for NVRTC, which has none.
+
+NVRTC declares the C functions that run on a GPU by itself, and libcu++ has the rest under `cuda::std`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+_FROM_LIBCUDACXX = (
+    "array", "bit", "complex", "cstddef", "cstdint", "functional", "initializer_list", "limits",
+    "tuple", "type_traits", "utility",
+)  # fmt: skip
+_FROM_C = ("assert", "float", "inttypes", "limits", "math", "stdbool", "stddef", "stdint", "stdio", "stdlib", "string")
+_MATH_FUNCTIONS = """
+    abs acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs fdim floor fma
+    fmax fmin fmod frexp hypot ilogb ldexp lgamma llrint llround log log10 log1p log2 logb lrint lround modf nearbyint
+    nextafter pow remainder remquo rint round scalbn sin sinh sqrt tan tanh tgamma trunc
+"""
+_MATH_CONSTANTS = {
+    "INFINITY": "__builtin_huge_valf()", "NAN": '__builtin_nanf("")', "HUGE_VALF": "__builtin_huge_valf()",
+    "HUGE_VAL": "__builtin_huge_val()", "M_E": math.e, "M_LOG2E": math.log2(math.e), "M_LOG10E": math.log10(math.e),
+    "M_LN2": math.log(2), "M_LN10": math.log(10), "M_PI": math.pi, "M_PI_2": math.pi / 2, "M_PI_4": math.pi / 4,
+    "M_1_PI": 1 / math.pi, "M_2_PI": 2 / math.pi, "M_2_SQRTPI": 2 / math.sqrt(math.pi), "M_SQRT2": math.sqrt(2),
+    "M_SQRT1_2": math.sqrt(0.5),
+}  # fmt: skip
+# The real one declares the driver's host functions. Kernel files include it out of habit, or for these.
+_CUDA_H = """
+#include <cstdint>
+#include <cstdlib>
+#define CUDA_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)
+typedef unsigned long long CUdeviceptr;
+typedef struct CUtensorMap_st { alignas(CUDA_VERSION < 13000 ? 64 : 128) uint64_t opaque[16]; } CUtensorMap;
+"""
+# libcu++ has these in <cuda/std/algorithm>, but only in its newest versions.
+_ALGORITHM = """
+#include <utility>
+namespace std {
+template <class _Tp> __device__ constexpr const _Tp& min(const _Tp& __a, const _Tp& __b) {
+    return __b < __a ? __b : __a;
+}
+template <class _Tp> __device__ constexpr const _Tp& max(const _Tp& __a, const _Tp& __b) {
+    return __a < __b ? __b : __a;
+}
+template <class _Tp> __device__ constexpr const _Tp& clamp(const _Tp& __x, const _Tp& __low, const _Tp& __high) {
+    return __x < __low ? __low : __high < __x ? __high : __x;
+}
+}
+"""
+
+
+def _in_std(names: list[str]) -> str:
+    return "namespace std {\n" + "".join(f"using ::{name};\n" for name in names) + "}\n"
+
+
+def _macros(values: Mapping[str, object]) -> str:
+    return "".join(f"#ifndef {name}\n#define {name} {value}\n#endif\n" for name, value in values.items())
+
+
+def _headers() -> dict[str, str]:
+    headers = {
+        name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
+        for name in _FROM_LIBCUDACXX
+    }
+    functions = _MATH_FUNCTIONS.split()
+    floats = [f"{name}f" for name in functions if name != "abs"]
+    basics = _macros({"NULL": "nullptr"}) + _in_std(["size_t"])
+    headers |= {
+        "algorithm": _ALGORITHM,
+        "cassert": "",
+        "cfloat": "#include <cuda/std/cfloat>\n",
+        "climits": "#include <cuda/std/climits>\n",
+        "cinttypes": "#include <cstdint>\n",
+        "cmath": _macros(_MATH_CONSTANTS) + _in_std([*functions, *floats, "isfinite", "isinf", "isnan", "signbit"]),
+        "cstdbool": "",
+        "cstdio": basics + _in_std(["printf"]),
+        "cstdlib": basics + _in_std(["abs", "labs", "llabs", "malloc", "free"]),
+        "cuda.h": _CUDA_H,
+        "cstring": basics + _in_std(["memcpy", "memset"]),
+    }
+    headers |= {f"{name}.h": f"#include <c{name}>\n" for name in _FROM_C}
+    return {name: f"#pragma once\n{text}" for name, text in headers.items()}
+
+
+HEADERS = _headers()
+"""The text of each header, by the name that includes it."""
