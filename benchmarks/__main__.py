@@ -1,0 +1,121 @@
+"""Run the benchmark. The status is 1 if a contender failed or gave a wrong result; a missed target is only reported."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import os
+import sys
+import textwrap
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from .cases import ROUTE_VARIABLE, machine
+from .contender import Case, Contender, Failure, Field
+from .report import Outcome, Row, format_table, judge
+from .table import ROWS
+
+WARM_UP = 2
+QUICK_SAMPLES = 3
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    listing = "\n".join(f"  {row.group:6} {row.name:18} {row.title}" for row in ROWS)
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        description=__doc__,
+        epilog=f"groups and rows:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    names = sorted({name for row in ROWS for name in (row.name, row.group)})
+    parser.add_argument("--only", nargs="+", choices=names, metavar="NAME", help="run these rows or groups")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample, and the machine, here")
+    parser.add_argument("--quick", action="store_true", help=f"take {QUICK_SAMPLES} samples of each figure")
+    parser.add_argument("--profile", action="store_true", help="print a profile of one more sample of our side")
+    parser.add_argument("--route", choices=["auto", "nv", "nvx", "stream", "cpu"], default="auto", help="our side's")
+    return parser.parse_args(arguments)
+
+
+def describe_machine() -> dict[str, Any]:
+    """Asked of a child too, since opening a driver can crash."""
+    case = Contender("machine").python(machine.describe)
+    found: dict[str, Any] = {}
+    with closing(Field()) as field:
+        field.start([case.contender])
+        try:
+            field.ask(case, case.request)
+            while facts := field.ask(case, "next"):
+                found |= facts
+        except Failure as failure:
+            found["error"] = str(failure)
+            complain("describing the machine", failure)
+    return found
+
+
+def reason_to_skip(row: Row, case: Case, has_card: bool, route: str) -> str | None:
+    if row.group == "gpu" and not has_card and not (route == "cpu" and case == row.ours):
+        return "no NVIDIA GPU"
+    missing = [package for package in case.contender.requires if not importlib.util.find_spec(package)]
+    return f"{missing[0]} is not installed" if missing else None
+
+
+def measure(field: Field, row: Row, outcomes: dict[Case, Outcome], samples: int, profile: bool) -> None:
+    """Let the row's cases take turns, so that a change in clocks or in the card's other load falls on all alike."""
+
+    def ask(case: Case, request: str) -> Any:
+        outcome = outcomes[case]
+        try:
+            return None if outcome.skipped or outcome.error else field.ask(case, request)
+        except Failure as failure:
+            outcome.error = str(failure) or "it failed"
+            complain(f"{row.name}, {case.contender.name}", failure)
+            return None
+
+    field.start(case.contender for case in row.cases if not outcomes[case].skipped)
+    for case in row.cases:
+        ask(case, case.request)
+    for turn in range(-min(WARM_UP, samples), samples):
+        for case in row.cases:
+            if (figure := ask(case, "next")) is not None and turn >= 0:
+                outcomes[case].samples.append(figure)
+    if profile and (text := ask(row.ours, "profile")):
+        print(f"Profile of {row.name}\n{text}\n", flush=True)
+    for case in row.cases:
+        ask(case, "end")
+
+
+def complain(what: str, failure: Failure) -> None:
+    print(f"FAILED: {what}\n{textwrap.indent(str(failure)[-2500:], '    ')}\n", file=sys.stderr, flush=True)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse(arguments)
+    os.environ[ROUTE_VARIABLE] = options.route
+    rows = [row for row in ROWS if not options.only or {row.name, row.group} & set(options.only)]
+    began = time.monotonic()
+    host = describe_machine()
+    plans = [
+        {case: Outcome(skipped=reason_to_skip(row, case, bool(host.get("card")), options.route)) for case in row.cases}
+        for row in rows
+    ]
+    results = []
+    with closing(Field()) as field:
+        field.start(case.contender for plan in plans for case, outcome in plan.items() if not outcome.skipped)
+        for row, outcomes in zip(rows, plans, strict=True):
+            samples = min(row.samples, QUICK_SAMPLES) if options.quick else row.samples
+            measure(field, row, outcomes, samples, options.profile)
+            results.append(judge(row, outcomes))
+            if options.json:  # after every row, in case the run is cut short
+                options.json.write_text(json.dumps({"machine": host, "rows": results}, indent=1) + "\n")
+    card = f"{host['card']}, driver {host['driver']}" if host.get("card") else "No NVIDIA GPU"
+    print(f"{card}, route {host.get('route')}, {host.get('processor')}; {time.monotonic() - began:.0f} s\n")
+    print(format_table(results))
+    return int("error" in host or any(outcome.error for plan in plans for outcome in plan.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

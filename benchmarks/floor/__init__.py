@@ -1,0 +1,1 @@
+"""The native floor: the same jobs in C++, as cheaply as the specifications allow."""

@@ -1,0 +1,98 @@
+"""What is measured, against what, and the targets."""
+
+from .cases import bridge, host, peers, scaling, waits
+from .contender import Case, Contender
+from .report import Row, Target
+
+_WORKER = "benchmarks.worker"
+OURS = Contender("ours")
+OURS_WITH_TORCH = Contender("ours with torch", (_WORKER, "--torch"), requires=("torch",))
+PEER = Contender("peer")
+SLANGPY = Contender("SlangPy", (_WORKER, "--torch"), requires=("slangpy", "torch"))
+CUDA_CORE = Contender("cuda.core", requires=("cuda.core",))
+HOST = Contender("ours on two cores", (_WORKER, "--cores", "2"), timeout=90)
+HOST_PEER = Contender("peer on two cores", (_WORKER, "--cores", "2"), timeout=90)
+
+
+def floor(name: str, *families: str) -> list[Case]:
+    """A case of the native floor on each queue family. The best one counts."""
+    contenders = (Contender(f"floor, {f} queue", ("benchmarks.floor", f)) for f in families or ("graphics", "compute"))
+    return [Case(contender, name) for contender in contenders]
+
+
+SLANGPY_SHADER = [SLANGPY.python(peers.slangpy_round, "shader")]
+SLANGPY_COPY = [SLANGPY.python(peers.slangpy_round, "copy")]
+CORE_LAUNCH = [CUDA_CORE.python(peers.cuda_core_launch)]
+
+# fmt: off
+ROWS = [
+    Row("recorded", "gpu", "1,000 kernel + shader rounds in one recording", "µs", OURS.python(bridge.recorded), [
+        Target("floor", floor("recorded"), "at most", 1.1),
+        Target("SlangPy", SLANGPY_SHADER, "faster", 25),
+    ]),
+    Row("submitted", "gpu", "the same, one submit() a round", "µs", OURS.python(bridge.submitted), [
+        Target("floor", floor("submitted"), "at most", 1.3),
+        Target("SlangPy", SLANGPY_SHADER, "faster", 12),
+    ]),
+    Row("parameter", "gpu", "the same, with a gpu.param that changes", "µs", OURS.python(bridge.with_parameter), [
+        Target("floor, recording", floor("rerecorded"), "at most", 1.5),
+    ]),
+    Row("torch-shader", "gpu", "torch op in on_cuda, then a shader", "µs",
+        OURS_WITH_TORCH.python(bridge.torch_round, "shader"), [
+        Target("floor", floor("stream_then_shader"), "at most", 1.03),
+        Target("SlangPy", SLANGPY_SHADER, "faster"),
+    ]),
+    Row("torch-copy", "gpu", "torch op in on_cuda, then a Vulkan copy", "µs",
+        OURS_WITH_TORCH.python(bridge.torch_round, "copy"), [
+        Target("floor", floor("stream_then_copy", "transfer")),
+        Target("SlangPy", SLANGPY_COPY, "faster", 10),
+    ]),
+    Row("bandwidth-queue", "gpu", "1 GiB copy kernel, in the queue", "GB/s", OURS.python(bridge.bandwidth), [
+        Target("floor", floor("bandwidth_in_queue"), "at least", 0.98),
+    ]),
+    Row("bandwidth-stream", "gpu", "1 GiB copy kernel, on the stream", "GB/s",
+        OURS.python(bridge.bandwidth, "stream"), [
+        Target("floor", floor("bandwidth_on_stream", "compute"), "at least", 0.98),
+    ]),
+    Row("allocate", "gpu", "empty and close a 4 KiB shared buffer", "µs", OURS.python(bridge.empty_and_close), [
+        Target("export and import", floor("share_and_free", "compute"), "faster", 15),
+    ]),
+    Row("record", "gpu", "record one launch, whole cost", "µs", OURS.python(bridge.record_launch, "whole"), [
+        Target("cuda.core.launch", CORE_LAUNCH, "at most", 1),
+    ]),
+    Row("record-call", "gpu", "record one launch, the call alone", "µs", OURS.python(bridge.record_launch, "call"), [
+        Target("cuda.core.launch", CORE_LAUNCH),
+    ]),
+    Row("spin", "gpu", "launch, then spin on a mapped word", "µs", OURS.python(waits.launch_and_wait, "spin"), [
+        Target("cuStreamSynchronize", [PEER.python(waits.launch_and_wait, "synchronize")]),
+    ]),
+    Row("saxpy", "cpu", "16M saxpy on the cpu route", "ms", HOST.python(host.saxpy), [
+        Target("loop in C", [HOST_PEER.python(host.saxpy_in_c)], "at most", 2),
+    ], samples=7),
+    Row("reduction", "cpu", "1M shared-memory reduction on the cpu route", "ms", HOST.python(host.reduction), [
+        Target("numpy.sum", [HOST_PEER.python(host.numpy_sum)], "at most", 400),
+    ], samples=7),
+    Row("import", "scale", "import gpu", "ms", HOST.python(scaling.import_time, "gpu"), [
+        Target("import numpy", [HOST_PEER.python(scaling.import_time, "numpy")], "at most", 1.5),
+    ], samples=7),
+    Row("buffers-time", "scale", "20,000 live buffers, time", "ms", HOST.python(scaling.buffers, 20_000, "time"), [
+        Target("2,000", [HOST_PEER.python(scaling.buffers, 2_000, "time")], "at most", 12),
+    ], samples=5),
+    Row("buffers-memory", "scale", "20,000 live buffers, Python heap", "MiB",
+        HOST.python(scaling.buffers, 20_000, "memory"), [
+        Target("2,000", [HOST_PEER.python(scaling.buffers, 2_000, "memory")], "at most", 12),
+    ], samples=1),
+    Row("steps-time", "scale", "10,000 steps recorded, time", "ms", HOST.python(scaling.steps, 10_000, "time"), [
+        Target("1,000", [HOST_PEER.python(scaling.steps, 1_000, "time")], "at most", 12),
+    ], samples=5),
+    Row("steps-memory", "scale", "10,000 steps recorded, Python heap", "MiB",
+        HOST.python(scaling.steps, 10_000, "memory"), [
+        Target("1,000", [HOST_PEER.python(scaling.steps, 1_000, "memory")], "at most", 12),
+    ], samples=1),
+    # The aim is no slowdown at all; the bound leaves room for two processes to differ.
+    Row("bystanders", "scale", "submit() beside 100,000 unused buffers", "µs",
+        HOST.python(scaling.submit_beside, 100_000), [
+        Target("beside none", [HOST_PEER.python(scaling.submit_beside, 0)], "at most", 1.2),
+    ]),
+]
+# fmt: on
