@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -142,8 +143,7 @@ class Layouts:
             case Op.TYPE_RUNTIME_ARRAY, [element]:
                 return self._strided(id, self._type(element, matrices, depth + 1), None)
             case Op.TYPE_STRUCT, [_, *_] as members:
-                name = self._module.names.get(id) or "struct"
-                return Struct.of(name, tuple(self._member(id, index, depth) for index in range(len(members))))
+                return self._struct(id, tuple(self._member(id, index, depth) for index in range(len(members))))
             case Op.TYPE_POINTER, [Storage.PHYSICAL_STORAGE_BUFFER, target]:
                 return self._reference(id, target)
         return self._scalar(id)
@@ -169,6 +169,13 @@ class Layouts:
             raise Damaged(f"an array of {element.name} has the stride {stride}")
         base, bracket, inner = element.name.partition("[")
         return _array(f"{base}[{count or ''}]{bracket}{inner}", element, count, stride)
+
+    def _struct(self, id: int, members: tuple[Member, ...]) -> Struct:
+        name = self._module.names.get(id) or "struct"
+        for first, second in pairwise(sorted(members, key=lambda member: member.offset)):
+            if first.offset + first.type.size > second.offset:
+                raise Damaged(f"two members of {name} overlap at byte {second.offset}")
+        return Struct.of(name, members)
 
     def _member(self, struct: int, index: int, depth: int) -> Member:
         module = self._module

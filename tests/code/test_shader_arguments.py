@@ -174,7 +174,22 @@ def test_images():
 
 
 def test_every_image_format_keeps_its_glsl_name():
-    floats = ["rgba32f", "rgba16f", "r32f", "rgba8", "rg32f", "rg16f", "r11f_g11f_b10f", "r16f", "rgba16", "rgb10_a2", "rg16", "rg8", "r16", "r8"]
+    floats = [
+        "rgba32f",
+        "rgba16f",
+        "r32f",
+        "rgba8",
+        "rg32f",
+        "rg16f",
+        "r11f_g11f_b10f",
+        "r16f",
+        "rgba16",
+        "rgb10_a2",
+        "rg16",
+        "rg8",
+        "r16",
+        "r8",
+    ]
     families = [f"{channels}{bits}" for channels in ("r", "rg", "rgba") for bits in (8, 16, 32)]
     formats = [(name, "") for name in floats] + [(f"{name}_snorm", "") for name in families if "32" not in name]
     formats += [(name + suffix, suffix[0]) for name in families for suffix in ("i", "ui")]

@@ -11,7 +11,7 @@ import pytest
 
 import gpu
 from gpu.code._shader import ShaderCode, load_shader
-from gpu.code._spirv import Op
+from gpu.code._spirv import Decoration, Op
 from gpu.code._spirv_fit import misfit
 
 SEEDS = {
@@ -131,6 +131,15 @@ def test_random_damage_raises_only_our_errors(stage):
         words = np.frombuffer(seed(stage), np.uint32).copy()
         words[choose.randrange(len(words))] = choose.choice([choose.randrange(80), 0xFFFFFFFF])
         exercise(words.tobytes())
+
+
+def test_overlapping_members_are_refused():
+    found, words = instructions(seed("compute"))
+    for instruction in found:
+        if instruction[0] & 0xFFFF == Op.MEMBER_DECORATE and instruction[3] == Decoration.OFFSET:
+            instruction[4] = 0
+    with pytest.raises(gpu.CompileError, match="overlap at byte 0"):
+        load_shader(source=words.tobytes())
 
 
 def test_stripped_names():
