@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from .._errors import ArgumentError, CompileError, UnavailableError
 from ._cache import cached
-from ._scalars import plain, show
+from ._module import _define
+from ._scalars import show
 from ._text import decode, read_input
 
 SUFFIXES = {"compute": "comp", "vertex": "vert", "fragment": "frag"}
@@ -155,16 +156,7 @@ def _command(stage: str) -> list[str]:
 def _define_flags(defines: Mapping[str, object] | None) -> list[str]:
     if not isinstance(defines, Mapping | None):
         raise ArgumentError(f"defines maps names to values, so it cannot be {show(defines)}")
-    flags = []
-    for name, given in (defines or {}).items():
-        if not isinstance(name, str) or not re.fullmatch(_IDENTIFIER, name):
-            raise ArgumentError(f"the name of a define must be an identifier, not {name!r}")
-        value = plain(given)
-        text = "1" if value is None else str(int(value) if isinstance(value, bool) else value)
-        if not isinstance(value, str | int | float | None) or re.search(r"[\r\n\0]|\\\s*$", text):
-            raise ArgumentError(f"define {name} must be a number or one line of text, not {show(given)}")
-        flags.append(f"-D{name}={text}")
-    return flags
+    return ["-D" + "=".join(_define(name, value)) for name, value in (defines or {}).items()]
 
 
 def _run(command: list[str], copies: list[str], sources: list[_Source]) -> bytes:

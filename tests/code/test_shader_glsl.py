@@ -116,7 +116,7 @@ def test_defines(compiler):
 
 @pytest.mark.parametrize("defines", [{"A B": 1}, {"A": "1\n#error"}, {"A": "1\\"}, {"A": [1]}, ["A"]])
 def test_defines_stay_one_line_of_text(defines):
-    with pytest.raises(gpu.ArgumentError, match="define"):
+    with pytest.raises(gpu.ArgumentError, match=r"define|macro"):
         load_shader(source=PLAIN, defines=defines)
 
 
