@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack
 from numpy.typing import NDArray
 
 from .._dtypes import ShapeLike, as_dtype
-from .._errors import ArgumentError, ClosedError, ContextLostError
+from .._errors import ArgumentError, ClosedError, ContextLostError, Error
 from .._handles import HandleKind
 from .._lifetime import CLOSE_TIMEOUT, Record, Resource, holding, trim
 from .._waiting import Deadline
@@ -190,16 +190,14 @@ class Context(Resource):
 
     def zeros(self, shape: ShapeLike, dtype: object, *, label: str | None = None) -> Memory:
         """Allocate device memory and clear it. Blocks, so that any stream can use the result."""
-        memory = self.empty(shape, dtype, label=label)
-        with memory._record:
+        with self._filling(self.empty(shape, dtype, label=label)) as memory:
             memory._clear()
         return memory
 
     def array(self, data: object, dtype: object = None, *, label: str | None = None) -> Memory:
         """Allocate device memory and copy host data into it. Blocks, so that any stream can use the result."""
         array = host_array(data, None if dtype is None else as_dtype(dtype))
-        memory = self.empty(array.shape, array.dtype, label=label)
-        with memory._record:
+        with self._filling(self.empty(array.shape, array.dtype, label=label)) as memory:
             memory.write(array.astype(memory.dtype, copy=False))
         return memory
 
@@ -267,6 +265,18 @@ class Context(Resource):
         if isinstance(stream, Stream) and stream._context._native.id != self._native.id:
             raise ArgumentError(f"{stream._name()} belongs to another context")
         return handle
+
+    @contextmanager
+    def _filling(self, memory: Memory) -> Iterator[Memory]:
+        """Free new memory if filling it fails. The fill may be running even so, which is why this trims."""
+        try:
+            yield memory
+        except BaseException as error:
+            memory.close()
+            if isinstance(error, Error):  # after Ctrl-C, do not wait again
+                with suppress(Error):
+                    self.trim()
+            raise
 
     def _shareable(self, nbytes: int, label: str | None) -> ShareableMemory:
         return ShareableMemory(self, nbytes, label)

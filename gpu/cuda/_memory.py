@@ -14,7 +14,7 @@ from .. import _dlpack
 from .._array import DeviceArray
 from .._dtypes import ShapeLike
 from .._errors import ArgumentError, ContextLostError, CudaError, OutOfMemoryError
-from .._lifetime import Record, allocate, holding, lock, make_room
+from .._lifetime import Record, allocate, collect, holding, lock
 from ._arguments import integer
 from ._driver import INVALID_VALUE, bindings, call, check
 from ._native import Native
@@ -33,7 +33,7 @@ def pointer_kind(pointer: int) -> int | None:
     """HOST for pinned memory, DEVICE for device memory, or None for an address that CUDA does not know."""
     try:
         memory_type = bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
-        return int(call("cuPointerGetAttribute", memory_type, pointer))
+        return int(call("cuPointerGetAttribute", memory_type, pointer)) or None
     except CudaError as error:
         if error.code != INVALID_VALUE:
             raise
@@ -97,7 +97,7 @@ class Memory(DeviceArray):
             raise ArgumentError(f"{what} is on CUDA device {found.ordinal}, and the work is for {context.device}")
         if found.stream is not None:
             context._native.order(first=found.stream, then=stream)
-        make_room()
+        collect()
         self = cls._blank(context, found.shape, found.dtype)
         self._address, self._readonly, self._borrowed = found.pointer, found.readonly, True
         self._record = Record("borrowed tensor", label)

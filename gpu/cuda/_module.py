@@ -21,8 +21,9 @@ from ._stream import ours
 from ._tracking import History
 
 if TYPE_CHECKING:
+    from ..code._binary import Binary
     from ..code._kernel import Kernel
-    from ..code._module import Binary, ModuleCode
+    from ..code._module import ModuleCode
     from ._context import Context
 
 _LOG_BYTES = 1 << 14
@@ -107,8 +108,8 @@ class Module(Resource):
         """The names that `function` takes."""
         return tuple(self._binary.kernel_names)
 
-    def function(self, name: str) -> Function:
-        """A kernel, by its plain, qualified, template or mangled name. It keeps the module loaded."""
+    def function(self, name: str | None = None) -> Function:
+        """A kernel by its plain, qualified, template or mangled name, or the only one. It keeps the module loaded."""
         self._check_open()
         return Function(self, self._binary.kernel(name))
 
@@ -191,7 +192,7 @@ class Function(Resource):
             if (threads := geometry[3] * geometry[4] * geometry[5]) > self._max_threads:
                 raise ArgumentError(f"{self.name} has registers for {self._max_threads} threads a block, not {threads}")
             handle = context._stream(stream)
-            values = tuple(self._resolve(value, index, handle, cleanup) for index, value in enumerate(args))
+            values = tuple(self._resolve(value, index, handle, cleanup) for index, value in enumerate(args, 1))
             arrays = [value for value in values if isinstance(value, Memory)]
             data, _, written, late = kernel.pack(values, _locate)
             if late:
@@ -206,7 +207,16 @@ class Function(Resource):
     def _resolve(self, value: object, index: int, stream: int, cleanup: ExitStack) -> object:
         if isinstance(value, int | float):
             return value
-        return as_memory(self._context, value, stream, f"argument {index} of {self.name}", cleanup) or value
+        what = f"argument {index} of {self.name}"
+        memory = as_memory(self._context, value, stream, what, cleanup)
+        # An array may also be the value of a struct or a scalar, so only a pointer can call it misplaced.
+        if memory is None and hasattr(value, "__dlpack__") and self._takes_pointer(index):
+            raise ArgumentError(f"{what} is in host memory: copy it in with Context.array, or map it with Context.pin")
+        return memory or value
+
+    def _takes_pointer(self, index: int) -> bool:
+        parameters = self._kernel.parameters
+        return index <= len(parameters) and parameters[index - 1].type.kind == "pointer"
 
     def _check_shared(self, dynamic_bytes: int) -> None:
         """Raise if the device lacks that much shared memory. Above 48 KiB a kernel must opt in, which this does."""

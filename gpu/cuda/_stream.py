@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from .._errors import ArgumentError
-from .._lifetime import Record, Resource, holding, make_room
+from .._lifetime import Record, Resource, collect, holding
 from ._arguments import address, integer
 from ._driver import call, check
 
@@ -79,7 +79,7 @@ class Stream(Resource):
     @classmethod
     def _create(cls, context: Context, priority: int, label: str | None) -> Self:
         priority = integer(priority, "a stream's priority", -(1 << 31), (1 << 31) - 1)
-        make_room()
+        collect()
         self, native = cls(), context._native
         with Record("CUDA stream", label, needs=[context]) as record, native.bound():
             self._handle = int(call("cuStreamCreateWithPriority", _NON_BLOCKING, priority))
@@ -169,7 +169,7 @@ class Event(Resource):
 
     @classmethod
     def _create(cls, context: Context, timing: bool, label: str | None) -> Self:
-        make_room()
+        collect()
         self, native = cls(), context._native
         with Record("CUDA event", label, needs=[context]) as record, native.bound():
             self._handle = int(call("cuEventCreate", 0 if timing else _DISABLE_TIMING))
