@@ -25,8 +25,14 @@
 Logged events are "context", "module", "launch", "copy", "event", "physical memory", "import memory", "map buffer",
 "map image", "surface", "texture", "import semaphore", "signal", "wait" and "d3d11 device".
 
-Streams run on threads, and return as early as CUDA's rules allow. Arrays hold no texels, captured work is dropped, PTX
-is checked for its header and instruction names only, and a fatbin is taken on trust.
+Streams run on threads, and calls return as early as CUDA's rules allow. A kernel that this process built from CUDA C++
+runs on the package's host executor; any other is checked and logged. Arrays hold no texels, captured work is dropped,
+PTX is checked for its header and instruction names only, and a fatbin is taken on trust.
+
+The test layer is on too, and completes a simulated NVIDIA machine: lavapipe has the UUID of device 0, an H100's three
+queue families, and timeline semaphores that can be shared, also between processes. Each side imports the other's
+memory, at a different address. There is no in-queue extension until `layer.Control().advertise()` adds one, so a bridge
+takes the stream route. The families share one real queue: a submission that waits holds up every later one.
 """
 
 import contextlib
@@ -37,7 +43,7 @@ import sys
 import uuid
 from pathlib import Path
 
-from . import native
+from . import layer, native
 
 _LIBRARY = "libcuda.so.1"
 _MARK = "VKCUDA_STANDIN_LIBRARY"
@@ -72,7 +78,8 @@ def environment(devices=3, *, driver_version=13000):
     result["VKCUDA_STANDIN_DEVICES"] = ",".join(f"{device_uuid(i)}:{target}" for i, target in enumerate(targets))
     result["VKCUDA_STANDIN_VERSION"] = str(driver_version)
     result["LD_LIBRARY_PATH"] = native.prepend(folder, result.get("LD_LIBRARY_PATH"))
-    return result
+    result["PYTHONPATH"] = native.prepend(native.HERE / "standin_site", result.get("PYTHONPATH"))
+    return layer.environment(result, simulate=device_uuid(0))
 
 
 def active():

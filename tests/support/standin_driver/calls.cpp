@@ -75,3 +75,9 @@ extern "C" EXPORT CUresult cuGetProcAddress(const char *name, void **address, in
     return CUDA_SUCCESS;
 }
 static bool published_itself = publish("cuGetProcAddress", 12000, (void *)cuGetProcAddress);
+
+// NVRTC asks for the driver's private tables, to use its cache, and calls this without checking that it exists.
+extern "C" EXPORT CUresult cuGetExportTable(const void **table, const CUuuid *) {
+    *table = nullptr;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}

@@ -208,12 +208,14 @@ static void add_pointees(const ImageKernel &kernel, const std::string &block, st
 static void prepare(const Module &module, Function &function) {
     if (function.prepared || !hook) return;
     std::string globals;
-    for (auto &[name, memory] : module.globals)
-        globals += (globals.empty() ? "[" : ",[") + quoted(name) + "," + std::to_string(memory->handle) + "," +
-                   std::to_string(memory->size) + "]";
+    for (ImageGlobal *global = module.image.globals; global < module.image.globals + module.image.global_count; global++)
+        if (global->size)
+            globals += (globals.empty() ? "[" : ",[") + quoted(global->name) + "," +
+                       std::to_string(module.globals.at(global->name)->handle) + "," + std::to_string(global->size) +
+                       "," + std::to_string((uintptr_t)global->initial) + "]";
     call_hook(R"({"do":"prepare","module":)" + std::to_string(module.handle) + R"(,"name":)" + quoted(function.name) +
               R"(,"image":)" + std::to_string((uintptr_t)module.data.data()) + R"(,"size":)" +
-              std::to_string(module.data.size()) + R"(,"globals":[)" + globals + "]}");
+              std::to_string(module.data.size()) + R"(,"variables":[)" + globals + "]}");
     function.prepared = true;
 }
 
