@@ -1,0 +1,99 @@
+// Fibres: stacks that take turns on one thread of the host.
+#pragma once
+
+#include <stddef.h>
+#include <sys/mman.h>
+
+#if !defined(__x86_64__) || defined(VKCUDA_PORTABLE_FIBRES)
+#define VKCUDA_UCONTEXT
+#include <ucontext.h>
+#endif
+
+namespace __vkcuda {
+
+// Memory between two inaccessible regions, so that running off either end faults. Only touched pages cost anything.
+class Guarded {
+public:
+    static constexpr size_t guard = 64 << 10;
+
+    Guarded() = default;
+    Guarded(const Guarded&) = delete;
+    ~Guarded() {
+        if (start) munmap(start - guard, size + 2 * guard);
+    }
+
+    bool map(size_t bytes) {
+        void* all = mmap(nullptr, bytes + 2 * guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (all == MAP_FAILED) return false;
+        if (mprotect(static_cast<char*>(all) + guard, bytes, PROT_READ | PROT_WRITE) != 0) {
+            munmap(all, bytes + 2 * guard);
+            return false;
+        }
+        start = static_cast<char*>(all) + guard;
+        size = bytes;
+        return true;
+    }
+
+    bool is_just_below(const void* address) const { return start && address >= start - guard && address < start; }
+
+    char* start = nullptr;
+    size_t size = 0;
+};
+
+#ifdef VKCUDA_UCONTEXT
+
+// Works on any processor, but makes a system call at each switch.
+class Context {
+public:
+    void prepare(char* stack, size_t size, void (*entry)()) {
+        getcontext(&state);
+        state.uc_stack.ss_sp = stack;
+        state.uc_stack.ss_size = size;
+        state.uc_link = nullptr;
+        makecontext(&state, entry, 0);
+    }
+
+    void switch_to(Context& next) { swapcontext(&state, &next.state); }
+
+private:
+    ucontext_t state;
+};
+
+#else
+
+extern "C" __attribute__((visibility("hidden"))) void vkcuda_switch(void** save, void* resume);
+
+// Saves the six registers that a System V callee must preserve, and takes them from the other stack.
+asm(R"(
+    .pushsection .text
+    .p2align 4
+    .type vkcuda_switch, @function
+vkcuda_switch:
+    push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
+    mov %rsp, (%rdi)
+    mov %rsi, %rsp
+    pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
+    ret
+    .size vkcuda_switch, . - vkcuda_switch
+    .popsection
+)");
+
+class Context {
+public:
+    // `entry` must never return.
+    void prepare(char* stack, size_t size, void (*entry)()) {
+        void** top = reinterpret_cast<void**>(stack + size);
+        top[-1] = nullptr;
+        top[-2] = reinterpret_cast<void*>(entry);
+        pointer = top - 8;
+    }
+
+    void switch_to(Context& next) { vkcuda_switch(&pointer, next.pointer); }
+
+private:
+    void* pointer;
+};
+
+#endif
+
+}  // namespace __vkcuda

@@ -1,0 +1,38 @@
+// Signal handlers that are in place only while kernels run.
+#pragma once
+
+#include <signal.h>
+
+#include "fibre.h"
+
+namespace __vkcuda {
+
+// Turns a fault in a kernel into its launch's error. Any other goes to the handler that was there before.
+struct FaultTrap {
+    FaultTrap();
+    ~FaultTrap();
+};
+
+// Lets this thread handle the overflow of a fibre's stack.
+class SignalStack {
+public:
+    explicit SignalStack(const Guarded& memory);
+    ~SignalStack();
+
+private:
+    stack_t previous;
+    bool installed;
+};
+
+// Notes a Ctrl-C and passes it on. For Python's main thread only.
+class InterruptWatch {
+public:
+    explicit InterruptWatch(bool wanted);
+    ~InterruptWatch();
+    static bool fired();
+
+private:
+    bool wanted;
+};
+
+}  // namespace __vkcuda

@@ -1,0 +1,57 @@
+// Threads that wait for each other through memory: locks, flags and hand-written barriers.
+#include "worker.h"
+
+namespace __vkcuda {
+
+// A thread that has seen nothing new this many times in a row is taken to be spinning.
+constexpr u32 patience = 64;
+
+static bool is_new(Polls& polls, const void* address, u64 value) {
+    const u64 sight = reinterpret_cast<u64>(address) + value * 0x9e3779b97f4a7c15;
+    for (u64 seen : polls.seen)
+        if (seen == sight) return false;
+    polls.seen[polls.oldest++ % 4] = sight;
+    return true;
+}
+
+// No rule tells a wait that will end from one that will not, so this gives up when nothing has moved for a long time.
+static void check_for_stall(Worker& w) {
+    Launch& launch = *w.launch;
+    const i64 now = nanoseconds();
+    if (w.progressed) w.quiet_since = now;
+    w.progressed = false;
+    const bool stalled = now - w.quiet_since > launch.request.stall_seconds * 1e9;
+    if (stalled != w.stalled) __atomic_add_fetch(&launch.stalled, stalled ? 1 : -1, __ATOMIC_SEQ_CST);
+    w.stalled = stalled;
+    if (stalled && __atomic_load_n(&launch.stalled, __ATOMIC_SEQ_CST) == __atomic_load_n(&launch.working, __ATOMIC_SEQ_CST))
+        fail(kernel_error,
+             "a wait can never complete: for %g seconds every running thread has waited for memory that nobody changes. "
+             "Blocks start in order and only a few run at once, so a block cannot wait for a later one",
+             launch.request.stall_seconds);
+}
+
+void poll(const void* address, u64 value) {
+    Worker& w = *worker;
+    Polls& polls = w.current->polls;
+    if (is_new(polls, address, value)) {
+        polls.repeats = 0;
+        w.progressed = true;
+    } else {
+        ++polls.repeats;
+    }
+    const bool turn_is_over = ++w.poll_count % 4096 == 0;
+    if (turn_is_over) {
+        leave_if_stopped(w);
+        check_for_stall(w);
+    }
+    const bool spinning = polls.repeats > patience;
+    if (w.lock_step) {
+        w.warp_of(*w.current).impatient |= spinning;
+    } else if (spinning || turn_is_over) {
+        Thread& self = own_fibre(w);
+        w.ready.push(&self);
+        suspend(w);
+    }
+}
+
+}  // namespace __vkcuda

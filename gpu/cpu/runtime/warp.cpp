@@ -1,0 +1,82 @@
+// Shuffles, votes, matches and reductions within a warp.
+#include "worker.h"
+
+namespace __vkcuda {
+
+static u64 fold(WarpOp op, u64 a, u64 b) {
+    switch (op) {
+        case WarpOp::min: return i64(a) < i64(b) ? a : b;
+        case WarpOp::max: return i64(a) > i64(b) ? a : b;
+        case WarpOp::bit_and: return a & b;
+        case WarpOp::bit_or: return a | b;
+        case WarpOp::bit_xor: return a ^ b;
+        default: return a + b;
+    }
+}
+
+static u32 lanes_holding(Worker& w, const Thread& member, u32 group, u64 value) {
+    u32 found = 0;
+    for (u32 lane : Lanes{group}) found |= u32(w.neighbour(member, lane).value == value) << lane;
+    return found;
+}
+
+// The result of an operation that gives every lane the same one.
+static u64 common_result(Worker& w, const Thread& member, u32 group) {
+    switch (member.op) {
+        case WarpOp::sync:
+        case WarpOp::shuffle:
+        case WarpOp::match: return 0;
+        case WarpOp::ballot: return lanes_holding(w, member, group, 1);
+        case WarpOp::all_equal: return lanes_holding(w, member, group, member.value) == group ? group : 0;
+        default: break;
+    }
+    u64 total = member.value;
+    for (u32 lane : Lanes{group & ~bit_of(member)}) total = fold(member.op, total, w.neighbour(member, lane).value);
+    return total;
+}
+
+static void finish_if_complete(Worker& w, const Thread& member) {
+    Warp& warp = w.warp_of(member);
+    const u32 group = member.mask & warp.live;
+    if (group & ~warp.exchanging) return;
+    for (u32 lane : Lanes{group}) {
+        const Thread& other = w.neighbour(member, lane);
+        if ((other.mask & warp.live) != group || other.op != member.op) return;
+    }
+    const u64 common = common_result(w, member, group);
+    for (u32 lane : Lanes{group}) {
+        Thread& thread = w.neighbour(member, lane);
+        thread.result = common;
+        // CUDA leaves it undefined what a shuffle reads from a lane that takes no part.
+        if (thread.op == WarpOp::shuffle && group >> thread.source & 1)
+            thread.result = w.neighbour(member, thread.source).value;
+        if (thread.op == WarpOp::match) thread.result = lanes_holding(w, member, group, thread.value);
+        w.ready.push(&thread);
+    }
+    warp.exchanging &= ~group;
+}
+
+// `member` has returned, and may have been the last one that others were waiting for.
+void finish_exchanges(Worker& w, const Thread& member) {
+    const Warp& warp = w.warp_of(member);
+    for (u32 lane : Lanes{warp.exchanging})
+        if (warp.exchanging >> lane & 1) finish_if_complete(w, w.neighbour(member, lane));
+}
+
+u64 exchange(WarpOp op, u32 mask, u64 value, u32 source) {
+    Worker& w = *worker;
+    Thread& self = own_fibre(w);
+    if (!(mask & bit_of(self)))
+        fail(kernel_error, "lane %u called a warp function with mask 0x%08x, which leaves it out", self.id % 32, mask);
+    self.op = op;
+    self.mask = mask;
+    self.value = value;
+    self.source = source;
+    w.warp_of(self).exchanging |= bit_of(self);
+    finish_if_complete(w, self);
+    if (w.lock_step) step_if_settled(w, self);
+    suspend(w);
+    return self.result;
+}
+
+}  // namespace __vkcuda
