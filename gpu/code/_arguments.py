@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .._errors import ArgumentError
 from ._contents import Parameter
 from ._packed import Locate
 from ._scalars import encoder, is_floating, plain, refuse, show
-from ._types import UNKNOWN, VOID, CType
+from ._types import VOID
 
 _FIRST_ADDRESS = 4096
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
@@ -49,13 +49,11 @@ class Slot:
         """Check a value that is not in GPU memory, and give its bytes."""
         if isinstance(value, bytes):
             return self._sized(value, "these bytes have")
-        if isinstance(value, np.generic | np.ndarray) and value.size == 1 and not value.dtype.hasobject:
-            if value.dtype.names:
-                self._check_record(value.dtype, self.size, self.type.align)
-            if value.dtype.names or (value.ndim == 0 and value.dtype.kind in "biufcV"):
-                data = np.asarray(value).astype(value.dtype.newbyteorder("=")).tobytes()
-                return self._sized(data, f"a {value.dtype} has")
-        refuse(value, self.what, f"{self.wanted} of {self.size} bytes")
+        if not isinstance(value, np.generic | np.ndarray) or not _is_one_value(value):
+            refuse(value, self.what, f"{self.wanted} of {self.size} bytes")
+        if value.dtype.names:
+            self._check_record(value.dtype, self.size, self.type.align)
+        return self._sized(np.asarray(value).astype(value.dtype.newbyteorder("=")).tobytes(), f"a {value.dtype} has")
 
     def locate(self, operand: Operand, locate: Locate) -> int:
         """Check a buffer or an image, and give its address or handle."""
@@ -212,13 +210,18 @@ class Untyped(Slot):
 
 def make_slot(parameter: Parameter, what: str) -> Slot:
     """The slot for a parameter's type. `what` names it in errors."""
-    declared: CType = parameter.type if parameter.type.size in (0, parameter.size) else UNKNOWN
-    parameter = parameter._replace(type=declared)
+    declared = parameter.type
     if declared.kind == "pointer":
         return Pointer(parameter, what)
     if declared.dtype is not None:
         return (Scalar if declared.count == 1 else Vector)(parameter, what, declared.dtype)
     return Slot(parameter, what) if declared.kind == "struct" else Untyped(parameter, what)
+
+
+def _is_one_value(value: np.generic | np.ndarray[Any, Any]) -> bool:
+    if value.dtype.names:
+        return value.size == 1 and not value.dtype.hasobject
+    return value.ndim == 0 and value.dtype.kind in "biufcV"
 
 
 def _fields(dtype: DType, start: int = 0) -> Iterator[tuple[int, DType]]:

@@ -66,7 +66,7 @@ class Binary:
     def symbol(self, name: str) -> Symbol:
         """Find a `__device__` or `__constant__` variable by its plain, qualified or mangled name."""
         symbols = self._contents.symbols
-        visible = (key for key, symbol in symbols.items() if symbol.mutable or symbol.space == "const" or key == name)
+        visible = (key for key, symbol in symbols.items() if not symbol.internal or key == name)
         return symbols[self._find("variable", name, display_names(visible))]
 
     def refusal(self, driver_version: int | None, log: str = "") -> CompileError:

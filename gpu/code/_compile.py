@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 _LAYOUT = "1"  # of the payload and the signature probes; a change must not meet older entries
 _READS_FILES = re.compile(r"--?(include|pre-include|isystem|system-include|optf|options-file|Xcompiler|.*pch)")
-_HOST_CODE = re.compile(r"<<<|\bmain\s*\(")
+_CUDA_HEADER = re.compile(r"(crt|nv|cuda|cub|thrust)/|cuda_(fp|bf|runtime)|cooperative_groups|mma\.h")
+_HOST_HEADER = re.compile(r"\w+|(sys/\w+|bits/.+|unistd|time|ctype|errno|pthread|omp|windows)\.h")
 _MAX_LOG_IN_MESSAGE = 4000
 
 
@@ -73,11 +74,9 @@ def _explain(code: ModuleCode, compiler: Compiler, log: str) -> CompileError:
 def _advice(code: ModuleCode, log: str) -> str | None:
     missing = re.search(r'(?:cannot|could not) open source file "([^"]*)"|error: (\S+): No such file', log)
     header = (missing[1] or missing[2]) if missing else ""
-    if code.compiler == "nvrtc":
-        if re.match(r"(crt|nv|cuda|cub|thrust)/|cuda_(fp|bf|runtime)|cooperative_groups|mma\.h", header):
-            return "CUDA's own headers are incomplete: pip install 'cuda-toolkit[cudart,cccl,crt]' (CUDA 12: nvcc for crt)."
-        host_error = "host function" in log or "host variable" in log or (header and "." not in header)
-        if host_error or (_HOST_CODE.search(code.text or "") and header.endswith(("unistd.h", "time.h"))):
-            lacking = "" if locate_nvcc() else ", which needs the CUDA toolkit's nvcc; that is not installed here"
-            return f"This is host code, and NVRTC compiles device code only. Mark it __device__, remove it, or pass compiler='nvcc'{lacking}."
+    if code.compiler == "nvrtc" and _CUDA_HEADER.match(header):
+        return "Some of CUDA's headers are missing: pip install 'cuda-toolkit[cudart,cccl,crt]' (for 12, nvcc for crt)."
+    if code.compiler == "nvrtc" and (_HOST_HEADER.fullmatch(header) or re.search("host (function|variable)", log)):
+        lacking = "" if locate_nvcc() else ", which needs the CUDA toolkit's nvcc (not installed here)"
+        return f"NVRTC compiles no host code. Remove it, mark it __device__, or pass compiler='nvcc'{lacking}."
     return f"Put {header} beside the file that includes it, or its folder in include_dirs=." if header else None

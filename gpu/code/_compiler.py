@@ -29,8 +29,10 @@ class Compiler(Protocol):
     """NVRTC or nvcc."""
 
     name: str
-    identity: str
-    """Changes whenever the compiler or its own headers do."""
+
+    @property
+    def identity(self) -> str:
+        """Text that changes whenever the compiler or its own headers do."""
 
     def compile(
         self, unit: Unit, options: Sequence[str], templates: Sequence[str], target: int, *, assemble: bool
@@ -47,7 +49,7 @@ class Diagnostic(NamedTuple):
 
 
 def diagnostics(log: str) -> list[Diagnostic]:
-    """The errors in a log, in NVIDIA's form `file(line): error` or the host preprocessor's `file:line:column: error`."""
+    """The errors in a log, in NVIDIA's form `file(line): error` or the preprocessor's `file:line:column: error`."""
     pattern = r"^(\S.*?)(?:\((\d+)\)|:(\d+)(?::\d+)?): (?:catastrophic |fatal )?error[^:\n]*: (.*)"
     return [Diagnostic(m[1], int(m[2] or m[3]), m[4]) for m in re.finditer(pattern, log, re.MULTILINE)]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -14,8 +15,10 @@ MAX_PARAMETER_BYTES = 32764
 # Calls that the driver supplies inside a Vulkan queue too.
 _EVERYWHERE = frozenset({"vprintf", "__assertfail"})
 # Strings, tables and tag objects that compilers and CUDA's headers put in global memory, and never change.
-_CONSTANT_PREFIXES = ("$", "_$", "__unnamed_", "__cudart_", "__const", "__nv_", "_ZTV", "assertM", "assertF", "printfF")
-_CONSTANT_NAMESPACES = ("4cuda3std", "6thrust")
+_INTERNAL = re.compile(
+    r"_?\$|__unnamed_|__cudart_|__const_\$|_ZTV|(assert(Message|File|Func)|printf(Format|Prefix))_\d"
+    r"|_ZN(\d+_INTERNAL_\w*?)?(4cuda|15__cccl_internal|18cooperative_groups|6thrust|3cub|6nvcuda)\d"
+)
 
 
 class Damaged(Exception):
@@ -62,12 +65,18 @@ class Symbol:
     symbol: str
     nbytes: int
     space: Literal["global", "const", "managed"]
+    used: bool = True
+    """False if nothing refers to it, which only PTX shows. NVRTC leaves one behind for every `constexpr`."""
+
+    @property
+    def internal(self) -> bool:
+        """Whether it belongs to the compiler or to CUDA's headers."""
+        return _INTERNAL.match(self.symbol) is not None
 
     @property
     def mutable(self) -> bool:
         """Whether a kernel might change it. Binaries do not record `const`, so a user's table counts."""
-        builtin = self.symbol.startswith(_CONSTANT_PREFIXES) or any(n in self.symbol for n in _CONSTANT_NAMESPACES)
-        return self.space != "const" and not builtin
+        return self.used and self.space != "const" and not self.internal
 
 
 class Architecture(NamedTuple):

@@ -1,6 +1,6 @@
 """Gathers a source file and the user's headers that it includes, so that compilers never open those themselves.
 
-That gives every header the same decoding as the main file, and the cache an exact list of what was read.
+That gives every header the same decoding as the main file, and the cache a key that covers all of them.
 """
 
 from __future__ import annotations
@@ -29,8 +29,6 @@ class Unit:
 
     text: str = ""
     headers: dict[str, str] = field(default_factory=dict)
-    inputs: dict[Path, bytes | None] = field(default_factory=dict)
-    """Every place that was tried, and what was there."""
     folders: list[Path] = field(default_factory=list)
     """Where the compiler must look by itself, because a macro names a header. Empty otherwise."""
 
@@ -39,19 +37,17 @@ def gather(text: str, name: str, folder: Path, include_dirs: Sequence[Path]) -> 
     """Follow the includes of `text`, which lies in `folder`. Conditions are ignored: a missing file is no error."""
     unit = Unit()
     aliases: dict[str, str] = {}
-    waiting: list[tuple[str, Path, bytes]] = []
+    waiting: list[tuple[str, Path]] = []
 
     def find(spelled: str, beside: Path) -> str | None:
-        for base in (beside, *include_dirs) if spelled[0] == '"' else (*include_dirs, folder):
+        for base in (beside, *include_dirs) if spelled[0] == '"' else include_dirs:
             path = base / spelled[1:-1].replace("\\", "/")
-            if path not in unit.inputs:
-                unit.inputs[path] = read_input(path) if os.path.isfile(path) else None
-            if (content := unit.inputs[path]) is not None:
+            if os.path.isfile(path):
                 # One alias for a file however it is reached, or `#pragma once` would not hold.
                 real = os.path.realpath(path)
                 if real not in aliases:
                     aliases[real] = f"vkcuda_header_{len(aliases)}.h"
-                    waiting.append((aliases[real], path, content))
+                    waiting.append((aliases[real], path))
                 return aliases[real]
         return None
 
@@ -67,7 +63,8 @@ def gather(text: str, name: str, folder: Path, include_dirs: Sequence[Path]) -> 
     unit.text = rewrite(text, name, folder)
     total = len(text)
     while waiting:
-        alias, path, content = waiting.pop()
+        alias, path = waiting.pop()
+        content = read_input(path)
         total += len(content)
         check_size(total, f"{name} with its headers")
         unit.headers[alias] = rewrite(decode(content), str(path), path.parent)

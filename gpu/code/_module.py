@@ -226,10 +226,12 @@ def configure(
 
 def _strings(given: object, what: str) -> list[str]:
     items = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
-    strings = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
-    for item in strings:
-        if not isinstance(item, str) or re.search("[\0\r\n]", item):
+    strings = []
+    for item in items:
+        text = os.fspath(item) if isinstance(item, os.PathLike) else item
+        if not isinstance(text, str) or re.search("[\0\r\n]", text):
             raise ArgumentError(f"{what}= takes strings of one line each, not {show(item)}")
+        strings.append(text)
     return strings
 
 
@@ -257,7 +259,7 @@ def _read_cubin(data: bytes) -> Contents:
 
 
 def _join(cubin: Contents, ptx: Contents) -> Contents:
-    """A cubin's facts, with what only the PTX of the same code tells: kinds of parameters, and grid synchronization."""
+    """A cubin's facts, with what only its PTX tells: kinds of parameters, grid syncs, unused variables."""
     entries = dict(cubin.entries)
     for symbol in entries.keys() & ptx.entries.keys():
         entry, twin = entries[symbol], ptx.entries[symbol]
@@ -265,7 +267,9 @@ def _join(cubin: Contents, ptx: Contents) -> Contents:
         if [p.size for p in parameters] == [p.size for p in twin.parameters]:
             parameters = tuple(p._replace(type=q.type) for p, q in zip(parameters, twin.parameters, strict=True))
         entries[symbol] = replace(entry, parameters=parameters, cooperative=twin.cooperative)
-    return replace(cubin, entries=entries)
+    unused = {name for name, symbol in ptx.symbols.items() if not symbol.used}
+    symbols = {name: replace(symbol, used=name not in unused) for name, symbol in cubin.symbols.items()}
+    return replace(cubin, entries=entries, symbols=symbols)
 
 
 def _with_shared(ptx: Contents, cubin: Contents) -> Contents:

@@ -17,6 +17,7 @@ from ._includes import Unit, line_directive
 
 # nvcc runs its tools through a shell, with options pasted into the command.
 _SAFE_OPTION = re.compile(r"[\w@%+=:,./\- ]*" if os.name == "posix" else r"[\w@+=:,./\\\- ]*")
+_MARKER = re.compile(r"^.*\bvkcuda_template_(\d+) = (?:generic\()?([\w$]+).*$", re.MULTILINE)
 
 
 class Nvcc:
@@ -59,12 +60,13 @@ class Nvcc:
                 (folder / file).write_text(content, encoding="utf-8")
             self._run([*flags, "-ptx", "module.cu", "-o", "module.ptx"], folder)
             ptx = (folder / "module.ptx").read_text(encoding="utf-8", errors="replace")
-            cubin = b""
+            symbols = {templates[int(index)]: symbol for index, symbol in _MARKER.findall(ptx)}
+            ptx, cubin = _MARKER.sub("", ptx), b""
+            (folder / "module.ptx").write_text(ptx, encoding="utf-8")
             if assemble and not any(re.search(r"(arch|architecture)[= ]compute_\w+$", flag) for flag in flags):
                 self._run([*flags, "-cubin", "module.ptx", "-o", "module.cubin"], folder)
                 cubin = (folder / "module.cubin").read_bytes()
-        found = re.findall(r"vkcuda_template_(\d+) = (?:generic\()?([\w$]+)", ptx)
-        return Output(ptx, cubin, {templates[int(index)]: symbol for index, symbol in found})
+        return Output(ptx, cubin, symbols)
 
     def _run(self, arguments: list[str], folder: Path | None) -> str:
         try:

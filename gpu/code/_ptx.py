@@ -77,19 +77,26 @@ def read_ptx(text: str) -> Contents:
         raise Damaged("it uses 32-bit addresses, which CUDA no longer runs")
     functions: dict[str, _Function] = {}
     variables: dict[str, _Variable] = {}
+    mentioned: set[str] = set()
     for head, body in _statements(text, header.end()):
         if match := _FUNCTION.search(head):
             if body is not None or match[2] not in functions:
                 names = frozenset(re.findall(_NAME, body or ""))
+                mentioned |= names
                 functions[match[2]] = _Function(head[match.end() :], body, match[1] == "entry", names)
-        elif ".extern" not in head:
+        elif ".extern" not in head and ".section" not in head:
+            mentioned.update(re.findall(_NAME, body or head.partition("=")[2]))  # an initial value can be an address
             variables |= {variable.name: variable for variable in _variables(head)}
     entries = {
         name: _entry(name, functions, variables)
         for name, function in functions.items()
         if function.is_entry and function.body is not None
     }
-    symbols = {v.name: Symbol(v.name, v.nbytes, _space(v)) for v in variables.values() if v.space != "shared"}
+    symbols = {
+        name: Symbol(name, variable.nbytes, _space(variable), used=name in mentioned)
+        for name, variable in variables.items()
+        if variable.space != "shared"
+    }
     return Contents(Architecture(int(header[3]), header[4]), entries, symbols, isa=(int(header[1]), int(header[2])))
 
 

@@ -66,7 +66,7 @@ def plain(value: object) -> Any:
     """A NumPy number, or an array of no dimensions that holds one, as a Python number. Anything else as it is."""
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         if is_floating(value.dtype):
-            return float(value)  # type: ignore[arg-type]
+            return float(value)
         if value.dtype.kind in "biuc":
             return value.item()
     return value

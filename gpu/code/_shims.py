@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 _FROM_LIBCUDACXX = (
     "array", "bit", "complex", "cstddef", "cstdint", "functional", "initializer_list", "limits",
     "tuple", "type_traits", "utility",
@@ -19,8 +21,9 @@ _MATH_FUNCTIONS = """
     nextafter pow remainder remquo rint round scalbn sin sinh sqrt tan tanh tgamma trunc
 """
 _MATH_CONSTANTS = {
-    "INFINITY": "__builtin_huge_valf()", "NAN": '__builtin_nanf("")', "HUGE_VALF": "__builtin_huge_valf()",
-    "HUGE_VAL": "__builtin_huge_val()", "M_E": math.e, "M_LOG2E": math.log2(math.e), "M_LOG10E": math.log10(math.e),
+    "INFINITY": "__builtin_bit_cast(float, 0x7f800000)", "NAN": "__builtin_bit_cast(float, 0x7fc00000)",
+    "HUGE_VALF": "INFINITY", "HUGE_VAL": "((double)INFINITY)",
+    "M_E": math.e, "M_LOG2E": math.log2(math.e), "M_LOG10E": math.log10(math.e),
     "M_LN2": math.log(2), "M_LN10": math.log(10), "M_PI": math.pi, "M_PI_2": math.pi / 2, "M_PI_4": math.pi / 4,
     "M_1_PI": 1 / math.pi, "M_2_PI": 2 / math.pi, "M_2_SQRTPI": 2 / math.sqrt(math.pi), "M_SQRT2": math.sqrt(2),
     "M_SQRT1_2": math.sqrt(0.5),
@@ -58,6 +61,17 @@ def _macros(values: Mapping[str, object]) -> str:
     return "".join(f"#ifndef {name}\n#define {name} {value}\n#endif\n" for name, value in values.items())
 
 
+def _float_limits() -> dict[str, object]:
+    """CUDA 12's libcu++ lacks these."""
+    limits: dict[str, object] = {"FLT_RADIX": 2}
+    for prefix, suffix, info in (("FLT", "f", np.finfo(np.float32)), ("DBL", "", np.finfo(np.float64))):
+        values = {"MAX": info.max, "MIN": info.tiny, "EPSILON": info.eps, "TRUE_MIN": info.smallest_subnormal}
+        limits |= {f"{prefix}_{name}": f"{float(value)!r}{suffix}" for name, value in values.items()}
+        limits |= {f"{prefix}_DIG": info.precision, f"{prefix}_MANT_DIG": info.nmant + 1}
+        limits |= {f"{prefix}_MAX_EXP": info.maxexp, f"{prefix}_MIN_EXP": f"({info.minexp + 1})"}
+    return limits
+
+
 def _headers() -> dict[str, str]:
     headers = {
         name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
@@ -69,10 +83,13 @@ def _headers() -> dict[str, str]:
     headers |= {
         "algorithm": _ALGORITHM,
         "cassert": "",
-        "cfloat": "#include <cuda/std/cfloat>\n",
+        "cfloat": "#include <cuda/std/cfloat>\n" + _macros(_float_limits()),
         "climits": "#include <cuda/std/climits>\n",
         "cinttypes": "#include <cstdint>\n",
-        "cmath": _macros(_MATH_CONSTANTS) + _in_std([*functions, *floats, "isfinite", "isinf", "isnan", "signbit"]),
+        # CUDA 12's libcu++ makes these two doubles.
+        "cmath": "#undef INFINITY\n#undef NAN\n"
+        + _macros(_MATH_CONSTANTS)
+        + _in_std([*functions, *floats, "isfinite", "isinf", "isnan", "signbit"]),
         "cstdbool": "",
         "cstdio": basics + _in_std(["printf"]),
         "cstdlib": basics + _in_std(["abs", "labs", "llabs", "malloc", "free"]),

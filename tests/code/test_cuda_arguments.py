@@ -1,0 +1,238 @@
+import math
+import struct
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gpu
+from gpu.code._module import load
+
+from .cuda_samples import BASE, SCALE, Array, Picture, build, locate, ptx_of
+
+SOURCE = """
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+struct Body { char tag; float mass; double time; };
+struct Hidden;
+enum class Mode : unsigned char { a, b };
+#define KERNEL extern "C" __global__ void
+KERNEL scale(float* x, float gain, int n) {}
+KERNEL copy(const float* __restrict__ from, float* to) {}
+KERNEL mixed(char a, double b, unsigned short c, bool d, unsigned long long e) {}
+KERNEL halves(__half a, __nv_bfloat16 b, __half* c, __nv_bfloat162* d) {}
+KERNEL quads(float4* x) {}
+KERNEL anything(void* a, const char* b, Hidden* c) {}
+KERNEL counts(unsigned* x, float** table) {}
+KERNEL body(int n, Body b) {}
+KERNEL bodies(Body* b) {}
+KERNEL vectors(float3 a, int2 b) {}
+KERNEL mode(Mode m) {}
+KERNEL texture(cudaTextureObject_t t) {}
+KERNEL __launch_bounds__(128) bounded() {}
+KERNEL __cluster_dims__(2, 1, 1) paired() {}
+"""
+BODY = np.dtype([("tag", "i1"), ("mass", "f4"), ("time", "f8")], align=True)
+
+
+@pytest.fixture(scope="module")
+def binary():
+    return build(SOURCE)
+
+
+@pytest.fixture(scope="module")
+def pack(binary):
+    return lambda name, *args: binary.kernel(name).pack(args, locate)
+
+
+def test_values_are_laid_out_as_the_signature_says(pack):
+    x = Array()
+    for _ in range(2):  # the second call takes the shortcut
+        assert pack("scale", x[4:], 2, 7)[0] == struct.pack("<Qfi", BASE + 16, 2.0, 7)
+        assert pack("scale", None, np.float64(0.5), np.uint8(7))[0] == struct.pack("<Qfi", 0, 0.5, 7)
+        assert pack("scale", BASE, math.inf, True)[0] == struct.pack("<Qfi", BASE, math.inf, 1)
+        assert pack("mixed", -3, 0.1, 65535, True, 2**64 - 1)[0] == struct.pack("@bdH?Q", -3, 0.1, 65535, 1, 2**64 - 1)
+        assert pack("vectors", (1, 2.5, 3), np.array([4, 5]))[0] == struct.pack("<3f4x2i", 1, 2.5, 3, 4, 5)
+        assert pack("mode", 1)[0] == b"\1"
+        assert pack("bounded")[0] == b""
+
+
+def test_half_and_bfloat16(pack):
+    data = pack("halves", 1.5, ml_dtypes.bfloat16(1.5), Array("f2"), Array("bfloat16"))[0]
+    assert data[:4] == bytes.fromhex("003e c03f")
+
+
+def test_const_pointees_are_reads(pack):
+    a, b = Array(), Array()
+    for _ in range(2):
+        assert pack("copy", a, b)[1:3] == ([a], [b])
+
+
+def test_an_image_is_a_written_handle(pack):
+    image = Picture()
+    assert pack("texture", image)[:3] == (struct.pack("<Q", 7), [], [image])
+
+
+def test_records_by_value_in_either_byte_order(pack):
+    record = np.array((1, 2.0, 3.0), BODY)
+    for value in (record, record[()], record.reshape(1), record.astype(BODY.newbyteorder(">"))):
+        assert struct.unpack("<i4xb3xfd", pack("body", 9, value)[0]) == (9, 1, 2.0, 3.0)
+
+
+def test_buffers_that_fit_their_pointee(pack):
+    assert len(pack("anything", Array("f8"), Array(BODY), Array("u1")[1:])[2]) == 2
+    assert len(pack("counts", Array("i4"), Array("u8"))[2]) == 2
+    for name, buffer in [
+        ("quads", Array()[4:]),
+        ("quads", Array([("x", "f4"), ("rest", "f4", 3)])),
+        ("quads", Array("f8").view("f4")),
+        ("bodies", Array(BODY)),
+        ("bodies", Array("u1")),
+    ]:
+        assert pack(name, buffer)[2] == [buffer]
+
+
+def test_late_values_are_checked_like_any_other(pack):
+    data, _, _, (late,) = pack("scale", Array(), gpu.param("gain"), 1)
+    assert (late.name, late.offset, data[8:12], late.encode(2)) == ("gain", 8, bytes(4), struct.pack("<f", 2))
+    with pytest.raises(gpu.ArgumentError, match="argument 2"):
+        late.encode("2")
+
+
+REFUSED = {
+    "few": ("scale", lambda: (Array(), 1.0), r"scale\(float\*, float, int\) takes 3 arguments, not 2"),
+    "float for int": ("scale", lambda: (Array(), 1.0, 1.0), r"argument 3 \(int\) of scale takes an integer"),
+    "bool for float": ("scale", lambda: (Array(), True, 1), "takes a number"),
+    "int range": ("scale", lambda: (Array(), 1.0, 2**31), "outside"),
+    "huge int": ("scale", lambda: (Array(), 1.0, 10**5000), "outside"),
+    "float range": ("scale", lambda: (Array(), 1e39, 1), "outside"),
+    "negative": ("mixed", lambda: (0, 0.0, -1, True, 0), "range 0 to 65535"),
+    "two for bool": ("mixed", lambda: (0, 0.0, 1, 2, 0), "range 0 to 1"),
+    "half range": ("halves", lambda: (1e5, 0, None, None), "outside"),
+    "bfloat range": ("halves", lambda: (0, 1e39, None, None), "outside"),
+    "half for bfloat": ("halves", lambda: (0, 0, None, Array("f2")), "buffer of bfloat16"),
+    "float64 buffer": ("scale", lambda: (Array("f8"), 1.0, 1), r"buffer of float32.*view\('float32'\)"),
+    "int buffer": ("scale", lambda: (Array("i4"), 1.0, 1), "buffer of float32"),
+    "host array": ("scale", lambda: (np.zeros(4, "f4"), 1.0, 1), r"numpy.ndarray.*bridge.array"),
+    "size for buffer": ("scale", lambda: (1024, 1.0, 1), "takes a buffer"),
+    "buffer for scalar": ("scale", lambda: (Array(), Array(), 1), "takes a scalar"),
+    "image for pointer": ("scale", lambda: (Picture(), 1.0, 1), "takes a buffer"),
+    "late buffer": ("scale", lambda: (gpu.param("x"), 1.0, 1), "only for scalars"),
+    "buffer for handle": ("texture", lambda: (Array(),), "takes a scalar"),
+    "misaligned slice": ("quads", lambda: (Array()[1:],), "aligned to 16 bytes"),
+    "misaligned address": ("quads", lambda: (BASE + 4,), "aligned to 16 bytes"),
+    "misaligned structs": ("bodies", lambda: (Array("u1")[4:],), "aligned to 8 bytes"),
+    "packed record": ("body", lambda: (1, np.zeros((), "i1,f4,f8")), "16 bytes, not of 13.*align=True"),
+    "shifted member": ("body", lambda: (1, np.zeros((), "i1,f4,f8,3i1")), "float32 at byte 1"),
+    "several records": ("body", lambda: (1, np.zeros(2, BODY)), "argument 2"),
+    "tuple for struct": ("body", lambda: (1, (1, 2, 3)), "NumPy record of 16 bytes"),
+    "other records": ("bodies", lambda: (Array("f4,f4"),), "records of 16 bytes"),
+    "short vector": ("vectors", lambda: ((1, 2), (1, 2)), "sequence of 3"),
+    "vector element": ("vectors", lambda: ((1, 2, 3), (1, 2.5)), "each element of argument 2"),
+    "enum range": ("mode", lambda: (256,), "outside"),
+}
+
+
+@pytest.mark.parametrize(("name", "args", "message"), REFUSED.values(), ids=REFUSED)
+def test_refusals_hold_once_shortcuts_exist(pack, name, args, message):
+    pack("scale", Array(), 1.0, 1), pack("quads", Array()), pack("mixed", 0, 0.0, 1, True, 0)
+    with pytest.raises(gpu.ArgumentError, match=message):
+        pack(name, *args())
+
+
+@pytest.mark.needs("torch")
+def test_a_foreign_tensor_gets_the_remedy(pack):
+    import torch
+
+    with pytest.raises(gpu.ArgumentError, match=r"torch.Tensor.*from_dlpack"):
+        pack("scale", torch.zeros(4), 1.0, 1)
+
+
+NUMBERS = st.one_of(
+    st.integers(-(2**65), 2**65),
+    st.integers(-2, 300),
+    st.floats(),
+    st.booleans(),
+    st.floats(width=32, allow_nan=False).map(np.float32),
+    st.integers(-(2**40), 2**40).map(np.int64),
+)
+
+
+@settings(deadline=None, derandomize=True, database=None)
+@given(st.lists(st.tuples(NUMBERS, NUMBERS), min_size=1, max_size=20))
+def test_the_shortcut_agrees_with_the_checked_path(binary, cases):
+    def outcome(function, args):
+        try:
+            return function(args, locate)[0]
+        except gpu.ArgumentError as error:
+            return str(error)
+
+    kernel, x = binary.kernel("scale"), Array()
+    for gain, n in cases:
+        assert outcome(kernel._pack_checked, (x, gain, n)) == outcome(kernel.pack, (x, gain, n))
+
+
+def test_ptx_tells_floats_from_integers():
+    kernel = load(source=ptx_of(SCALE).replace(".b32 scale_param_1", ".f32 scale_param_1")).build(90).kernel()
+    assert kernel.pack((Array("f8"), 2, 2**32 - 1), locate)[0] == struct.pack("<QfI", BASE, 2, 2**32 - 1)
+    with pytest.raises(gpu.ArgumentError, match="outside"):
+        kernel.pack((None, 2, 2**32), locate)
+
+
+def test_a_cubin_tells_sizes():
+    kernel = load(source=build(SCALE).data).build(90).kernel()
+    for _ in range(2):
+        assert kernel.pack((Array(), 2.0, -1), locate)[0] == struct.pack("<Qfi", BASE, 2, -1)
+    assert kernel.pack((None, np.float32(2), np.uint32(1)), locate)[0] == struct.pack("<Qfi", 0, 2, 1)
+    for args in [(None, np.float64(2), 1), (None, Array(), 1), (None, 2.0, 2**32), (None, "2", 1), (None, None, 1)]:
+        with pytest.raises(gpu.ArgumentError):
+            kernel.pack(args, locate)
+
+
+def test_a_mangled_name_tells_types():
+    kernel = load(source=build(SCALE.replace('extern "C"', "")).data).build(90).kernel("scale")
+    assert kernel.pack((None, 2, 1), locate)[0] == struct.pack("<Qfi", 0, 2, 1)
+    with pytest.raises(gpu.ArgumentError, match="buffer of float32"):
+        kernel.pack((Array("f8"), 2.0, 1), locate)
+
+
+def test_geometry(binary):
+    geometry = binary.kernel("scale").geometry
+    for _ in range(2):
+        assert geometry(4, 256, None) == (4, 1, 1, 256, 1, 1, 0)
+        assert geometry((4, 3), (8, 4, 2), 64) == (4, 3, 1, 8, 4, 2, 64)
+        sizes = geometry(np.array([4, 3]), [np.int64(8)], np.int32(4))
+        assert sizes == (4, 3, 1, 8, 1, 1, 4) and {type(size) for size in sizes} == {int}
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        *((grid, 1, 0) for grid in (0, -1, True, 1.0, "1", None, (), (1, 1, 1, 1), (1, 65536), 2**31, (1, True))),
+        *((1, block, 0) for block in (0, True, 1.0, (1.0,), (True,), None, 1025, (32, 33), (1, 1, 65), [[1]])),
+        *((1, 1, shared) for shared in (-1, False, 0.0, 2**32, "0")),
+    ],
+    ids=repr,
+)
+def test_bad_geometry_is_not_mistaken_for_a_remembered_one(binary, bad):
+    geometry = binary.kernel("scale").geometry
+    geometry(1, 1, 0), geometry((1,), (1,), 0)
+    with pytest.raises(gpu.ArgumentError, match="of scale"):
+        geometry(*bad)
+
+
+def test_the_kernels_own_limits(binary):
+    assert binary.kernel("bounded").geometry(1, (16, 8), 0)[3:5] == (16, 8)
+    with pytest.raises(gpu.ArgumentError, match="launch bounds allow 128"):
+        binary.kernel("bounded").geometry(1, 129, 0)
+    assert binary.kernel("paired").geometry(4, 1, 0)[0] == 4
+    with pytest.raises(gpu.ArgumentError, match="clusters"):
+        binary.kernel("paired").geometry(3, 1, 0)
+
+
+def test_the_memo_of_blocks_is_bounded(binary):
+    kernel = binary.kernel("scale")
+    assert [kernel.geometry(1, 1, shared)[6] for shared in range(1000)] == list(range(1000))
+    assert len(kernel._blocks) <= 64
