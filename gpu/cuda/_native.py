@@ -13,9 +13,11 @@ from contextlib import contextmanager, suppress
 from .._errors import ContextLostError, CudaError, WaitTimeoutError
 from .._lifetime import lock
 from .._waiting import Deadline
-from ._driver import NOT_READY, call, check, failure, raw
+from ._driver import NOT_READY, call, check, failure, ffi, raw
 
-_DISABLE_TIMING = 2
+DISABLE_TIMING = 2
+_CAPTURE_UNSUPPORTED = 900
+_CAPTURE_IMPLICIT = 906
 _GONE = (4, 201, 709)  # CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_CONTEXT_IS_DESTROYED
 _SPIN_SECONDS = {"spin": math.inf, "blocking": 0.0}
 
@@ -51,19 +53,20 @@ class Native:
         self._events: list[int] = []
         self._scratch = self.raw.scratch
         self._spin = _SPIN_SECONDS.get(scheduling, 0.001)
-        word = self._scratch.word
+        self._latest_id = word = ffi().new("uint64_t *")  # threads can share it: they all ask the same question
         check("cuCtxGetId", self.raw.cuCtxGetId(handle, word))
         self.id: int = word[0]
 
     def check_alive(self) -> None:
         """Raise ContextLostError if the context was reset or destroyed. Needs no current context."""
-        word = self._scratch.word
+        word = self._latest_id
         code = self.raw.cuCtxGetId(self.handle, word)
+        if not code and word[0] == self.id:
+            return
         if code and code not in _GONE:
             raise failure("cuCtxGetId", code)
-        if code or word[0] != self.id:
-            message = f"{self.name} was reset or destroyed by other code, with all it held: open a new context"
-            raise ContextLostError(message, "cuCtxGetId", code or _GONE[-1])
+        message = f"{self.name} was reset or destroyed by other code, with all it held: open a new context"
+        raise ContextLostError(message, "cuCtxGetId", code or _GONE[-1])
 
     def enter(self) -> bool:
         """Make the context current, and say whether that took a push."""
@@ -105,7 +108,7 @@ class Native:
         """Whether work on `stream` goes into a graph, or would break the capture of one."""
         status = self._scratch.status
         code = self.raw.cuStreamIsCapturing(stream, status)
-        if code and code != 906:  # CUDA_ERROR_STREAM_CAPTURE_IMPLICIT: the legacy stream, while another captures
+        if code and code != _CAPTURE_IMPLICIT:  # that is the legacy stream, while another captures
             raise failure("cuStreamIsCapturing", code)
         return bool(code or status[0])
 
@@ -119,7 +122,7 @@ class Native:
         try:
             return self.spare_events.pop()
         except IndexError:
-            event = int(call("cuEventCreate", _DISABLE_TIMING))
+            event = int(call("cuEventCreate", DISABLE_TIMING))
             self._events.append(event)
             return event
 
@@ -163,17 +166,23 @@ class Native:
         """Block until the work now in `stream` has ended."""
         if self.is_capturing(stream):
             message = f"{what} cannot be waited for while a graph is being captured: end the capture first"
-            raise CudaError(message, "cuStreamIsCapturing", 900)
-        self.wait(lambda: self.stream_done(stream), timeout, what)
+            raise CudaError(message, "cuStreamIsCapturing", _CAPTURE_UNSUPPORTED)
+        Deadline(timeout)
+        if not self.stream_done(stream):
+            with self.pooled_event() as event:  # the stream itself might never be idle, if other threads feed it
+                self.record(event, stream)
+                self.wait(lambda: self.event_done(event), timeout, what)
+            if not self.stream_done(stream):
+                return
         check("cuStreamSynchronize", self.raw.cuStreamSynchronize(stream))  # prints what kernels have printed
 
     def drain(self, timeout: float | None) -> None:
-        """Poll until the work now in the context has ended. Does nothing on drivers before 12.5, which cannot."""
+        """Poll until the work now in the context has ended. Does nothing if the driver cannot, as before 12.5."""
         record_all = self.raw.cuCtxRecordEvent
         if record_all is not None:
             with self.bound(), self.pooled_event() as event:
-                check("cuCtxRecordEvent", record_all(self.handle, event))
-                self.wait(lambda: self.event_done(event), timeout, self.name)
+                if not record_all(self.handle, event):  # a real fault is for cuCtxSynchronize to report
+                    self.wait(lambda: self.event_done(event), timeout, self.name)
 
     def synchronize(self, timeout: float | None) -> None:
         """Block until the work of every stream has ended."""

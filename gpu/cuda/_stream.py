@@ -10,12 +10,12 @@ from .._errors import ArgumentError
 from .._lifetime import Record, Resource, collect, holding
 from ._arguments import address, integer
 from ._driver import call, check
+from ._native import DISABLE_TIMING
 
 if TYPE_CHECKING:
     from ._context import Context
 
 _NON_BLOCKING = 1
-_DISABLE_TIMING = 2
 _MAX_HANDLE = (1 << 64) - 1
 
 
@@ -125,7 +125,7 @@ class Stream(Resource):
             return native.stream_done(self._handle)
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """Block until all its work has ended, or raise WaitTimeoutError."""
+        """Block until the work now in it has ended, or raise WaitTimeoutError."""
         native = self._context._native
         with holding(self), native.bound():
             native.wait_for_stream(self._handle, timeout, self._name())
@@ -172,7 +172,7 @@ class Event(Resource):
         collect()
         self, native = cls(), context._native
         with Record("CUDA event", label, needs=[context]) as record, native.bound():
-            self._handle = int(call("cuEventCreate", 0 if timing else _DISABLE_TIMING))
+            self._handle = int(call("cuEventCreate", 0 if timing else DISABLE_TIMING))
             record.on_destroy(partial(native.destroy, "cuEventDestroy", self._handle))
         self._context, self._timing, self._record = context, timing, record
         return self

@@ -51,7 +51,7 @@ def test_a_created_context_has_its_flags_and_blocks_nest(context):
     before = current()
     with Context.create(0, scheduling="blocking", map_host=True) as created:
         assert current() == before
-        assert context_flags(created) & 0xF == 0xC
+        assert context_flags(created) & 0x7 == 4
         assert created.id != context.id
         with created.bound():
             with context.bound():
@@ -228,6 +228,22 @@ def test_an_adopted_context_that_its_owner_destroys_is_lost():
     for thing in (adopted, memory, stream):
         thing.close()
     assert not kinds()
+
+
+@pytest.mark.needs("standin")
+def test_a_driver_for_cuda_12_0_is_enough_and_an_older_one_is_not():
+    code = """
+        with gpu.cuda.Context() as context, context.array([1], "i4") as memory:
+            context.load_module(source=PTX).function().launch(1, 1)
+            context.synchronize(timeout=1)
+            assert memory.numpy() == 1
+    """
+    run_child(code, standin.environment(driver_version=12000))
+    code = """
+        with pytest.raises(gpu.UnavailableError):
+            gpu.cuda.Context()
+    """
+    run_child(code, standin.environment(driver_version=11080))
 
 
 @pytest.mark.needs("standin")

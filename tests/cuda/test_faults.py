@@ -89,7 +89,7 @@ def test_each_driver_call_fails_in_turn_and_nothing_is_left(given, control, name
             try:
                 CREATIONS[name](given)
             except gpu.DriverError as error:
-                assert error.call == failure.fired and error.call in str(error)
+                assert error.call.removesuffix("_v2") == failure.fired and error.call in str(error)
                 assert isinstance(error, gpu.OutOfMemoryError if code == 2 else gpu.CudaError)
                 errors += 1
         assert census(given.context, control) == before, failure.fired
@@ -169,7 +169,7 @@ def test_surviving_somebody_elses_reset():
             module = context.load_module(source=PTX)
             return [
                 context.array([1] * 64, "i4"), context.pinned(1, "i4"), context.stream(), context.event(),
-                module.function("nothing"), module, context._shareable(1, None), context.pin(np.zeros(1 << 14)), context,
+                module.function("nothing"), module, context._shareable(1, None), context.pin(np.zeros(9999)), context,
             ]
 
         assert not gpu.cuda.primary_context_is_active(0)

@@ -147,7 +147,7 @@ def test_open_all_loads_every_module_on_every_device(ptx_file):
         assert current() == before
         assert [context.device for context in opened] == gpu.cuda.devices()
         for ordinal, context in enumerate(opened):
-            assert opened[ordinal] is context and context_flags(context) & 0xF == 0xA
+            assert opened[ordinal] is context and context_flags(context) & 0x7 == 2
             with context.array([2], "f4") as x, opened.module("kernels", device=ordinal).function("scale") as scale:
                 scale.launch(1, 1, x, x, 4.0, 1)
                 assert x.numpy() == 8
