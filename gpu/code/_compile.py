@@ -66,17 +66,20 @@ def _explain(code: ModuleCode, compiler: Compiler, log: str) -> CompileError:
     errors = diagnostics(log)
     file, line = errors[0][:2] if errors else (str(code.path or code.name), None)
     summary = f"{file}:{line}: {errors[0].text}" if errors else f"{code.name} does not compile"
-    advice = _advice(code, log)
+    advice = _advice(code, errors[0].text) if errors else None
     shown = log.strip() if len(log) <= _MAX_LOG_IN_MESSAGE else f"{log[:_MAX_LOG_IN_MESSAGE]}\n(the rest is in .log)"
     return CompileError("\n".join(filter(None, (summary, advice, f"{compiler.name} said:", shown))), file, line, log)
 
 
-def _advice(code: ModuleCode, log: str) -> str | None:
-    missing = re.search(r'(?:cannot|could not) open source file "([^"]*)"|error: (\S+): No such file', log)
+def _advice(code: ModuleCode, error: str) -> str | None:
+    """The remedy for the first error; later ones often only follow from it."""
+    if "unrecognized token" in error:
+        return "Look on that line for a character that is not ASCII, such as a no-break space or a curly quote."
+    missing = re.search(r'(?:cannot|could not) open source file "([^"]*)"|(\S+): No such file', error)
     header = (missing[1] or missing[2]) if missing else ""
     if code.compiler == "nvrtc" and _CUDA_HEADER.match(header):
         return "Some of CUDA's headers are missing: pip install 'cuda-toolkit[cudart,cccl,crt]' (for 12, nvcc for crt)."
-    if code.compiler == "nvrtc" and (_HOST_HEADER.fullmatch(header) or re.search("host (function|variable)", log)):
+    if code.compiler == "nvrtc" and (_HOST_HEADER.fullmatch(header) or re.search("host (function|variable)", error)):
         lacking = "" if locate_nvcc() else ", which needs the CUDA toolkit's nvcc (not installed here)"
         return f"NVRTC compiles no host code. Remove it, mark it __device__, or pass compiler='nvcc'{lacking}."
     return f"Put {header} beside the file that includes it, or its folder in include_dirs=." if header else None

@@ -219,6 +219,12 @@ def test_errors_carry_file_line_and_log(tmp_path):
     assert (caught.value.file, caught.value.line) == ("<source>", 2)
 
 
+def test_a_pasted_no_break_space_is_named():
+    with pytest.raises(gpu.CompileError, match="no-break space") as caught:
+        build(SCALE.replace("__global__ ", "__global__\u00a0"))
+    assert "compiler='nvcc'" not in str(caught.value)
+
+
 SAVED = {
     "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
