@@ -12,6 +12,7 @@ for one child. It then passes everything on, counting and logging, until `Contro
 |-------------------------------------|---|
 | `live()`, `calls()`, `log(event)`   | objects by type, calls by name, logged events |
 | `violations()`, `take_violations()` | broken rules |
+| `expect(words)`                     | assert that a block breaks just that rule |
 | `clear()`                           | forget all but the live objects, and disarm `fail` |
 | `advertise(nv=, nvx=, ...)`         | offer or hide the in-queue extensions |
 | `stale_caches()`                    | refuse every module cache retrieved so far |

@@ -1,5 +1,6 @@
 """Builds the tests' native libraries on demand, and keeps them outside the repository."""
 
+import contextlib
 import ctypes
 import fcntl
 import hashlib
@@ -94,6 +95,14 @@ class Journal:
     def take_violations(self):
         """Return the violations and forget them."""
         return self._report("take violations")
+
+    @contextlib.contextmanager
+    def expect(self, words):
+        """Assert that a block breaks exactly one rule, whose report has these words, and forget it."""
+        assert not self.violations(), self.violations()
+        yield
+        found = self.take_violations()
+        assert len(found) == 1 and words in found[0], found
 
     def _fail(self, call, code, nth, times):
         self._library.journal_fail((call or "").encode(), int(code), nth, -1 if times is None else times)

@@ -12,6 +12,7 @@
 |---------------------------------------------|---|
 | `live()`, `calls()`, `log(event)`           | objects by kind, calls by unversioned name, logged events |
 | `violations()`, `take_violations()`         | broken rules, even where the real driver lets them pass |
+| `expect(words)`                             | assert that a block breaks just that rule |
 | `clear()`                                   | forget all but the live objects, and undo the settings below |
 | `fail(call, code, nth=, times=)`            | make a call fail |
 | `sticky(code)`                              | fail everything that needs a context, as after a kernel's fault |

@@ -74,7 +74,8 @@ static Variable read_variable(Reader *r) {
     bool pointee = false;
     for (next(r); r->word[0] == '.'; next(r)) {
         if (is(r, ".ptr")) pointee = true;
-        else if (is(r, ".attribute")) while (!ended(r) && !is(r, ")")) next(r);
+        else if (is(r, ".attribute"))
+            while (!ended(r) && !is(r, ")")) next(r);
         else if (is(r, ".align")) {
             next(r);
             if (!pointee) variable.alignment = atoi(r->word);

@@ -22,10 +22,11 @@ static bool mentions(const char *name, std::initializer_list<const char *> words
     return false;
 }
 
-static int fork_handlers = pthread_atfork([] { driver_lock.lock(); }, [] { driver_lock.unlock(); }, [] {
-    forked = initialised;
-    driver_lock.unlock();
-});
+static int fork_handlers = pthread_atfork([] { driver_lock.lock(); }, [] { driver_lock.unlock(); },
+                                          [] {
+                                              forked = initialised;
+                                              driver_lock.unlock();
+                                          });
 
 CUresult run_call(const char *name, const std::function<void()> &body) {
     std::lock_guard<std::mutex> hold(driver_lock);

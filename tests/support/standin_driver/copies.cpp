@@ -79,12 +79,13 @@ static void copy_3d(const CUDA_MEMCPY3D &d, CUstream stream, bool asynchronous) 
     copy(to, from, {d.WidthInBytes, d.Height, d.Depth}, stream, asynchronous);
 }
 
-#define COPY(name, since, To, From, to_side, from_side)                        \
-    DEFINE_ENTRY(#name, since, do_##name, name, To to, From from, size_t size) { \
-        copy(to_side(to), from_side(from), {size}, nullptr, false);            \
-    }                                                                          \
-    DEFINE_ENTRY(#name "Async", since, do_##name##Async, name##Async, To to, From from, size_t size, CUstream stream) { \
-        copy(to_side(to), from_side(from), {size}, stream, true);              \
+#define COPY(name, since, To, From, to_side, from_side)                                              \
+    DEFINE_ENTRY(#name, since, do_##name, name, To to, From from, size_t size) {                     \
+        copy(to_side(to), from_side(from), {size}, nullptr, false);                                  \
+    }                                                                                                \
+    DEFINE_ENTRY(#name "Async", since, do_##name##Async, name##Async, To to, From from, size_t size, \
+                 CUstream stream) {                                                                  \
+        copy(to_side(to), from_side(from), {size}, stream, true);                                    \
     }
 
 COPY(cuMemcpy, 4000, CUdeviceptr, CUdeviceptr, anywhere, anywhere)
@@ -107,12 +108,13 @@ template <class T> static void fill(CUdeviceptr pointer, T value, size_t count, 
     if (!asynchronous && memory->host) wait_for(done);
 }
 
-#define MEMSET(name, T)                                                               \
-    DEFINE_ENTRY(#name, 3020, do_##name, name, CUdeviceptr to, T value, size_t count) { \
-        fill(to, value, count, nullptr, false);                                       \
-    }                                                                                 \
-    DEFINE_ENTRY(#name "Async", 3020, do_##name##Async, name##Async, CUdeviceptr to, T value, size_t count, CUstream stream) { \
-        fill(to, value, count, stream, true);                                         \
+#define MEMSET(name, T)                                                                                     \
+    DEFINE_ENTRY(#name, 3020, do_##name, name, CUdeviceptr to, T value, size_t count) {                     \
+        fill(to, value, count, nullptr, false);                                                             \
+    }                                                                                                       \
+    DEFINE_ENTRY(#name "Async", 3020, do_##name##Async, name##Async, CUdeviceptr to, T value, size_t count, \
+                 CUstream stream) {                                                                         \
+        fill(to, value, count, stream, true);                                                               \
     }
 
 MEMSET(cuMemsetD8, unsigned char)

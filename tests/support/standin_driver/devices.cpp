@@ -92,7 +92,8 @@ API(cuD3D11GetDevices, 3020, unsigned *count, CUdevice *found, unsigned capacity
 
 API(cuDeviceGetAttribute, 2000, int *value, CUdevice_attribute attribute, CUdevice device) {
     int target = device_at(device).target;
-#define ATTRIBUTE(name, result) case CU_DEVICE_ATTRIBUTE_##name: *value = result; break
+#define ATTRIBUTE(name, result) \
+    case CU_DEVICE_ATTRIBUTE_##name: *value = result; break
     switch (attribute) {
         ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR, target / 10);
         ATTRIBUTE(COMPUTE_CAPABILITY_MINOR, target % 10);
@@ -123,9 +124,7 @@ API(cuDeviceGetAttribute, 2000, int *value, CUdevice_attribute attribute, CUdevi
         ATTRIBUTE(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1);
         ATTRIBUTE(HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 1);
         ATTRIBUTE(TIMELINE_SEMAPHORE_INTEROP_SUPPORTED, 1);
-    default:
-        require(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX);
-        *value = 0;
+    default: require(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX); *value = 0;
     }
 #undef ATTRIBUTE
 }

@@ -30,7 +30,9 @@ inline std::condition_variable_any &progress = immortal<std::condition_variable_
 
 // Ends the call with an error that a correct caller may meet.
 [[noreturn]] inline void fail(CUresult code) { throw code; }
-inline void require(bool condition, CUresult code = CUDA_ERROR_INVALID_VALUE) { if (!condition) fail(code); }
+inline void require(bool condition, CUresult code = CUDA_ERROR_INVALID_VALUE) {
+    if (!condition) fail(code);
+}
 // Ends the call with an error that only a faulty caller meets.
 #define REJECT(code, ...) (journal_violation(__VA_ARGS__), fail(code))
 
@@ -44,16 +46,18 @@ inline bool initialised = false;
 template <auto body> struct EntryPoint;
 template <class... Arguments, void (*body)(Arguments...)> struct EntryPoint<body> {
     static inline const char *name;
-    static CUresult call(Arguments... arguments) { return run_call(name, [&] { body(arguments...); }); }
+    static CUresult call(Arguments... arguments) {
+        return run_call(name, [&] { body(arguments...); });
+    }
 };
 
 // Defines the function that cuGetProcAddress gives for `base` from version `since` on, and exports it as `symbol`.
 // The compiler compares the parameters with cuda.h's.
-#define DEFINE_ENTRY(base, since, body, symbol, ...)                                                            \
-    static void body(__VA_ARGS__);                                                                              \
+#define DEFINE_ENTRY(base, since, body, symbol, ...)                                                              \
+    static void body(__VA_ARGS__);                                                                                \
     static bool published_##body = publish(EntryPoint<body>::name = base, since, (void *)EntryPoint<body>::call); \
-    extern "C" decltype(&EntryPoint<body>::call) resolve_##body() { return EntryPoint<body>::call; }            \
-    extern "C" EXPORT CUresult symbol(__VA_ARGS__) __attribute__((ifunc("resolve_" #body)));                    \
+    extern "C" decltype(&EntryPoint<body>::call) resolve_##body() { return EntryPoint<body>::call; }              \
+    extern "C" EXPORT CUresult symbol(__VA_ARGS__) __attribute__((ifunc("resolve_" #body)));                      \
     static void body(__VA_ARGS__)
 #define API(name, since, ...) DEFINE_ENTRY(#name, since, do_##name, name, __VA_ARGS__)
 #define API_VERSION(name, suffix, since, ...) DEFINE_ENTRY(#name, since, do_##name##suffix, name##suffix, __VA_ARGS__)

@@ -60,7 +60,8 @@ API(cuImportExternalMemory, 10000, CUexternalMemory *handle, const CUDA_EXTERNAL
     Context &context = current();
     expect_zeroed(d->reserved);
     int type = d->type;
-    require(type >= CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD && type <= CU_EXTERNAL_MEMORY_HANDLE_TYPE_D3D11_RESOURCE_KMT);
+    require(type >= CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD &&
+            type <= CU_EXTERNAL_MEMORY_HANDLE_TYPE_D3D11_RESOURCE_KMT);
     require(d->size && d->flags <= CUDA_EXTERNAL_MEMORY_DEDICATED);
     if (type >= CU_EXTERNAL_MEMORY_HANDLE_TYPE_D3D12_RESOURCE && !d->flags)
         REJECT(CUDA_ERROR_INVALID_VALUE, "a Direct3D resource must be imported as dedicated");
@@ -120,7 +121,8 @@ static size_t channel_size(CUarray_format format) {
 
 static void check_shape(const CUDA_ARRAY3D_DESCRIPTOR &shape, unsigned levels) {
     bool layered = shape.Flags & CUDA_ARRAY3D_LAYERED, cube = shape.Flags & CUDA_ARRAY3D_CUBEMAP;
-    require(shape.Format && shape.Width && (shape.NumChannels == 1 || shape.NumChannels == 2 || shape.NumChannels == 4));
+    require(shape.Format && shape.Width &&
+            (shape.NumChannels == 1 || shape.NumChannels == 2 || shape.NumChannels == 4));
     require(layered ? shape.Depth > 0 : shape.Height || !shape.Depth);
     require(!cube || (shape.Width == shape.Height && (layered ? shape.Depth % 6 == 0 : shape.Depth == 6)));
     size_t longest = std::max(std::max(shape.Width, shape.Height), layered || cube ? 0 : shape.Depth);
@@ -135,10 +137,10 @@ API(cuExternalMemoryGetMappedMipmappedArray, 10000, CUmipmappedArray *handle, CU
     check_shape(shape, d->numLevels);
     size_t texels = shape.Width * std::max<size_t>(shape.Height, 1) * std::max<size_t>(shape.Depth, 1);
     require(d->offset + texels * shape.NumChannels * channel_size(shape.Format) <= external->file.size);
-    journal_log("map image",
-                R"("offset":%llu,"width":%zu,"height":%zu,"depth":%zu,"format":%d,"channels":%u,"flags":%u,"levels":%u)",
-                d->offset, shape.Width, shape.Height, shape.Depth, shape.Format, shape.NumChannels, shape.Flags,
-                d->numLevels);
+    journal_log(
+        "map image",
+        R"("offset":%llu,"width":%zu,"height":%zu,"depth":%zu,"format":%d,"channels":%u,"flags":%u,"levels":%u)",
+        d->offset, shape.Width, shape.Height, shape.Depth, shape.Format, shape.NumChannels, shape.Flags, d->numLevels);
     auto mipmap = create<Mipmap>(external->context);
     mipmap->source = external;
     mipmap->shape = shape;
@@ -174,12 +176,14 @@ API(cuTexObjectCreate, 5000, CUtexObject *handle, const CUDA_RESOURCE_DESC *reso
     const CUDA_RESOURCE_VIEW_DESC *view) {
     bool whole = resource->resType == CU_RESOURCE_TYPE_MIPMAPPED_ARRAY;
     require((whole || resource->resType == CU_RESOURCE_TYPE_ARRAY) && !resource->flags);
-    auto mipmap = whole ? in_current_context<Mipmap>(resource->res.mipmap.hMipmappedArray)
-                        : std::static_pointer_cast<Mipmap>(in_current_context<Level>(resource->res.array.hArray)->source);
+    auto mipmap = whole
+                      ? in_current_context<Mipmap>(resource->res.mipmap.hMipmappedArray)
+                      : std::static_pointer_cast<Mipmap>(in_current_context<Level>(resource->res.array.hArray)->source);
     CUarray_format format = mipmap->shape.Format;
     bool integers = format < CU_AD_FORMAT_HALF && (d->flags & CU_TRSF_READ_AS_INTEGER || channel_size(format) == 4);
     require(!integers || d->filterMode == CU_TR_FILTER_MODE_POINT);
-    require(!view || (view->firstMipmapLevel <= view->lastMipmapLevel && view->lastMipmapLevel < mipmap->levels.size()));
+    require(!view ||
+            (view->firstMipmapLevel <= view->lastMipmapLevel && view->lastMipmapLevel < mipmap->levels.size()));
     auto texture = create<Texture>(mipmap->context);
     texture->source = mipmap;
     journal_log("texture", R"("handle":%lu,"filter":%d,"address":%d,"flags":%u,"min_level":%g,"max_level":%g)",

@@ -41,7 +41,8 @@ API(cuImportExternalSemaphore, 10000, CUexternalSemaphore *handle, const CUDA_EX
 API(cuDestroyExternalSemaphore, 10000, CUexternalSemaphore handle) { destroy_idle(lookup<Semaphore>(handle)); }
 
 template <class Parameters>
-static Ref<Semaphore> begin_operation(const char *event, CUexternalSemaphore handle, const Parameters &p, Stream &stream) {
+static Ref<Semaphore> begin_operation(const char *event, CUexternalSemaphore handle, const Parameters &p,
+                                      Stream &stream) {
     auto semaphore = lookup<Semaphore>(handle);
     expect_current(semaphore->context, Semaphore::KIND);
     expect_zeroed(p.reserved);

@@ -155,7 +155,8 @@ API(cuMemGetInfo, 3020, size_t *available, size_t *total) {
     CUdevice device = current().device;
     *available = *total = TOTAL_MEMORY;
     for (auto &[handle, object] : objects)
-        if (auto memory = std::dynamic_pointer_cast<Memory>(object); memory && !memory->host && memory->device == device)
+        if (auto memory = std::dynamic_pointer_cast<Memory>(object);
+            memory && !memory->host && memory->device == device)
             *available -= std::min(*available, memory->size);
 }
 

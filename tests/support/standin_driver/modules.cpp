@@ -67,7 +67,8 @@ static void write_log(const char *text, CUjit_option buffer, CUjit_option size, 
     *capacity = (void *)strlen(out);
 }
 
-API(cuModuleLoadDataEx, 2010, CUmodule *handle, const void *data, unsigned count, CUjit_option *options, void **values) {
+API(cuModuleLoadDataEx, 2010, CUmodule *handle, const void *data, unsigned count, CUjit_option *options,
+    void **values) {
     Context &context = current();
     require(data);
     auto module = std::make_shared<Module>();
@@ -188,7 +189,8 @@ static std::string parameter_block(const Function &function, void **parameters, 
         else REJECT(CUDA_ERROR_INVALID_VALUE, "unknown key among the extra options");
     }
     if (function.described && size != kernel.size)
-        REJECT(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "%zu bytes of parameters for a kernel that takes %u", size, kernel.size);
+        REJECT(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "%zu bytes of parameters for a kernel that takes %u", size,
+               kernel.size);
     return size ? std::string(buffer, size) : "";
 }
 
@@ -208,7 +210,8 @@ static void add_pointees(const ImageKernel &kernel, const std::string &block, st
 static void prepare(const Module &module, Function &function) {
     if (function.prepared || !hook) return;
     std::string globals;
-    for (ImageGlobal *global = module.image.globals; global < module.image.globals + module.image.global_count; global++)
+    for (ImageGlobal *global = module.image.globals; global < module.image.globals + module.image.global_count;
+         global++)
         if (global->size)
             globals += (globals.empty() ? "[" : ",[") + quoted(global->name) + "," +
                        std::to_string(module.globals.at(global->name)->handle) + "," + std::to_string(global->size) +

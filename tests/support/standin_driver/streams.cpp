@@ -193,7 +193,8 @@ CONTROL bool *standin_hold(CUstream handle, CUdevice device) try {
     auto stream = handle && handle != CU_STREAM_LEGACY ? lookup<Stream>(handle) : device_at(device).primary->legacy;
     require(bool(stream));
     bool *open = &latches.emplace_back(false);
-    enqueue(stream, {[=](auto abandoned) { poll(abandoned, [=] { return __atomic_load_n(open, __ATOMIC_SEQ_CST); }); }});
+    enqueue(stream,
+            {[=](auto abandoned) { poll(abandoned, [=] { return __atomic_load_n(open, __ATOMIC_SEQ_CST); }); }});
     return open;
 } catch (CUresult) {
     return nullptr;

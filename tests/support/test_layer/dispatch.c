@@ -62,8 +62,8 @@ static void *find_link(const void *info, VkStructureType type) {
     return link;
 }
 
-#define LOAD(owner, name) \
-    owner->next.name = (PFN_vk##name)(owner->look_up(owner->handle, "vk" #name) ?: owner->look_up(owner->handle, "vk" #name "KHR"));
+#define LOOK_UP(owner, name) owner->look_up(owner->handle, "vk" name)
+#define LOAD(owner, name) owner->next.name = (PFN_vk##name)(LOOK_UP(owner, #name) ?: LOOK_UP(owner, #name "KHR"));
 #define LOAD_INSTANCE(name) LOAD(instance, name)
 #define LOAD_DEVICE(name) LOAD(device, name)
 #define LOAD_OBJECT(noun) LOAD_DEVICE(Create##noun) LOAD_DEVICE(Destroy##noun)
@@ -215,9 +215,11 @@ static PFN_vkVoidFunction GetInstanceProcAddr(VkInstance handle, const char *nam
 
 static const Entry INSTANCE_ENTRIES[] = {
     ENTRY(GetInstanceProcAddr) ENTRY(CreateInstance) ENTRY(CreateDevice) INSTANCE_FUNCTIONS(ENTRY){0}};
-static const Entry DEVICE_ENTRIES[] = {ENTRY(GetDeviceProcAddr) DEVICE_FUNCTIONS(ENTRY) PLAIN_OBJECTS(OBJECT_ENTRIES){0}};
+static const Entry DEVICE_ENTRIES[] = {
+    ENTRY(GetDeviceProcAddr) DEVICE_FUNCTIONS(ENTRY) PLAIN_OBJECTS(OBJECT_ENTRIES){0}};
 static const Entry NV_ENTRIES[] = {
-    OBJECT_ENTRIES(CudaModuleNV) OBJECT_ENTRIES(CudaFunctionNV) ENTRY(GetCudaModuleCacheNV) ENTRY(CmdCudaLaunchKernelNV){0}};
+    OBJECT_ENTRIES(CudaModuleNV) OBJECT_ENTRIES(CudaFunctionNV)
+    ENTRY(GetCudaModuleCacheNV) ENTRY(CmdCudaLaunchKernelNV){0}};
 
 /* A promoted command is also found by its name with KHR. */
 static PFN_vkVoidFunction find_entry(const Entry *entry, const char *name) {
@@ -233,7 +235,8 @@ static PFN_vkVoidFunction GetDeviceProcAddr(VkDevice handle, const char *name) {
     Device *device = device_of(handle);
     if (device->nv && find_entry(NV_ENTRIES, name)) return find_entry(NV_ENTRIES, name);
     PFN_vkVoidFunction ours = find_entry(DEVICE_ENTRIES, name);
-    if (ours && strstr(name, "NVX")) return (strstr(name, "ImageView") ? device->view_handles : device->nvx) ? ours : NULL;
+    if (ours && strstr(name, "NVX"))
+        return (strstr(name, "ImageView") ? device->view_handles : device->nvx) ? ours : NULL;
     if (device->shares_semaphores && strstr(name, "SemaphoreFd")) return ours;
     PFN_vkVoidFunction below = device->look_up(handle, name);
     return below && ours ? ours : below;

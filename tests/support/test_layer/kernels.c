@@ -11,8 +11,12 @@ typedef struct {
 } Route;
 
 static const Route NV = {"nv", "VkCudaModuleNV", "VkCudaFunctionNV", NV_MODULE_INFO, NV_FUNCTION_INFO, NV_LAUNCH_INFO};
-static const Route NVX = {"nvx", "VkCuModuleNVX", "VkCuFunctionNVX", VK_STRUCTURE_TYPE_CU_MODULE_CREATE_INFO_NVX,
-                          VK_STRUCTURE_TYPE_CU_FUNCTION_CREATE_INFO_NVX, VK_STRUCTURE_TYPE_CU_LAUNCH_INFO_NVX};
+static const Route NVX = {"nvx",
+                          "VkCuModuleNVX",
+                          "VkCuFunctionNVX",
+                          VK_STRUCTURE_TYPE_CU_MODULE_CREATE_INFO_NVX,
+                          VK_STRUCTURE_TYPE_CU_FUNCTION_CREATE_INFO_NVX,
+                          VK_STRUCTURE_TYPE_CU_LAUNCH_INFO_NVX};
 
 /* A cache is this, then the PTX. */
 typedef struct {
@@ -136,7 +140,8 @@ static const VkAllocationCallbacks *check_allocator(Object *object, const VkAllo
                                                     VkAllocationCallbacks *original) {
     VkAllocationCallbacks now = copy_of(given);
     *original = *(VkAllocationCallbacks *)object->details;
-    if (memcmp(&now, original, sizeof now)) journal_violation("the allocator is not the one that made the %s", object->kind);
+    if (memcmp(&now, original, sizeof now))
+        journal_violation("the allocator is not the one that made the %s", object->kind);
     return original->pfnAllocation ? original : NULL;
 }
 
@@ -145,7 +150,8 @@ static void report_if_child(Object *object, void *parent) {
         journal_violation("the module is destroyed before its function %s", ((Function *)object->details)->name);
 }
 
-static void destroy_module(Device *device, const Route *route, VkCuModuleNVX handle, const VkAllocationCallbacks *given) {
+static void destroy_module(Device *device, const Route *route, VkCuModuleNVX handle,
+                           const VkAllocationCallbacks *given) {
     Object *object = live(device, route->module, handle);
     if (!object) return;
     VkAllocationCallbacks original;
@@ -181,7 +187,8 @@ static bool check_launch(Device *device, const Function *function, const VkCuLau
     uint64_t threads = (uint64_t)info->blockDimX * info->blockDimY * info->blockDimZ;
     if (!threads || threads > (function->described ? kernel->max_threads : 1024))
         return REFUSE("the kernel cannot run a block of %lu threads", threads);
-    if ((uint64_t)kernel->static_shared + info->sharedMemBytes + RESERVED_SHARED > device->limits.maxComputeSharedMemorySize)
+    if ((uint64_t)kernel->static_shared + info->sharedMemBytes + RESERVED_SHARED >
+        device->limits.maxComputeSharedMemorySize)
         return REFUSE("so much shared memory would lose the device");
     if (function->described && info->paramCount != kernel->parameter_count)
         return REFUSE("paramCount is %zu, and the kernel takes %u", info->paramCount, kernel->parameter_count);
@@ -199,9 +206,9 @@ static void log_launch(const Route *route, const Function *function, const VkCuL
     text_add_quoted(&text, function->name);
     text_add(&text, ",\"parameters\":");
     text_add_hex(&text, block, kernel->size);
-    journal_log("launch", "\"route\":\"%s\",\"geometry\":[%u,%u,%u,%u,%u,%u,%u],\"name\":%s", route->name, info->gridDimX,
-                info->gridDimY, info->gridDimZ, info->blockDimX, info->blockDimY, info->blockDimZ, info->sharedMemBytes,
-                text.data);
+    journal_log("launch", "\"route\":\"%s\",\"geometry\":[%u,%u,%u,%u,%u,%u,%u],\"name\":%s", route->name,
+                info->gridDimX, info->gridDimY, info->gridDimZ, info->blockDimX, info->blockDimY, info->blockDimZ,
+                info->sharedMemBytes, text.data);
     free(text.data);
     free(block);
 }
@@ -220,15 +227,15 @@ static void launch(Device *device, const Route *route, VkCommandBuffer commands,
     if (device->runs_kernels) device->next.CmdCuLaunchKernelNVX(commands, &below);
 }
 
-#define LIFE(route, name, Noun, noun)                                                                        \
-    VkResult Create##name(VkDevice handle, const VkCu##Noun##CreateInfoNVX *info,                            \
-                          const VkAllocationCallbacks *allocator, VkCu##Noun##NVX *out) {                    \
-        ENTER(handle, "vkCreate" #name, FALLIBLE);                                                           \
-        return create_##noun(device, &route, info, allocator, out);                                          \
-    }                                                                                                        \
-    void Destroy##name(VkDevice handle, VkCu##Noun##NVX object, const VkAllocationCallbacks *allocator) {    \
-        ENTER_VOID(handle, "vkDestroy" #name);                                                               \
-        destroy_##noun(device, &route, object, allocator);                                                   \
+#define LIFE(route, name, Noun, noun)                                                                     \
+    VkResult Create##name(VkDevice handle, const VkCu##Noun##CreateInfoNVX *info,                         \
+                          const VkAllocationCallbacks *allocator, VkCu##Noun##NVX *out) {                 \
+        ENTER(handle, "vkCreate" #name, FALLIBLE);                                                        \
+        return create_##noun(device, &route, info, allocator, out);                                       \
+    }                                                                                                     \
+    void Destroy##name(VkDevice handle, VkCu##Noun##NVX object, const VkAllocationCallbacks *allocator) { \
+        ENTER_VOID(handle, "vkDestroy" #name);                                                            \
+        destroy_##noun(device, &route, object, allocator);                                                \
     }
 
 LIFE(NV, CudaModuleNV, Module, module)

@@ -66,24 +66,25 @@ void *append(Object *object, size_t item_size) {
     return (char *)object->list + size * item_size;
 }
 
-#define CREATE(function, Info, Handle, ...)                                                                    \
+#define CREATE(function, Info, Handle, ...)                                                                      \
     VkResult function(VkDevice handle, const Info *given, const VkAllocationCallbacks *allocator, Handle *out) { \
-        ENTER(handle, "vk" #function, FALLIBLE);                                                               \
-        Info info = *given;                                                                                    \
-        __VA_ARGS__;                                                                                           \
-        result = device->next.function(handle, &info, allocator, out);                                         \
-        if (!result) track(device, #Handle, ID(*out), 0);                                                      \
-        return result;                                                                                         \
+        ENTER(handle, "vk" #function, FALLIBLE);                                                                 \
+        Info info = *given;                                                                                      \
+        __VA_ARGS__;                                                                                             \
+        result = device->next.function(handle, &info, allocator, out);                                           \
+        if (!result) track(device, #Handle, ID(*out), 0);                                                        \
+        return result;                                                                                           \
     }
-#define DESTROY(function, Handle)                                                                 \
-    void function(VkDevice handle, Handle object, const VkAllocationCallbacks *allocator) {       \
-        ENTER_VOID(handle, "vk" #function);                                                       \
+#define DESTROY(function, Handle)                                                                   \
+    void function(VkDevice handle, Handle object, const VkAllocationCallbacks *allocator) {         \
+        ENTER_VOID(handle, "vk" #function);                                                         \
         if (untrack(device, #Handle, ID(object))) device->next.function(handle, object, allocator); \
     }
 #define PLAIN(noun) CREATE(Create##noun, Vk##noun##CreateInfo, Vk##noun) DESTROY(Destroy##noun, Vk##noun)
 
 /* Simulated families are all one family underneath. */
-#define UNSHARE(info) if (device->splits_queue) info.sharingMode = VK_SHARING_MODE_EXCLUSIVE
+#define UNSHARE(info) \
+    if (device->splits_queue) info.sharingMode = VK_SHARING_MODE_EXCLUSIVE
 
 PLAIN_OBJECTS(PLAIN)
 CREATE(CreateRenderPass2, VkRenderPassCreateInfo2, VkRenderPass)
@@ -95,15 +96,15 @@ DESTROY(DestroyImage, VkImage)
 DESTROY(FreeMemory, VkDeviceMemory)
 DESTROY(DestroyPipeline, VkPipeline)
 
-#define PIPELINES(function, Info)                                                                 \
-    VkResult function(VkDevice handle, VkPipelineCache cache, uint32_t count, const Info *infos,  \
-                      const VkAllocationCallbacks *allocator, VkPipeline *out) {                  \
-        memset(out, 0, count * sizeof *out);                                                      \
-        ENTER(handle, "vk" #function, FALLIBLE);                                                  \
-        result = device->next.function(handle, cache, count, infos, allocator, out);              \
-        for (uint32_t i = 0; i < count; i++)                                                      \
-            if (out[i]) track(device, "VkPipeline", ID(out[i]), 0);                               \
-        return result;                                                                            \
+#define PIPELINES(function, Info)                                                                \
+    VkResult function(VkDevice handle, VkPipelineCache cache, uint32_t count, const Info *infos, \
+                      const VkAllocationCallbacks *allocator, VkPipeline *out) {                 \
+        memset(out, 0, count * sizeof *out);                                                     \
+        ENTER(handle, "vk" #function, FALLIBLE);                                                 \
+        result = device->next.function(handle, cache, count, infos, allocator, out);             \
+        for (uint32_t i = 0; i < count; i++)                                                     \
+            if (out[i]) track(device, "VkPipeline", ID(out[i]), 0);                              \
+        return result;                                                                           \
     }
 
 PIPELINES(CreateComputePipelines, VkComputePipelineCreateInfo)

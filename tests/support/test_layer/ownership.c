@@ -26,8 +26,8 @@ void transfer_ownership(Object *resource, const Step *step, uint32_t family) {
     *(Span *)append(resource, sizeof(Span)) = (Span){step->start, step->end, acquire};
     free(old);
     if (repeated) journal_violation("double %s of %s %#lx from %lu", verb, step->kind, step->handle, step->start);
-    journal_log(verb, "\"kind\":\"%s\",\"handle\":%lu,\"start\":%lu,\"end\":%ld,\"family\":%u", step->kind, step->handle,
-                step->start, (int64_t)step->end, family);
+    journal_log(verb, "\"kind\":\"%s\",\"handle\":%lu,\"start\":%lu,\"end\":%ld,\"family\":%u", step->kind,
+                step->handle, step->start, (int64_t)step->end, family);
 }
 
 static bool is_outside(uint32_t family) {
@@ -42,7 +42,8 @@ static void note_barrier(Device *device, VkCommandBuffer commands, uint32_t *fro
     }
     uint32_t *ours = is_outside(*from) ? to : from;
     if (*ours != VK_QUEUE_FAMILY_IGNORED && *ours != family_of(device, commands))
-        journal_violation("a transfer names family %u in a command buffer of family %u", *ours, family_of(device, commands));
+        journal_violation("a transfer names family %u in a command buffer of family %u", *ours,
+                          family_of(device, commands));
     step.what = is_outside(*from) ? ACQUIRE : RELEASE;
     add_step(device, commands, step);
     if (device->splits_queue) *ours = 0;
@@ -56,10 +57,12 @@ static void check_stages(Device *device, VkCommandBuffer commands, VkFlags64 sta
 }
 
 #define BUFFER_STEP(b) \
-    (Step){0, "VkBuffer", ID(b.buffer), 0, b.offset, b.size == VK_WHOLE_SIZE ? UINT64_MAX : b.offset + b.size}
-#define IMAGE_STEP(b)                                                     \
-    (Step){0, "VkImage", ID(b.image), 0, b.subresourceRange.baseMipLevel, \
-           (uint64_t)b.subresourceRange.baseMipLevel + b.subresourceRange.levelCount}
+    (Step) { 0, "VkBuffer", ID(b.buffer), 0, b.offset, b.size == VK_WHOLE_SIZE ? UINT64_MAX : b.offset + b.size }
+#define IMAGE_STEP(b)                                                                 \
+    (Step) {                                                                          \
+        0, "VkImage", ID(b.image), 0, b.subresourceRange.baseMipLevel,                \
+            (uint64_t)b.subresourceRange.baseMipLevel + b.subresourceRange.levelCount \
+    }
 /* Declares `copy`, the barriers as the driver must see them. */
 #define NOTE_ALL(copy, given, count, STEP)                                                                         \
     __typeof__(((void)0, *given)) copy[count + 1];                                                                 \

@@ -79,7 +79,8 @@ bool offers_extension(VkPhysicalDevice physical, const char *name) {
 
 VkResult EnumerateDeviceExtensionProperties(VkPhysicalDevice physical, const char *layer, uint32_t *count,
                                             VkExtensionProperties *out) {
-    if (layer && *layer) return instance_of(physical)->next.EnumerateDeviceExtensionProperties(physical, layer, count, out);
+    if (layer && *layer)
+        return instance_of(physical)->next.EnumerateDeviceExtensionProperties(physical, layer, count, out);
     uint32_t total;
     VkExtensionProperties *list = offered_extensions(physical, &total);
     if (!out || *count > total) *count = total;
@@ -110,7 +111,8 @@ void GetPhysicalDeviceProperties2(VkPhysicalDevice physical, VkPhysicalDevicePro
     if (!is_simulated(physical)) return;
     disguise(&out->properties);
     VkPhysicalDeviceIDProperties *id = find_struct(out, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES);
-    VkPhysicalDeviceVulkan11Properties *core = find_struct(out, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
+    VkPhysicalDeviceVulkan11Properties *core =
+        find_struct(out, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
     if (id) memcpy(id->deviceUUID, layer_settings.uuid, VK_UUID_SIZE);
     if (core) memcpy(core->deviceUUID, layer_settings.uuid, VK_UUID_SIZE);
 }
@@ -123,7 +125,8 @@ void GetPhysicalDeviceFeatures2(VkPhysicalDevice physical, VkPhysicalDeviceFeatu
 }
 
 void GetPhysicalDeviceQueueFamilyProperties(VkPhysicalDevice physical, uint32_t *count, VkQueueFamilyProperties *out) {
-    PFN_vkGetPhysicalDeviceQueueFamilyProperties next = instance_of(physical)->next.GetPhysicalDeviceQueueFamilyProperties;
+    PFN_vkGetPhysicalDeviceQueueFamilyProperties next =
+        instance_of(physical)->next.GetPhysicalDeviceQueueFamilyProperties;
     if (!layer_settings.families || !is_simulated(physical)) return next(physical, count, out);
     uint32_t real_count;
     next(physical, &real_count, NULL);
@@ -137,7 +140,8 @@ void GetPhysicalDeviceQueueFamilyProperties(VkPhysicalDevice physical, uint32_t 
     }
 }
 
-void GetPhysicalDeviceQueueFamilyProperties2(VkPhysicalDevice physical, uint32_t *count, VkQueueFamilyProperties2 *out) {
+void GetPhysicalDeviceQueueFamilyProperties2(VkPhysicalDevice physical, uint32_t *count,
+                                             VkQueueFamilyProperties2 *out) {
     if (!layer_settings.families || !is_simulated(physical))
         return instance_of(physical)->next.GetPhysicalDeviceQueueFamilyProperties2(physical, count, out);
     VkQueueFamilyProperties families[COUNT(H100_FAMILIES)];

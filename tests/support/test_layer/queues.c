@@ -7,7 +7,8 @@ static void hand_out(Device *device, uint32_t family, uint32_t index, VkQueue re
     Queue *queue = &device->queues[family][index];
     *queue = (Queue){device->key, real};
     if (!device->splits_queue) return;
-    if (index >= device->queue_counts[family]) journal_violation("queue %u of family %u was not created", index, family);
+    if (index >= device->queue_counts[family])
+        journal_violation("queue %u of family %u was not created", index, family);
     *(void **)real = device->key; /* as the loader would have done, had it seen this handle */
     *out = (VkQueue)queue;
 }
@@ -64,7 +65,8 @@ static Point note_points(Device *device, Text *text, const Point *points, uint32
 
 static void replay(Device *device, VkCommandBuffer handle, uint32_t family, Point finished) {
     if (family_of(device, handle) != family)
-        journal_violation("a command buffer of family %u goes to a queue of family %u", family_of(device, handle), family);
+        journal_violation("a command buffer of family %u goes to a queue of family %u", family_of(device, handle),
+                          family);
     Object *commands = find_object(device, "VkCommandBuffer", ID(handle));
     for (Step *step = commands->list; step < (Step *)commands->list + commands->list_size; step++) {
         Object *subject = find_object(device, step->kind, step->handle);
@@ -101,8 +103,9 @@ VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *infos, V
         for (uint32_t i = 0; i < info->signalSemaphoreCount; i++)
             signals[i] = (Point){info->pSignalSemaphores[i],
                                  i < values->signalSemaphoreValueCount ? values->pSignalSemaphoreValues[i] : 0};
-        note_batch(device, queue, (Batch){info->waitSemaphoreCount, info->signalSemaphoreCount,
-                                          info->commandBufferCount, waits, signals, info->pCommandBuffers});
+        note_batch(device, queue,
+                   (Batch){info->waitSemaphoreCount, info->signalSemaphoreCount, info->commandBufferCount, waits,
+                           signals, info->pCommandBuffers});
     }
     give_back(device);
     return result;
@@ -118,9 +121,11 @@ VkResult QueueSubmit2(VkQueue queue, uint32_t count, const VkSubmitInfo2 *infos,
             waits[i] = (Point){info->pWaitSemaphoreInfos[i].semaphore, info->pWaitSemaphoreInfos[i].value};
         for (uint32_t i = 0; i < info->signalSemaphoreInfoCount; i++)
             signals[i] = (Point){info->pSignalSemaphoreInfos[i].semaphore, info->pSignalSemaphoreInfos[i].value};
-        for (uint32_t i = 0; i < info->commandBufferInfoCount; i++) commands[i] = info->pCommandBufferInfos[i].commandBuffer;
-        note_batch(device, queue, (Batch){info->waitSemaphoreInfoCount, info->signalSemaphoreInfoCount,
-                                          info->commandBufferInfoCount, waits, signals, commands});
+        for (uint32_t i = 0; i < info->commandBufferInfoCount; i++)
+            commands[i] = info->pCommandBufferInfos[i].commandBuffer;
+        note_batch(device, queue,
+                   (Batch){info->waitSemaphoreInfoCount, info->signalSemaphoreInfoCount, info->commandBufferInfoCount,
+                           waits, signals, commands});
     }
     give_back(device);
     return result;
@@ -133,11 +138,11 @@ VkResult QueueWaitIdle(VkQueue queue) {
     return result;
 }
 
-#define LABEL(name, parameters, ...)                          \
-    void name parameters {                                    \
-        ENTER_VOID(queue, "vk" #name);                        \
+#define LABEL(name, parameters, ...)                           \
+    void name parameters {                                     \
+        ENTER_VOID(queue, "vk" #name);                         \
         device->next.name(take(device, queue), ##__VA_ARGS__); \
-        give_back(device);                                    \
+        give_back(device);                                     \
     }
 
 LABEL(QueueBeginDebugUtilsLabelEXT, (VkQueue queue, const VkDebugUtilsLabelEXT *label), label)
