@@ -299,7 +299,8 @@ def test_a_semaphore_is_shared_with_another_device_and_process(device):
 
 def test_an_image_is_owned_level_by_level(device):
     shape = {"imageType": 1, "format": 37, "extent": new("VkExtent3D", width=4, height=4, depth=1), "samples": 1}
-    image = device.make("Image", new("VkImageCreateInfo", mipLevels=2, arrayLayers=1, usage=3, **shape))
+    external = new("VkExternalMemoryImageCreateInfo", handleTypes=1)
+    image = device.make("Image", new("VkImageCreateInfo", pNext=external, mipLevels=2, arrayLayers=1, usage=3, **shape))
     assert not device.call("vkBindImageMemory", image, device.buffer()[1], 0)
 
     def release(level, family=0):

@@ -148,6 +148,7 @@ static VkResult CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo
     device->settings = layer_settings;
     device->look_up = next.pfnNextGetDeviceProcAddr;
     pthread_mutex_init(&device->queue_lock, NULL);
+    pthread_mutex_init(&device->timeline_lock, NULL);
     if (!describe_queues(device, physical, info)) {
         free(device);
         return VK_ERROR_INITIALIZATION_FAILED;

@@ -103,7 +103,7 @@ typedef struct Device {
     VkQueueFlags family_flags[MAX_FAMILIES];
     uint32_t queue_counts[MAX_FAMILIES];
     Queue queues[MAX_FAMILIES][MAX_QUEUES];
-    pthread_mutex_t queue_lock;
+    pthread_mutex_t queue_lock, timeline_lock;
 } Device;
 
 Instance *instance_of(const void *dispatchable);
@@ -185,6 +185,9 @@ typedef struct {
     uint64_t value;
 } Point;
 
+/* Around a call that uses timelines and does not block, on a device with simulated sharing. */
+void lock_timelines(Device *device);
+void unlock_timelines(Device *device);
 /* Returns whether the semaphore is a timeline. */
 bool note_submitted(Device *device, Point point, bool signal);
 bool is_pending(Device *device, Point point);

@@ -91,7 +91,10 @@ static void note_batch(Device *device, VkQueue queue, Batch batch) {
 
 VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *infos, VkFence fence) {
     ENTER(queue, "vkQueueSubmit", FALLIBLE | NOTICES_LOSS);
-    result = device->next.QueueSubmit(take(device, queue), count, infos, fence);
+    VkQueue real = take(device, queue);
+    lock_timelines(device);
+    result = device->next.QueueSubmit(real, count, infos, fence);
+    unlock_timelines(device);
     for (const VkSubmitInfo *info = infos; !result && info < infos + count; info++) {
         const VkTimelineSemaphoreSubmitInfo none = {0};
         const VkTimelineSemaphoreSubmitInfo *values =
@@ -113,7 +116,10 @@ VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *infos, V
 
 VkResult QueueSubmit2(VkQueue queue, uint32_t count, const VkSubmitInfo2 *infos, VkFence fence) {
     ENTER(queue, "vkQueueSubmit2", FALLIBLE | NOTICES_LOSS);
-    result = device->next.QueueSubmit2(take(device, queue), count, infos, fence);
+    VkQueue real = take(device, queue);
+    lock_timelines(device);
+    result = device->next.QueueSubmit2(real, count, infos, fence);
+    unlock_timelines(device);
     for (const VkSubmitInfo2 *info = infos; !result && info < infos + count; info++) {
         Point waits[info->waitSemaphoreInfoCount + 1], signals[info->signalSemaphoreInfoCount + 1];
         VkCommandBuffer commands[info->commandBufferInfoCount + 1];

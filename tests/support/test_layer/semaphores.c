@@ -1,7 +1,9 @@
 /* Semaphores. Lavapipe exports none, so a shared one is a real timeline that is kept equal to a counter in shared
-   memory (timeline.h): one thread carries values in, another carries them out, and host calls do both at once. */
+   memory (timeline.h): one thread carries values in, another carries them out, and host calls do both at once.
+   The validation layer loses track of a timeline that two threads use together, so they take turns, and waits poll. */
 #include <fcntl.h>
 #include <signal.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "layer.h"
@@ -15,7 +17,6 @@ typedef struct {
     Timeline *shared;
     int descriptor;
     pthread_t carries_in, carries_out;
-    pthread_mutex_t mutex;
     pthread_cond_t submitted;
 } Semaphore;
 
@@ -25,6 +26,14 @@ static pid_t process;
 
 static void stop_threads_at_exit(void) {
     if (getpid() == process) pthread_rwlock_wrlock(&running);
+}
+
+void lock_timelines(Device *device) {
+    if (device->shares_semaphores) pthread_mutex_lock(&device->timeline_lock);
+}
+
+void unlock_timelines(Device *device) {
+    if (device->shares_semaphores) pthread_mutex_unlock(&device->timeline_lock);
 }
 
 static Semaphore *semaphore_of(Device *device, VkSemaphore handle) {
@@ -44,14 +53,13 @@ static void signal_real(Semaphore *s, uint64_t value) {
     s->device->next.SignalSemaphore(s->device->handle, &info);
 }
 
-/* Returns the value that both sides now have. */
+/* Returns the value, which a shared semaphore now has on both sides. */
 static uint64_t equalise(Semaphore *s) {
-    if (!s || !s->shared) return 0;
-    pthread_mutex_lock(&s->mutex);
-    uint64_t outside = timeline_value(s->shared), inside = real_value(s);
+    lock_timelines(s->device);
+    uint64_t outside = s->shared ? timeline_value(s->shared) : 0, inside = real_value(s);
     if (outside > inside) signal_real(s, outside);
-    else if (!s->device->lost || inside <= s->signalled) timeline_signal(s->shared, inside);
-    pthread_mutex_unlock(&s->mutex);
+    else if (s->shared && (!s->device->lost || inside <= s->signalled)) timeline_signal(s->shared, inside);
+    unlock_timelines(s->device);
     return outside > inside ? outside : inside;
 }
 
@@ -65,18 +73,19 @@ static void *carry_in(void *semaphore) {
     return NULL;
 }
 
+static void pause_for(int *polls) { usleep(++*polls < 50 ? 20 : 500); }
+
 static void *carry_out(void *semaphore) {
     Semaphore *s = semaphore;
-    for (;;) {
-        pthread_mutex_lock(&s->mutex);
-        while (!s->stopping && s->signalled <= timeline_value(s->shared)) pthread_cond_wait(&s->submitted, &s->mutex);
-        uint64_t next = timeline_value(s->shared) + 1;
+    for (int polls = 0;; pause_for(&polls)) {
+        lock_timelines(s->device);
+        for (; !s->stopping && s->signalled <= timeline_value(s->shared); polls = 0)
+            pthread_cond_wait(&s->submitted, &s->device->timeline_lock);
         bool stopping = s->stopping;
-        pthread_mutex_unlock(&s->mutex);
+        unlock_timelines(s->device);
         if (stopping) return NULL;
-        VkSemaphoreWaitInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, NULL, 0, 1, &s->handle, &next};
         pthread_rwlock_rdlock(&running);
-        if (!s->device->next.WaitSemaphores(s->device->handle, &info, 20000000)) equalise(s);
+        equalise(s);
         pthread_rwlock_unlock(&running);
     }
 }
@@ -105,10 +114,10 @@ static bool start_sharing(Semaphore *s, int descriptor) {
 void stop_sharing(Object *semaphore) {
     Semaphore *s = semaphore->details;
     if (!s->shared) return;
-    pthread_mutex_lock(&s->mutex);
+    lock_timelines(s->device);
     __atomic_store_n(&s->stopping, true, __ATOMIC_SEQ_CST);
     pthread_cond_signal(&s->submitted);
-    pthread_mutex_unlock(&s->mutex);
+    unlock_timelines(s->device);
     timeline_wake(s->shared);
     pthread_join(s->carries_in, NULL);
     pthread_join(s->carries_out, NULL);
@@ -122,12 +131,12 @@ void stop_sharing(Object *semaphore) {
 bool note_submitted(Device *device, Point point, bool signal) {
     Semaphore *s = semaphore_of(device, point.semaphore);
     if (!s || !s->is_timeline) return false;
-    pthread_mutex_lock(&s->mutex);
+    lock_timelines(s->device);
     uint64_t *highest = signal ? &s->signalled : &s->awaited;
     if (point.value > *highest) *highest = point.value;
     if (s->shared) timeline_promise(s->shared, s->signalled);
     pthread_cond_signal(&s->submitted);
-    pthread_mutex_unlock(&s->mutex);
+    unlock_timelines(s->device);
     return true;
 }
 
@@ -135,15 +144,15 @@ bool is_pending(Device *device, Point point) {
     Object *object = find_object(device, "VkSemaphore", ID(point.semaphore));
     if (!object || device->lost) return false;
     Semaphore *s = object->details;
-    return s->signalled >= point.value && real_value(s) < point.value;
+    return s->signalled >= point.value && equalise(s) < point.value;
 }
 
 static void release_wait(Object *object, void *unused) {
     if (strcmp(object->kind, "VkSemaphore")) return;
     Semaphore *s = object->details;
-    pthread_mutex_lock(&s->mutex);
+    lock_timelines(s->device);
     if (s->awaited > s->signalled && s->awaited > real_value(s)) signal_real(s, s->awaited);
-    pthread_mutex_unlock(&s->mutex);
+    unlock_timelines(s->device);
 }
 
 void release_waits(Device *device) { each_object(device, release_wait, NULL); }
@@ -163,7 +172,6 @@ VkResult CreateSemaphore(VkDevice handle, const VkSemaphoreCreateInfo *info, con
         .handle = *out,
         .is_timeline = type && type->semaphoreType == VK_SEMAPHORE_TYPE_TIMELINE,
         .exportable = export.found && ((VkExportSemaphoreCreateInfo *)export.found)->handleTypes,
-        .mutex = PTHREAD_MUTEX_INITIALIZER,
         .submitted = PTHREAD_COND_INITIALIZER,
     };
     return VK_SUCCESS;
@@ -180,20 +188,36 @@ VkResult GetSemaphoreCounterValue(VkDevice handle, VkSemaphore semaphore, uint64
     ENTER(handle, "vkGetSemaphoreCounterValue", NOTICES_LOSS);
     Semaphore *s = semaphore_of(device, semaphore);
     if (!s) return VK_ERROR_UNKNOWN;
-    if (!s->shared) return device->next.GetSemaphoreCounterValue(handle, semaphore, out);
+    if (!device->shares_semaphores) return device->next.GetSemaphoreCounterValue(handle, semaphore, out);
     *out = equalise(s);
     return VK_SUCCESS;
 }
 
-VkResult WaitSemaphores(VkDevice handle, const VkSemaphoreWaitInfo *info, uint64_t timeout) {
-    ENTER(handle, "vkWaitSemaphores", FALLIBLE | NOTICES_LOSS);
+static uint64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000ul + now.tv_nsec;
+}
+
+static VkResult poll_semaphores(Device *device, const VkSemaphoreWaitInfo *info) {
+    uint32_t reached = 0;
     for (uint32_t i = 0; i < info->semaphoreCount; i++) {
         Semaphore *s = semaphore_of(device, info->pSemaphores[i]);
         if (!s) return VK_ERROR_UNKNOWN;
-        equalise(s);
+        reached += equalise(s) >= info->pValues[i];
     }
-    result = device->next.WaitSemaphores(handle, info, timeout);
-    for (uint32_t i = 0; i < info->semaphoreCount; i++) equalise(semaphore_of(device, info->pSemaphores[i]));
+    return reached >= (info->flags & VK_SEMAPHORE_WAIT_ANY_BIT ? 1 : info->semaphoreCount) ? VK_SUCCESS : VK_TIMEOUT;
+}
+
+VkResult WaitSemaphores(VkDevice handle, const VkSemaphoreWaitInfo *info, uint64_t timeout) {
+    ENTER(handle, "vkWaitSemaphores", FALLIBLE | NOTICES_LOSS);
+    uint64_t start = nanoseconds();
+    int polls = 0;
+    if (!device->shares_semaphores) result = device->next.WaitSemaphores(handle, info, timeout);
+    else
+        while ((result = poll_semaphores(device, info)) == VK_TIMEOUT && !device->lost &&
+               nanoseconds() - start < timeout)
+            pause_for(&polls);
     return device->lost ? VK_ERROR_DEVICE_LOST : result;
 }
 
@@ -201,13 +225,15 @@ VkResult SignalSemaphore(VkDevice handle, const VkSemaphoreSignalInfo *info) {
     ENTER(handle, "vkSignalSemaphore", FALLIBLE);
     Semaphore *s = semaphore_of(device, info->semaphore);
     if (!s) return VK_ERROR_UNKNOWN;
-    if (device->lost && info->value <= real_value(s)) return VK_SUCCESS; /* release_waits got there first */
+    if (device->lost && info->value <= equalise(s)) return VK_SUCCESS; /* release_waits got there first */
     if (s->shared && info->value <= equalise(s)) {
         journal_violation("the value %lu does not exceed the current one", info->value);
         return VK_ERROR_UNKNOWN;
     }
+    lock_timelines(device);
     result = device->next.SignalSemaphore(handle, info);
-    equalise(s);
+    unlock_timelines(device);
+    if (s->shared) equalise(s);
     return result;
 }
 
