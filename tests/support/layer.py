@@ -115,6 +115,7 @@ class Control(native.Journal):
 
         `nvx` is True to offer that extension even on lavapipe, False to hide it, and None to leave it to the driver.
         `target` is the compute capability to report, and `isa` the newest PTX that lavapipe accepts (90 is 9.0).
+        The NV extension refuses cubins, so CUDA C++ takes it only if the installed NVRTC's PTX is no newer than that.
         """
         return self._change(nv=nv, nvx=-1 if nvx is None else nvx, target=target, isa=isa)
 
