@@ -1,8 +1,7 @@
 // Runs the threads of one block: in a plain loop while that will do, and on fibres once one of them waits.
 #include "worker.h"
 
-VKCUDA_FAST_TLS uint3 threadIdx, blockIdx;
-VKCUDA_FAST_TLS dim3 blockDim, gridDim;
+VKCUDA_FAST_TLS uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace __vkcuda {
 
@@ -45,9 +44,13 @@ static inline void resume(Worker& w, Thread& next) {
 }
 
 // Lets the others run until someone puts this thread into `ready` again.
-void suspend(Worker& w) {
+__attribute__((always_inline)) inline void suspend(Worker& w) {
     if (__builtin_expect(!w.ready.head, 0)) report_deadlock(w);
-    resume(w, *w.ready.pop());
+    Thread* next = w.ready.pop();
+    // Threads mostly run in order, and a block's stacks do not fit in the nearest cache.
+    next[lookahead].context.prefetch();
+    __builtin_prefetch(next + 2 * lookahead);
+    resume(w, *next);
 }
 
 static void open_barrier(Worker& w) {
@@ -85,7 +88,7 @@ static void run_threads() {
 
 __attribute__((noinline)) static void split(Worker& w) {
     const u32 size = w.launch->block_size;
-    const dim3 shape = blockDim;
+    const uint3 shape = blockDim;
     uint3 index = threadIdx;
     w.split = true;
     row_end = 0;

@@ -54,6 +54,7 @@ public:
     }
 
     void switch_to(Context& next) { swapcontext(&state, &next.state); }
+    void prefetch() const {}
 
 private:
     ucontext_t state;
@@ -89,6 +90,11 @@ public:
     }
 
     void switch_to(Context& next) { vkcuda_switch(&pointer, next.pointer); }
+
+    void prefetch() const {
+        __builtin_prefetch(pointer);
+        __builtin_prefetch(static_cast<char*>(pointer) + 64);
+    }
 
 private:
     void* pointer;

@@ -15,6 +15,7 @@ namespace __vkcuda {
 
 constexpr u32 max_threads = 1024;
 constexpr u32 max_workers = 32;
+constexpr u32 lookahead = 2;
 constexpr size_t max_parameter_bytes = 32 << 10;
 constexpr size_t max_dynamic_shared = 256 << 10;
 
@@ -114,7 +115,7 @@ struct Worker {
 
     sigjmp_buf exit;
     Guarded signal_stack;
-    Thread fibres[max_threads];
+    Thread fibres[max_threads + 2 * lookahead];
 
     Thread& pilot() { return fibres[0]; }
     Warp& warp_of(const Thread& thread) { return warps[thread.id / 32]; }

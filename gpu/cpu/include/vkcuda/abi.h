@@ -17,8 +17,15 @@ struct dim3 {
 
 #pragma GCC visibility push(default)
 
-extern VKCUDA_FAST_TLS uint3 threadIdx, blockIdx;
-extern VKCUDA_FAST_TLS dim3 blockDim, gridDim;
+extern VKCUDA_FAST_TLS uint3 threadIdx;
+
+// These stay the same throughout any call into a module. Told so, its compiler reads them once and not for each thread,
+// though only if their type has no constructor.
+#ifdef __CUDACC__
+extern VKCUDA_FAST_TLS const uint3 blockIdx, blockDim, gridDim;
+#else
+extern VKCUDA_FAST_TLS uint3 blockIdx, blockDim, gridDim;
+#endif
 
 namespace __vkcuda {
 
