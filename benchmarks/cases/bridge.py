@@ -34,20 +34,22 @@ def _record_rounds(bridge: gpu.Bridge, x: gpu.Buffer, rounds: int, amount: objec
     return work
 
 
-def _clear(bridge: gpu.Bridge, x: gpu.Buffer) -> None:
-    """Zero `x` and leave it on Vulkan's side, where the floor's starts too."""
+def _record_clear(bridge: gpu.Bridge, x: gpu.Buffer) -> Any:
+    """Work that zeroes `x` and leaves it on the queue that runs shaders, where the floor's starts too."""
+    add_two = bridge.shader(KERNELS / "add_two.comp")
     with bridge.record() as work:
         work.fill(x, 0)
-    work.submit().wait()
-    work.close()
+        work.dispatch(add_two, 1, push=(x, 0))
+    return work
 
 
 def recorded() -> Figures:
     with open_bridge() as bridge:
         x = bridge.empty(WORDS, "i4")
+        clear = _record_clear(bridge, x)
         work = _record_rounds(bridge, x, ROUNDS)
         while True:
-            _clear(bridge, x)
+            clear.submit().wait()
             with Stopwatch() as watch:
                 work.submit().wait()
             expect(x.numpy(), 3 * ROUNDS)
@@ -57,9 +59,10 @@ def recorded() -> Figures:
 def submitted() -> Figures:
     with open_bridge() as bridge:
         x = bridge.empty(WORDS, "i4")
+        clear = _record_clear(bridge, x)
         work = _record_rounds(bridge, x, 1)
         while True:
-            _clear(bridge, x)
+            clear.submit().wait()
             with Stopwatch() as watch:
                 for _ in range(ROUNDS):
                     last = work.submit()
@@ -71,10 +74,11 @@ def submitted() -> Figures:
 def with_parameter() -> Figures:
     with open_bridge() as bridge:
         x = bridge.empty(WORDS, "i4")
+        clear = _record_clear(bridge, x)
         work = _record_rounds(bridge, x, 1, gpu.param("amount"))
         for first in count(0, ROUNDS):  # no value comes twice
             amounts = range(first, first + ROUNDS)
-            _clear(bridge, x)
+            clear.submit().wait()
             with Stopwatch() as watch:
                 for amount in amounts:
                     last = work.submit(amount=amount)
@@ -150,10 +154,11 @@ def record_launch(part: str) -> Figures:
     """Host time of a launch: the "call" alone, or its share of the "whole" block, which ends by building the work."""
     with open_bridge() as bridge:
         x = bridge.empty(WORDS, "i4")
+        clear = _record_clear(bridge, x)
         add = bridge.module(KERNELS / "kernels.cu").function("add")
         for first in count(0, LAUNCHES):
             amounts = range(first, first + LAUNCHES)
-            _clear(bridge, x)
+            clear.submit().wait()
             with Stopwatch() as whole, bridge.record() as work, Stopwatch() as calls:
                 for amount in amounts:
                     work.launch(add, 1, BLOCK, x, amount, WORDS)
