@@ -1,6 +1,111 @@
-"""Vulkan and CUDA on the same memory."""
+"""Vulkan and CUDA on the same memory. Start with `gpu.Bridge`.
 
-from ._errors import *  # noqa: F403
-from ._handles import HandleKind as HandleKind
-from ._lifetime import live_objects as live_objects
-from .code._packed import param as param
+Names load on first use, so importing this costs next to nothing and starts no driver.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if _TYPE_CHECKING:
+    from . import cuda as cuda
+    from . import testing as testing
+    from . import vk as vk
+    from ._errors import (
+        ArgumentError,
+        ClosedError,
+        CompileError,
+        ContextLostError,
+        CudaError,
+        DeviceLostError,
+        DriverError,
+        Error,
+        KernelError,
+        OutOfMemoryError,
+        UnavailableError,
+        UnsupportedError,
+        ValidationError,
+        VulkanError,
+        WaitTimeoutError,
+    )
+    from ._handles import HandleKind
+    from ._lifetime import LiveObject, live_objects
+    from .code._packed import param
+    from .interop._bridge import Bridge
+    from .interop._buffer import Buffer
+    from .interop._exported import Exported
+    from .interop._handoff import Handoff
+    from .interop._image import Image
+    from .interop._module import Function, Module
+    from .interop._work import Recording
+    from .interop._wrapping import BorrowedMemory
+    from .vk._graphics import Pipeline
+    from .vk._image import Texture
+    from .vk._timeline import Submission
+
+_HOMES = {
+    "._handles": ["HandleKind"],
+    "._lifetime": ["LiveObject", "live_objects"],
+    ".code._packed": ["param"],
+    ".interop._bridge": ["Bridge"],
+    ".interop._buffer": ["Buffer"],
+    ".interop._exported": ["Exported"],
+    ".interop._handoff": ["Handoff"],
+    ".interop._image": ["Image"],
+    ".interop._module": ["Function", "Module"],
+    ".interop._work": ["Recording"],
+    ".interop._wrapping": ["BorrowedMemory"],
+    ".vk._graphics": ["Pipeline"],
+    ".vk._image": ["Texture"],
+    ".vk._timeline": ["Submission"],
+}
+_SUBMODULES = ("cuda", "testing", "torch", "vk")
+
+__all__ = [
+    "ArgumentError",
+    "BorrowedMemory",
+    "Bridge",
+    "Buffer",
+    "ClosedError",
+    "CompileError",
+    "ContextLostError",
+    "CudaError",
+    "DeviceLostError",
+    "DriverError",
+    "Error",
+    "Exported",
+    "Function",
+    "HandleKind",
+    "Handoff",
+    "Image",
+    "KernelError",
+    "LiveObject",
+    "Module",
+    "OutOfMemoryError",
+    "Pipeline",
+    "Recording",
+    "Submission",
+    "Texture",
+    "UnavailableError",
+    "UnsupportedError",
+    "ValidationError",
+    "VulkanError",
+    "WaitTimeoutError",
+    "live_objects",
+    "param",
+]
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return _import_module(f".{name}", __name__)
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = next((home for home, names in _HOMES.items() if name in names), "._errors")
+        globals()[name] = value = getattr(_import_module(home, __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "cuda", "vk"]

@@ -12,23 +12,46 @@ from ._lifetime import Resource
 
 
 class Operand(Resource):
-    """Anything in GPU memory that a kernel or shader can be given: a buffer, or an image or a view of one."""
+    """Anything in GPU memory that a kernel or shader can be given: a buffer, an image, or a view of one.
+
+    A view shares its base's record and keeps the base from being collected. Closing the base closes its views too;
+    closing a view ends only its own use.
+    """
+
+    _base: Operand | None = None
+    _view_closed = False
+
+    @property
+    def closed(self) -> bool:
+        """Whether this, or what it is a view of, is closed."""
+        return self._view_closed or not self._record.owned
+
+    def close(self) -> None:
+        """End the use of this object. Its memory goes once no work, recording or tensor needs it."""
+        if self._base is None:
+            super().close()
+        else:
+            self._view_closed = True
+
+    def __del__(self) -> None:  # type: ignore[override]
+        if self._base is None:
+            super().__del__()
+
+    def _view(self, **changes: object) -> Self:
+        self._check_open()
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, _base=self._base or self, **changes)
+        return other
 
 
 class DeviceArray(Operand):
-    """A contiguous, typed range of memory.
-
-    A slice or view shares its base's record and keeps the base from being collected. Closing the base closes them too;
-    closing one of them ends only its own use.
-    """
+    """A contiguous, typed range of memory."""
 
     _shape: tuple[int, ...]
     _dtype: DType
     _nbytes: int
     _start = 0
-    """Bytes from the start of the base."""
-    _base: DeviceArray | None = None
-    _view_closed = False
+    """Bytes from the start of the memory beneath."""
 
     def _set_layout(self, shape: ShapeLike, dtype: object) -> None:
         self._shape = sizes = as_shape(shape)
@@ -54,11 +77,6 @@ class DeviceArray(Operand):
     def nbytes(self) -> int:
         """The number of bytes."""
         return self._nbytes
-
-    @property
-    def closed(self) -> bool:
-        """Whether this array, or the one it was cut from, is closed."""
-        return self._view_closed or not self._record.owned
 
     def __len__(self) -> int:
         if not self._shape:
@@ -105,17 +123,6 @@ class DeviceArray(Operand):
             raise ArgumentError(f"{self._name()} of shape {self._shape} cannot take the shape {sizes}")
         return self._derive(0, sizes, self._dtype)
 
-    def close(self) -> None:
-        """End the use of this array. The memory goes once no work, recording or tensor needs it."""
-        if self._base is None:
-            super().close()
-        else:
-            self._view_closed = True
-
-    def __del__(self) -> None:  # type: ignore[override]
-        if self._base is None:
-            super().__del__()
-
     def __repr__(self) -> str:
         return f"<{self._name()} {self._dtype}{list(self._shape)}{' (closed)' if self.closed else ''}>"
 
@@ -133,9 +140,5 @@ class DeviceArray(Operand):
         return first, max(stop - first, 0)
 
     def _derive(self, start: int, shape: tuple[int, ...], dtype: DType) -> Self:
-        self._check_open()
-        other = object.__new__(type(self))
-        other._base = base = self._base or self
-        other.__dict__.update(self.__dict__, _base=base, _start=self._start + start, _shape=shape, _dtype=dtype)
-        other._nbytes = math.prod(shape) * dtype.itemsize
-        return other
+        nbytes = math.prod(shape) * dtype.itemsize
+        return self._view(_start=self._start + start, _shape=shape, _dtype=dtype, _nbytes=nbytes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import reprlib
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
@@ -36,6 +37,17 @@ def as_shape(shape: ShapeLike) -> tuple[int, ...]:
     if any(size < 0 for size in sizes):
         raise ArgumentError(f"shape {sizes} has a negative size")
     return sizes
+
+
+def whole_number(value: Any, what: str, least: int = 0, most: int = (1 << 64) - 1) -> int:
+    """Check that `value` is an integer in a range, ends included."""
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or not least <= number <= most:
+        raise ArgumentError(f"{what} must be an integer from {least:,} to {most:,}, not {reprlib.repr(value)}")
+    return number
 
 
 def _convert(dtype: Any) -> DType:

@@ -134,6 +134,11 @@ class Record:
         with lock:
             self._needs += _hold_all(others)
 
+    def own(self, other: Resource) -> None:
+        """Keep a private wrapper open and alive until this record is destroyed."""
+        self.need(other)
+        self.on_destroy(other._record.disown)
+
     def disown(self) -> None:
         """Give up the wrapper's count, once."""
         with lock:
@@ -293,7 +298,8 @@ def allocate(attempt: Callable[[], T], nbytes: int, free_more: Callable[[], obje
         return attempt()
     except OutOfMemoryError as error:
         with lock:
-            held = sum(record.nbytes for record in _live.values() if record.group is None)
+            # Imports and slab slots count bytes that something beneath them counts too.
+            held = sum(r.nbytes for r in _live.values() if not any(n.nbytes for n in r.ancestry() - {r}))
         message = f"cannot allocate {nbytes:,} bytes with {held:,} bytes held by this library: {error}"
         raise OutOfMemoryError(message, error.call, error.code) from None
 

@@ -1,34 +1,137 @@
+"""The suite runs in up to three kinds of process, and the same bodies serve them all.
+
+| Process                                  | CUDA driver | Routes of the `bridge` fixture      |
+|------------------------------------------|-------------|-------------------------------------|
+| `pytest`, with no GPU                    | none        | cpu                                 |
+| `python -m tests.support.standin -m pytest` | stand-in | stream                              |
+| `pytest`, with a GPU                     | real        | nv (through the layer), nvx, stream |
+
+`needs("cuda")` asks for a real GPU, `needs("driver")` for that or the stand-in, `needs("standin")` for the stand-in,
+and any other word for a package. `routes(...)` limits a test to some routes.
+"""
+
+import contextlib
+import functools
 import importlib.util
 import os
 import tempfile
 
 import pytest
 
-os.environ.setdefault("VKCUDA_CACHE_DIR", os.path.join(tempfile.gettempdir(), "vkcuda-tests"))
+import gpu
+from tests.support import layer, leaks, standin
+
+os.environ.setdefault("VKCUDA_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"vkcuda-tests-{os.getuid()}"))
+layer.enable()
+
+_DRIVERS = ("cuda", "driver", "standin")
+
+
+@functools.cache
+def has_gpu():
+    return not standin.active() and bool(gpu.cuda.devices())
+
+
+@functools.cache
+def machine_routes():
+    if not has_gpu():
+        return ("stream",) if standin.active() else ("cpu",)
+    with gpu.vk.Device(gpu.cuda.devices()[0].uuid) as device:
+        return (*(["nv"] if device.cuda_routes else []), *(["nvx"] if "nvx" in device.cuda_routes else []), "stream")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--require-gpu", action="store_true")
+    parser.addoption("--require-gpu", action="store_true", help="fail, in place of skipping, what needs a real GPU")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "needs(*what): what a test needs")
+    config.addinivalue_line("markers", "needs(*what): a real GPU, a driver, the stand-in or packages")
+    config.addinivalue_line("markers", "routes(*names): the routes that a test applies to")
 
 
-def _standin():
-    return bool(importlib.util.find_spec("tests.support.standin")) and importlib.import_module(
-        "tests.support.standin"
-    ).active()
+def pytest_report_header():
+    return f"vkcuda routes: {', '.join(machine_routes())}" + (" (stand-in driver)" if standin.active() else "")
+
+
+def pytest_generate_tests(metafunc):
+    if "route" in metafunc.fixturenames and not _parametrizes(metafunc, "route"):
+        mark = metafunc.definition.get_closest_marker("routes")
+        routes = [route for route in machine_routes() if not mark or route in mark.args]
+        metafunc.parametrize("route", routes or [pytest.param(None, marks=_absent(mark.args), id="none")])
+
+
+def pytest_collection_modifyitems(config, items):
+    if standin.active():  # the other tests have run in the first process already
+        wanted = [item for item in items if _uses_standin(item)]
+        config.hook.pytest_deselected(items=[item for item in items if not _uses_standin(item)])
+        items[:] = wanted
 
 
 def pytest_runtest_setup(item):
-    for mark in item.iter_markers("needs"):
-        for what in mark.args:
-            if what in ("cuda", "driver", "standin"):
-                import gpu.cuda
+    required = item.config.getoption("--require-gpu")
+    if required and not has_gpu() and "route" in item.fixturenames:
+        pytest.fail("--require-gpu was given, and there is no NVIDIA GPU", pytrace=False)
+    for what in _needs(item):
+        if what not in _DRIVERS:
+            if not importlib.util.find_spec(what):
+                pytest.skip(f"needs the package {what}")
+        elif what == "standin" and not standin.active():
+            pytest.skip("runs on the stand-in driver")
+        elif what != "standin" and not (has_gpu() or (what == "driver" and standin.active())):
+            if required:
+                pytest.fail("--require-gpu was given, and there is no NVIDIA GPU", pytrace=False)
+            pytest.skip("needs an NVIDIA GPU" + (", or the stand-in driver" if what == "driver" else ""))
 
-                real = not _standin() and bool(gpu.cuda.devices())
-                if not {"cuda": real, "driver": real or _standin(), "standin": _standin()}[what]:
-                    (pytest.fail if item.config.getoption("--require-gpu") and what != "standin" else pytest.skip)(what)
-            elif not importlib.util.find_spec(what):
-                pytest.skip(what)
+
+@pytest.fixture(scope="session")
+def _devices():
+    """Opening a device or a context takes far longer than a test, so each is opened once."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def device(route):
+            if route == "cpu":
+                return stack.enter_context(gpu.vk.Device(validate=True))
+            info = stack.enter_context(gpu.cuda.Context()).device if has_gpu() else gpu.cuda.devices()[0]
+            with layer.Control().advertise(nv=route == "nv"):
+                return stack.enter_context(gpu.vk.Device(info.uuid, validate=True))
+
+        yield device
+
+
+@pytest.fixture
+def device(_devices, route):
+    """A validating device for the route. The test must leave nothing on it, and break no rule of a stand-in's."""
+    device = _devices(route)
+    with leaks.checked():
+        yield device
+
+
+@pytest.fixture
+def bridge(device, route):
+    with gpu.Bridge(device, route=route) as bridge:
+        yield bridge
+
+
+@pytest.fixture
+def auto_bridge(device, route):
+    """A bridge that may move launches to the stream."""
+    with gpu.Bridge(device, route="cpu" if route == "cpu" else "auto") as bridge:
+        yield bridge
+
+
+def _needs(item):
+    return [what for mark in item.iter_markers("needs") for what in mark.args]
+
+
+def _uses_standin(item):
+    needs = set(_needs(item))
+    return "cuda" not in needs and bool(needs & {"driver", "standin"} or "route" in item.fixturenames)
+
+
+def _parametrizes(metafunc, name):
+    return any(name in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+
+
+def _absent(routes):
+    return pytest.mark.skip(f"runs on the routes {', '.join(routes)} only")

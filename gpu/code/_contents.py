@@ -52,6 +52,8 @@ class Entry:
     """Whether it synchronizes the whole grid, and so needs a cooperative launch."""
     calls: frozenset[str] = frozenset()
     """Functions outside the module."""
+    registers: int = 0
+    """For each thread; zero if not known."""
 
     def outside_calls(self) -> list[str]:
         """The calls that only a CUDA context can serve."""

@@ -19,6 +19,7 @@ _EXTERNS = 0x0F
 _REQUIRED_THREADS = 0x10
 _PARAMETER = 0x17
 _PARAMETER_BYTES = 0x19
+_REGISTERS = 0x2F  # in .nv.info
 _CLUSTER_SIZE = 0x3D
 _EXPLICIT_CLUSTER = 0x3E
 _LARGE_PARAMETER = 0x45
@@ -173,6 +174,8 @@ def _entry(name: str, sections: dict[str, _Section], symbols: list[_ElfSymbol], 
         shared -= _RESERVED_SHARED
     bounds = triple(_MAX_THREADS)
     externs = (index for value in attributes.get(_EXTERNS, ()) for (index,) in struct.iter_unpack("<I", value))
+    shared_info = _attributes(sections[".nv.info"].data) if ".nv.info" in sections else {}
+    counts = (struct.unpack("<II", value) for value in shared_info.get(_REGISTERS, ()))
     return Entry(
         name,
         _parameters(name, attributes),
@@ -181,6 +184,7 @@ def _entry(name: str, sections: dict[str, _Section], symbols: list[_ElfSymbol], 
         required_block=triple(_REQUIRED_THREADS),
         cluster=triple(_CLUSTER_SIZE) or (() if _EXPLICIT_CLUSTER in attributes else None),
         calls=frozenset(symbols[index].name for index in externs),
+        registers=next((count for index, count in counts if symbols[index].name == name), 0),
     )
 
 

@@ -158,6 +158,11 @@ class Kernel:
         if threads > min(bound or _MAX_THREADS, _MAX_THREADS):
             limit = f"its launch bounds allow {bound}" if bound else f"CUDA allows {_MAX_THREADS}"
             raise ArgumentError(f"block {sizes} of {self.name} has {threads} threads, and {limit}")
+        if threads > (most := _threads_with(self._entry.registers)):  # a Vulkan queue would not check this
+            raise ArgumentError(
+                f"block {sizes} of {self.name} has {threads} threads, and its {self._entry.registers} registers a "
+                f"thread allow {most}: use a smaller block, or __launch_bounds__"
+            )
         return sizes
 
     def _shared(self, nbytes: object) -> int:
@@ -185,6 +190,11 @@ class Kernel:
         if not (0 < x <= limits[0] and 0 < y <= limits[1] and 0 < z <= limits[2]):
             raise ArgumentError(f"the {what} of {self.name} must lie between (1, 1, 1) and {limits}, not {show(given)}")
         return x, y, z
+
+
+def _threads_with(registers: int) -> int:
+    """A multiprocessor has four files of 16,384 registers, and deals them to warps in lots of 256."""
+    return 4 * (16384 // (-(-max(registers, 1) // 8) * 256)) * 32
 
 
 def _is_plain_tuple(value: object, only_int: Callable[[Any], bool] = frozenset({int}).issuperset) -> bool:

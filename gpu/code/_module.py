@@ -273,9 +273,9 @@ def _join(cubin: Contents, ptx: Contents) -> Contents:
 
 
 def _with_shared(ptx: Contents, cubin: Contents) -> Contents:
-    """PTX's facts, with the shared memory that assembling it turned out to take."""
-    entries = {
-        symbol: replace(entry, static_shared=cubin.entries.get(symbol, entry).static_shared)
-        for symbol, entry in ptx.entries.items()
-    }
+    """PTX's facts, with the shared memory and registers that assembling it turned out to take."""
+    entries = {}
+    for symbol, entry in ptx.entries.items():
+        assembled = cubin.entries.get(symbol, entry)
+        entries[symbol] = replace(entry, static_shared=assembled.static_shared, registers=assembled.registers)
     return replace(ptx, entries=entries)

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
+from .._dtypes import whole_number
 from .._errors import ArgumentError, Error, UnavailableError
-from ._arguments import integer
 from ._context import Context, Scheduling, context_flags
 from ._device import devices
 from ._driver import require
@@ -55,7 +55,7 @@ class ContextSet:
         self.close()
 
     def _index(self, device: int) -> int:
-        return integer(device, f"the ordinal of one of {len(self)} devices", 0, len(self) - 1)
+        return whole_number(device, f"the ordinal of one of {len(self)} devices", 0, len(self) - 1)
 
 
 def open_all(

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .. import _handles
+from .._dtypes import whole_number
 from .._errors import ArgumentError, UnavailableError
-from ._arguments import address, integer
+from ._arguments import address
 from ._driver import bindings, call, check, ffi, require, resolve
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def primary_context_is_active(ordinal: int = 0) -> bool:
 def device_handle(ordinal: int) -> int:
     """The CUdevice for an ordinal that a user gave."""
     require()
-    ordinal = integer(ordinal, "a CUDA ordinal", -(1 << 63))
+    ordinal = whole_number(ordinal, "a CUDA ordinal", -(1 << 63))
     count = call("cuDeviceGetCount")
     if not count:
         raise UnavailableError("CUDA sees 0 devices: check CUDA_VISIBLE_DEVICES")

@@ -6,11 +6,10 @@ import threading
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .._dtypes import ShapeLike
+from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError
 from .._handles import HandleKind, importing, native_kind
 from .._lifetime import Record, Resource, allocate, holding, make_room
-from ._arguments import integer
 from ._driver import bindings, call, failure, ffi
 from ._image import MipmappedArray
 from ._memory import Memory
@@ -70,7 +69,7 @@ class ExternalMemory(Resource):
     ) -> None:
         kind = _as_kind(kind)
         self._context = context
-        self._nbytes = nbytes = integer(nbytes, "the size of imported memory", 1)
+        self._nbytes = nbytes = whole_number(nbytes, "the size of imported memory", 1)
         self._address = 0
         self._history = History()
         self._mapping = threading.Lock()
@@ -101,7 +100,7 @@ class ExternalMemory(Resource):
     def map(self, shape: ShapeLike, dtype: object, *, offset: int = 0) -> Memory:
         """An array that starts `offset` bytes in. It keeps the import alive."""
         memory = Memory._blank(self._context, shape, dtype)
-        offset = integer(offset, "the offset")
+        offset = whole_number(offset, "the offset")
         if offset + memory.nbytes > self._nbytes:
             raise ArgumentError(f"{memory.nbytes:,} bytes at {offset:,} do not fit the {self._nbytes:,} imported")
         if offset % memory.dtype.alignment:
@@ -195,7 +194,7 @@ class ExternalSemaphore(Resource):
         handle = self._context._stream(stream)
         if self._timeline and self._context._is_capturing(handle):
             raise ArgumentError("a timeline cannot be used while a graph is being captured: replays repeat its value")
-        return handle, 0 if value is None else integer(value, "a semaphore's value")
+        return handle, 0 if value is None else whole_number(value, "a semaphore's value")
 
     def _signal(self, stream: int, value: int) -> None:
         parameters = self._scratch.semaphore

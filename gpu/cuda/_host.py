@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _dlpack
-from .._dtypes import ShapeLike
+from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, CudaError, WaitTimeoutError
 from .._lifetime import Record, Resource, allocate, holding, lock, trim
-from ._arguments import integer
 from ._driver import call
 from ._memory import HOST, Memory, free, pointer_kind
 from ._native import poll
@@ -123,7 +122,7 @@ class HostMemory(Memory):
         if self.size != 1 or self._dtype.kind not in "iu":
             raise ArgumentError(f"only one integer can be waited on, such as flags[0], not {self!r}")
         limits = np.iinfo(self._dtype)
-        value = integer(value, f"a value for {self._dtype}", limits.min, limits.max)
+        value = whole_number(value, f"a value for {self._dtype}", limits.min, limits.max)
         check_alive = self._context._check_alive
 
         def reached() -> bool:

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from .. import _dlpack
 from .._array import DeviceArray
-from .._dtypes import ShapeLike
+from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, ContextLostError, CudaError, OutOfMemoryError
 from .._lifetime import Record, allocate, collect, holding, lock
-from ._arguments import integer
 from ._driver import INVALID_VALUE, bindings, call, check
 from ._native import Native
 from ._stream import ours
@@ -150,7 +149,7 @@ class Memory(DeviceArray):
     ) -> object:
         device = self.__dlpack_device__()
         _dlpack.check_request(device, dl_device, copy)
-        self._prepare_export(None if stream == -1 else integer(stream or 0, "DLPack's stream"))
+        self._prepare_export(None if stream == -1 else whole_number(stream or 0, "DLPack's stream"))
         record = Record("exported tensor", self.label, needs=[self])
         pointer = self._address + self._start
         return _dlpack.export(pointer, self._shape, self._dtype, device=device, record=record, max_version=max_version)

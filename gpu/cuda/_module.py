@@ -10,10 +10,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._array import Operand
-from .._dtypes import as_dtype
+from .._dtypes import as_dtype, whole_number
 from .._errors import ArgumentError, CudaError
 from .._lifetime import Record, Resource, allocate, holding
-from ._arguments import integer
 from ._device import attribute, device_handle
 from ._driver import bindings, call, driver_version, failure, ffi
 from ._memory import Memory, as_memory, note_use
@@ -44,9 +43,9 @@ class JitOptions:
 
     def __post_init__(self) -> None:
         if self.max_registers is not None:
-            integer(self.max_registers, "max_registers", 1, 255)
+            whole_number(self.max_registers, "max_registers", 1, 255)
         if self.optimization_level is not None:
-            integer(self.optimization_level, "optimization_level", 0, 4)
+            whole_number(self.optimization_level, "optimization_level", 0, 4)
 
     def _for_driver(self) -> dict[str, object]:
         values = {

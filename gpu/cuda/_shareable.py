@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from .._dtypes import whole_number
 from .._errors import ContextLostError
 from .._handles import HandleKind, native_kind
 from .._lifetime import Record, Resource, allocate, holding
-from ._arguments import integer
 from ._driver import bindings, call, ffi
 from ._native import Native
 
@@ -25,7 +25,7 @@ class ShareableMemory(Resource):
     """Memory from cuMemCreate: `nbytes`, rounded up to the driver's granularity, mapped at `pointer`."""
 
     def __init__(self, context: Context, nbytes: int, label: str | None) -> None:
-        nbytes = integer(nbytes, "the size of shareable memory", 0, 1 << 62)
+        nbytes = whole_number(nbytes, "the size of shareable memory", 0, 1 << 62)
         driver = bindings()
         self._native = native = context._native
         self._kind = native_kind()

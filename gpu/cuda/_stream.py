@@ -6,9 +6,10 @@ import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from .._dtypes import whole_number
 from .._errors import ArgumentError
 from .._lifetime import Record, Resource, collect, holding
-from ._arguments import address, integer
+from ._arguments import address
 from ._driver import call, check
 from ._native import DISABLE_TIMING
 
@@ -62,7 +63,7 @@ def _from_protocol(stream: Any) -> int:
         described = described()
     if not isinstance(described, tuple) or len(described) != 2 or described[0] != 0:
         raise ArgumentError(f"{type(stream).__name__}.__cuda_stream__ must give (0, handle), not {described!r}")
-    return integer(described[1], "a stream handle")
+    return whole_number(described[1], "a stream handle")
 
 
 def ours(stream: object) -> tuple[Stream, ...]:
@@ -78,7 +79,7 @@ class Stream(Resource):
 
     @classmethod
     def _create(cls, context: Context, priority: int, label: str | None) -> Self:
-        priority = integer(priority, "a stream's priority", -(1 << 31), (1 << 31) - 1)
+        priority = whole_number(priority, "a stream's priority", -(1 << 31), (1 << 31) - 1)
         collect()
         self, native = cls(), context._native
         with Record("CUDA stream", label, needs=[context]) as record, native.bound():

@@ -1,0 +1,222 @@
+"""Ordering across a bridge: it carries out the planner's waits and transfers, and publishes last uses.
+
+One lock, the device's, covers choosing values, enqueuing and publishing. It is never held in a host wait.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from .._errors import ArgumentError, ContextLostError, DeviceLostError, DriverError
+from .._lifetime import Record, Resource, holding
+from .._steps import Engine
+from .._waiting import Deadline
+from ..vk._barriers import Barrier
+from ..vk._lane import Lane, SemaphoreUse
+from ..vk._semaphore import TimelineSemaphore
+from ..vk._timeline import Point, Timeline, wait_for
+from ._cuda_side import CudaSide
+from ._plan import Side, stream_turn, waits_for
+from ._track import Escape, Track, transfers
+
+if TYPE_CHECKING:
+    from ..cuda import Context
+    from ..vk import Device
+
+T = TypeVar("T")
+
+_VULKAN = Side.VULKAN
+_AFTER_STREAM = tuple(map(stream_turn, Side))
+
+
+class Hub(Resource):
+    """A bridge's lanes and CUDA side. Methods need the lock held unless they say that they block."""
+
+    def __init__(self, device: Device, context: Context | None) -> None:
+        self.device = device
+        self.core = core = device._core
+        self.lock = core.lock
+        self.cuda: CudaSide | None = None
+        self._lent_timelines: list[tuple[Timeline, int]] = []
+        self._all_lent: list[Timeline] = []
+        self._check_context = context._check_alive if context else None
+        with core.child("bridge queues") as record, core.lock:
+            made = {}
+            for queue in dict.fromkeys(device._queues.values()):
+                made[queue] = Lane(queue, f"{queue._engine.name.lower()} queue", exportable=context is not None)
+                record.own(made[queue])
+            self.lanes = {engine: made[queue] for engine, queue in device._queues.items()}
+            if context is not None:
+                self.cuda = cuda = CudaSide(device, context)
+                record.own(cuda)
+                for lane in made.values():
+                    cuda.semaphore(lane.timeline)
+                    lane.timeline.watch = cuda.watcher()
+        self._record = record
+
+    def check(self) -> None:
+        """Raise if either side is lost."""
+        if self.core.lost:
+            self.core.check_not_lost()
+        if self._check_context:
+            self._check_context()
+
+    def lane(self, engine: Engine) -> Lane:
+        """The lane for a kind of Vulkan work."""
+        if engine not in self.lanes:
+            self.device._queue_for(engine)  # raises
+        return self.lanes[engine]
+
+    def when_free(
+        self, tracks: Sequence[Track], action: Callable[[], T], timeout: float | None = None, *, idle: bool = False
+    ) -> T:
+        """Call `action` under the lock, once no outside code has `tracks` and, if asked, no GPU work. May block."""
+        deadline = Deadline(timeout)
+        while True:
+            with self.lock:
+                self._check_open()
+                self.check()
+                if not any(track.claim or (idle and track.pending()) for track in tracks):
+                    return action()
+            self.resolve(tracks, tracks if idle else (), deadline)
+
+    def resolve(self, tracks: Sequence[Track], idle: Sequence[Track], deadline: Deadline) -> None:
+        """Block until the escapes of `tracks` have ended and `idle` have no GPU work. Raises for one that is lent."""
+        claims = {track: claim for track in tracks if (claim := track.claim)}
+        for track, claim in claims.items():
+            if not isinstance(claim, Escape):
+                raise ArgumentError(f"{track} is lent to {claim.holder}: leave that block first")
+        if claims and self.cuda:
+            with holding(self):
+                self.cuda.context._native.synchronize(deadline.left)
+            with self.lock:
+                for track, claim in claims.items():
+                    if track.claim is claim:
+                        track.claim = None
+        wait_for([last for track in idle if (last := track.last)], deadline.left)
+
+    def enter_stream(self, tracks: Sequence[Track], stream: int) -> Timeline:
+        """Make `stream` wait for the last uses of `tracks`. Returns its timeline. The context is current."""
+        cuda = self.cuda
+        assert cuda is not None
+        timeline = cuda.timeline(stream)
+        for track in tracks:
+            if track.side is _VULKAN:
+                self.release([track for track in tracks if track.side is _VULKAN])
+                break
+        for other, value in waits_for(tracks, timeline).items():
+            cuda.semaphore(other)._wait(stream, value)
+        return timeline
+
+    def leave_stream(self, tracks: Sequence[Track], stream: int, timeline: Timeline) -> Point:
+        """Signal after the work now in `stream`, and make that the last use of `tracks`. The context is current."""
+        assert self.cuda is not None
+        semaphore = self.cuda.semaphore(timeline)
+        timeline.submitted = value = timeline.submitted + 1
+        try:
+            semaphore._signal(stream, value)
+        except BaseException as error:
+            # The work is in the stream all the same, and only synchronizing can now tell when it ends.
+            timeline.submitted -= isinstance(error, DriverError)
+            if not isinstance(error, DriverError):
+                timeline.submitted = value + 1
+                semaphore._signal(stream, value + 1)
+            self.escape(tracks)
+            raise
+        point = timeline, value
+        for track in tracks:
+            track.last = point
+            track.side = _AFTER_STREAM[track.side]
+        return point
+
+    def escape(self, tracks: Sequence[Track]) -> None:
+        """Note that CUDA work which we cannot follow may be using `tracks`."""
+        assert self.cuda is not None
+        claim = Escape()
+        for track in tracks:
+            track.claim, track.side, track.stalls = claim, _AFTER_STREAM[track.side], self.cuda.context._record
+
+    def release(self, tracks: Sequence[Track]) -> None:
+        """Hand resources on the Vulkan side over to VK_QUEUE_FAMILY_EXTERNAL, in a submission of its own."""
+        last = {track.last[0] for track in tracks if track.last}
+        lane = next((lane for lane in self.lanes.values() if lane.timeline in last), self.lanes[Engine.COMPUTE])
+        cmd = lane.begin(once=True)
+        try:
+            Barrier(self.core, transfers(self.core, tracks, acquire=False)).run(cmd)
+            lane.end(cmd)
+            point = lane.submit(cmd, waits_for(tracks, lane.timeline))
+        finally:
+            lane.spare.append((lane.timeline.submitted, cmd))
+        for track in tracks:
+            track.last, track.side = point, Side.RELEASED
+
+    def join(
+        self, tracks: Sequence[Track], *, waits: Sequence[SemaphoreUse] = (), signals: Sequence[SemaphoreUse] = ()
+    ) -> Point:
+        """Put the user's semaphores between the earlier and the later uses of `tracks`."""
+        lane = self.lanes[Engine.COMPUTE]
+        point = lane.submit_with(None, waits_for(tracks, lane.timeline), waits, signals)
+        for track in tracks:
+            track.last = point
+        return point
+
+    def borrow_timeline(self) -> Point:
+        """A timeline with nothing pending, and a value never given out before, for one submission by a renderer."""
+        for index, (timeline, value) in enumerate(self._lent_timelines):
+            if timeline._has_reached(timeline.submitted):
+                del self._lent_timelines[index]
+                return timeline, value + 1
+        semaphore = TimelineSemaphore(self.device, exportable=self.cuda is not None, label="hand-off")
+        self._record.own(semaphore)
+        timeline = semaphore._timeline
+        if not self.core.borrowed:
+            semaphore._record.at_exit = timeline.drain
+        self._all_lent.append(timeline)
+        return timeline, 1
+
+    def return_timeline(self, point: Point) -> None:
+        """Take back what `borrow_timeline` gave, whether or not it was submitted."""
+        self._lent_timelines.append(point)
+
+    def everything(self) -> list[Point]:
+        """The points after which all work submitted so far has ended."""
+        timelines = [*(lane.timeline for lane in self.lanes.values()), *self._all_lent]
+        timelines += self.cuda.timelines() if self.cuda else []
+        return [(timeline, timeline.submitted) for timeline in dict.fromkeys(timelines)]
+
+    def drain(self, timeout: float | None) -> None:
+        """Block until all work has ended or can no longer run, as closing needs."""
+        deadline = Deadline(timeout)
+        while True:
+            with self.lock:
+                if self.cuda:
+                    self.cuda.abandon_if_lost()
+                points = self.everything()
+            with suppress(ContextLostError):  # the next round lets the queues go on without that context
+                with suppress(DeviceLostError):
+                    wait_for(points, deadline.left)
+                return
+
+    def retire(self) -> None:
+        """Close, keeping every semaphore until all work that could wait for it has ended."""
+        with self.lock:
+            self._record.uses.update(self.everything())
+            self._record.disown()
+
+
+def written(tracks: Sequence[Track]) -> None:
+    """Tell those who watch `tracks` that this library has written them."""
+    for track in tracks:
+        if track.on_write is not None:
+            track.on_write()
+
+
+def keep_until(point: Point | None, kind: str, owner: object, needs: Sequence[Record] = ()) -> None:
+    """Keep a Python object alive until the GPU has reached `point`."""
+    record = Record(kind, needs=needs)
+    record.on_destroy([owner].clear)
+    if point is not None:
+        record.uses[point[0]] = point[1]
+    record.disown()

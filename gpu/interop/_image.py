@@ -1,0 +1,216 @@
+"""An image that Vulkan and CUDA both see."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
+
+from numpy.typing import NDArray
+
+from .._errors import ArgumentError, UnsupportedError
+from .._lifetime import Record, allocate, holding, trim
+from .._steps import Engine, Step
+from ..vk._api import QUEUE_FAMILY_IGNORED, Raw, vk
+from ..vk._barriers import Barrier, move_image
+from ..vk._image import ImageRange, ImageSpec, NativeImage, Sampling, create_image
+from ..vk._memory import Placement
+from . import _copies
+from ._plan import Side
+from ._track import Track
+
+if TYPE_CHECKING:
+    from ..cuda._image import MipmappedArray
+    from ._bridge import Bridge
+    from ._buffer import Buffer
+    from ._work import Recording
+
+T = TypeVar("T")
+
+_ARRAY_FORMATS = {"u1": 1, "u2": 2, "u4": 3, "i1": 8, "i2": 9, "i4": 10, "f2": 0x10, "f4": 0x20}
+_LAYERED, _SURFACE, _CUBE, _COLOUR_ATTACHMENT = 0x1, 0x2, 0x4, 0x20
+_TILED = "is tiled, so it has no pointer: use image.read(out=tensor), or work.copy(src=image, dst=buffer)"
+
+
+class Image(ImageRange):
+    """A tiled image on a bridge. Made by `Bridge.image`. Its uses are ordered as a buffer's are.
+
+    A kernel takes it as a surface object, or its `texture()` as a texture object. Copies, blits and surfaces use the
+    first of its mip levels.
+    """
+
+    _record: Track
+
+    def __init__(
+        self, bridge: Bridge, native: NativeImage, side: Side, *, handle: int | None = None, offset: int = 0
+    ) -> None:
+        """Takes over `native`'s record. Unless `side` is private, CUDA imports it, through `handle` if given."""
+        self._bridge, self._native = bridge, native
+        self._levels, self._layers = native.spec.levels, native.spec.layers
+        self._array: MipmappedArray | None = None
+        self._exportable = False
+        self._routes: dict[object, tuple[Buffer, Recording]] = {}
+        cuda, label = bridge._hub.cuda, native.record.label
+        try:
+            with ExitStack() as parts:
+                parts.callback(native.record.disown)
+                needs: list[Any] = [bridge._hub, native.record]
+                if cuda and side is not Side.PRIVATE and not native.spec.format.is_depth:
+                    assert native.memory is not None
+                    imported = parts.enter_context(cuda.import_memory(native.memory, handle))
+                    self._array = parts.enter_context(imported._map_image(offset=offset, **_describe(native)))
+                    needs.append(self._array)
+                nbytes = native.memory.size if native.memory else 0
+                self._record = Track("Image", label, bridge._record, needs, side, native, nbytes=nbytes)
+        except Exception:
+            trim(cuda.context._record if cuda else bridge._record)
+            raise
+
+    def write(self, data: object, *, stream: object = None) -> None:
+        """Copy in a host array, CUDA tensor or buffer of the same `shape` and `dtype`. Does not wait for the GPU."""
+        _copies.write(self, data, stream)
+
+    @overload
+    def read(self, *, out: None = None, timeout: float | None = None) -> NDArray[Any]: ...
+    @overload
+    def read(self, *, out: T, stream: object = None, timeout: float | None = None) -> T: ...
+    def read(self, *, out: object = None, stream: object = None, timeout: float | None = None) -> object:
+        """Copy into `out`, or a new array, after earlier work. Blocks unless `out` is on the GPU."""
+        return _copies.read(self, out, stream, timeout)
+
+    def numpy(self, *, timeout: float | None = None) -> NDArray[Any]:
+        """A host copy, with channels in memory order. Blocks until earlier work on this image has ended."""
+        return self.read(timeout=timeout)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Block until the work submitted so far on this image has ended."""
+        self._check_open()
+        self._bridge._hub.when_free([self._record], lambda: None, timeout, idle=True)
+
+    def cuda_array(self) -> int:
+        """The CUarray of the first level, for other CUDA code to use inside `on_cuda`."""
+        with holding(self):
+            return self._shared().level(self._level)
+
+    def cuda_surface(self) -> int:
+        """The surface object of the first level, for other CUDA code to use inside `on_cuda`."""
+        with holding(self):
+            return self._cuda_object(None)
+
+    def cuda_texture(self, *, filter: str | None = None, address: str = "clamp") -> int:
+        """The texture object that `texture` describes, for other CUDA code to use inside `on_cuda`."""
+        with holding(self):
+            return self._cuda_object(self.texture(filter=filter, address=address)._sampling)
+
+    def address(self, route: str | None = None) -> NoReturn:
+        """Always raises, naming the copy to use."""
+        raise ArgumentError(f"{self._name()} {_TILED}")
+
+    def close(self) -> None:
+        """End the use of this image. Its memory goes once no work or recording needs it."""
+        while self._base is None and self._routes:
+            for helper in reversed(self._routes.popitem()[1]):
+                helper.close()
+        super().close()
+
+    def __dlpack_device__(self) -> NoReturn:
+        raise BufferError(f"{self._name()} {_TILED}")
+
+    def __dlpack__(self, **_: object) -> NoReturn:
+        self.__dlpack_device__()
+
+    def _shared(self) -> MipmappedArray:
+        if self._array is None:
+            where = (
+                "the cpu route has no surfaces or textures" if self._bridge.context is None else "CUDA cannot see it"
+            )
+            raise UnsupportedError(f"kernels cannot use {self._name()} here, since {where}: copy it to a buffer")
+        if self._layers != self._native.spec.layers:
+            raise ArgumentError("CUDA takes a whole layered image, not a layer(): pass the layer's index beside it")
+        return self._array
+
+    def _cuda_object(self, sampling: Sampling | None) -> int:
+        array, format = self._shared(), self._native.spec.format
+        self._require("STORAGE" if sampling is None else "SAMPLED")
+        if sampling is None:
+            return array.surface(self._level)
+        return array.texture(
+            linear=sampling.linear,
+            address=sampling.address,  # type: ignore[arg-type]
+            normalized_read=format.sampled_kind == "f",
+            srgb=format.is_srgb,
+            levels=(self._level, self._levels),
+        )
+
+    def _copy_tensor(self, tensor: object, stream: object, *, into_tensor: bool) -> None:
+        """Go through a buffer. It and its recording are kept, since a frame loop does this again and again."""
+        bridge = self._bridge
+        described, handle = _copies.describe_tensor(bridge, tensor, stream)
+        _copies.check_tensor(self, described, into_tensor=into_tensor)
+        key = (self._part(), self.shape, into_tensor)
+        route = self._routes.pop(key, None)  # taken out, so that another thread makes its own
+        if route is None or route[1].closed:
+            buffer = bridge.empty(self.shape, self.dtype, label=self.label)
+            with bridge.record() as work:
+                work.copy(src=self if into_tensor else buffer, dst=buffer if into_tensor else self)
+            route = buffer, work
+        buffer, work = route
+        try:
+            if into_tensor:
+                work.submit()
+            _copies.exchange(buffer, described, handle, into_tensor=into_tensor)
+            if not into_tensor:
+                work.submit()
+        finally:
+            self._routes[key] = route
+
+
+def new_image(bridge: Bridge, spec: ImageSpec, exportable: bool, label: str | None) -> Image:
+    """An image in layout GENERAL, cleared to zero."""
+    hub = bridge._hub
+    shared = exportable or (hub.cuda is not None and not spec.format.is_depth)
+    placement = Placement(exportable=shared, dedicated=True)
+
+    def make() -> Image:
+        return Image(bridge, create_image(hub.core, spec, placement, label), Side.FRESH if shared else Side.PRIVATE)
+
+    width, height, depth = spec.extent(0)
+    nbytes = width * height * depth * (spec.layers or 1) * spec.format.channels * spec.format.dtype.itemsize
+    image = allocate(make, nbytes, bridge._pool.trim)
+    image._exportable = exportable
+    record: Record = image._record
+    with record, bridge.record() as work:
+        work._hold(image)
+        work._add(_Initialize(image), None)
+        work.fill(image, 0)
+    with record, ExitStack() as cleanup:
+        cleanup.callback(work.close)
+        work.submit()
+    return image
+
+
+class _Initialize(Step):
+    __slots__ = ("barrier",)
+
+    def __init__(self, image: Image) -> None:
+        super().__init__(Engine.TRANSFER, writes=[image])
+        layouts = vk.IMAGE_LAYOUT_UNDEFINED, vk.IMAGE_LAYOUT_GENERAL
+        self.barrier = Barrier(image._native.core, [move_image(image._native, (QUEUE_FAMILY_IGNORED,) * 2, layouts)])
+
+    def run(self, target: Raw) -> None:
+        self.barrier.run(target)
+
+
+def _describe(native: NativeImage) -> dict[str, int]:
+    """The image as CUDA_ARRAY3D_DESCRIPTOR must give it."""
+    spec, dtype = native.spec, native.spec.format.dtype
+    layered = spec.layers is not None and not (spec.cube and spec.layers == 6)
+    flags = _LAYERED * layered | _CUBE * spec.cube | _SURFACE * native.allows("STORAGE")
+    return {
+        "width": spec.width,
+        "height": spec.height,
+        "depth": spec.depth or spec.layers or 0,
+        "format": _ARRAY_FORMATS[f"{dtype.kind}{dtype.itemsize}"],
+        "channels": spec.format.channels,
+        "flags": flags | _COLOUR_ATTACHMENT * native.allows("COLOR_ATTACHMENT"),
+        "levels": spec.levels,
+    }

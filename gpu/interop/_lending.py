@@ -1,0 +1,175 @@
+"""`on_cuda`: lending buffers and images to a CUDA stream for a block, and the tensors made from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from .._array import Operand
+from .._errors import ArgumentError, ContextLostError, UnsupportedError
+from .._lifetime import Record, holding, trim
+from .._waiting import Deadline
+from ..code._scalars import refuse
+from ..vk._timeline import Timeline
+from ._hub import Hub
+from ._plan import Side
+from ._track import Claim, Escape, Track
+
+if TYPE_CHECKING:
+    from ._bridge import Bridge
+
+_PRIVATE = Side.PRIVATE
+_CAPTURE = "a hand-off cannot be captured in a CUDA graph, whose replays would repeat its semaphore values"
+
+
+def tracks_of(bridge: Record, resources: Sequence[Any], what: str) -> list[Track]:
+    """The distinct tracks of buffers and images, which must be this bridge's."""
+    tracks = []
+    for resource in resources:
+        if not isinstance(resource, Operand):
+            refuse(resource, what, "buffers and images")
+        track = resource._record
+        if type(track) is not Track or track.group is not bridge:
+            raise ArgumentError(f"{resource._name()} was not made by this bridge")
+        tracks.append(track)
+    return tracks if len(tracks) < 2 else list(dict.fromkeys(tracks))
+
+
+class Loan(Claim):
+    """The block of `Bridge.on_cuda`. `stream` is the CUstream that has the resources, or None on the cpu route."""
+
+    __slots__ = ("_bridge", "_given", "_hold", "_resources", "_strayed", "_timeout", "_tracks", "stream")
+    holder = "on_cuda"
+
+    def __init__(self, bridge: Bridge, resources: Sequence[Operand], stream: object, timeout: float | None) -> None:
+        self._bridge = bridge
+        self._resources = resources
+        self._given = stream
+        self._timeout = timeout
+        self.stream: int | None = None
+
+    def __enter__(self) -> Self:
+        bridge = self._bridge
+        hub = bridge._hub
+        self._tracks = tracks = tracks_of(bridge._record, self._resources, "on_cuda")
+        self._strayed: Sequence[Track] = ()
+        hold = holding(bridge, *self._resources)
+        try:
+            if hub.cuda is None:
+                hub.when_free(tracks, self._claim, self._timeout, idle=True)
+            else:
+                self.stream = stream = hub.cuda.context._stream(self._given)
+                while not self._begin(hub, stream):
+                    hub.resolve(tracks, (), Deadline(self._timeout))
+        except BaseException:
+            self._unclaim()
+            hold.__exit__()
+            raise
+        self._hold = hold
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        hub = self._bridge._hub
+        try:
+            with hub.lock:
+                self._unclaim()
+                if self.stream is not None:
+                    self._end(hub, self.stream)
+        except ContextLostError:
+            if kind is None:
+                raise
+        finally:
+            self._hold.__exit__()
+            if not hub._record.owned and hub.cuda:
+                trim(hub.cuda.context._record)  # the bridge was closed inside the block, and this finishes that
+
+    def _begin(self, hub: Hub, stream: int) -> bool:
+        assert hub.cuda is not None
+        context = hub.cuda.context
+        with hub.lock:
+            for track in self._tracks:
+                if track.claim is not None:
+                    return False
+                if track.side is _PRIVATE:
+                    raise UnsupportedError(f"{track} is not shared with CUDA: copy it to a buffer that is")
+            if hub.core.lost or not hub._record.owned:
+                self._bridge._check_open()
+                hub.check()
+            pushed = context._enter()
+            try:
+                if context._is_capturing(stream):
+                    raise ArgumentError(_CAPTURE)
+                hub.enter_stream(self._tracks, stream)
+            finally:
+                context._leave(pushed)
+            self._claim()
+            return True
+
+    def _end(self, hub: Hub, stream: int) -> None:
+        assert hub.cuda is not None
+        if not hub._record.owned:
+            hub.escape(self._tracks)
+            return
+        context = hub.cuda.context
+        pushed = context._enter()
+        try:
+            hub.leave_stream(self._tracks, stream, self._timeline(hub, stream))
+        finally:
+            context._leave(pushed)
+        if self._strayed:
+            hub.escape(self._strayed)
+
+    def _timeline(self, hub: Hub, stream: int) -> Timeline:
+        assert hub.cuda is not None
+        try:
+            if hub.cuda.context._is_capturing(stream):
+                raise ArgumentError(f"{_CAPTURE}: end the capture inside the block")
+            return hub.cuda.timeline(stream)
+        except BaseException:
+            hub.escape(self._tracks)
+            raise
+
+    def _claim(self) -> None:
+        for track in self._tracks:
+            track.claim = self
+
+    def _unclaim(self) -> None:
+        for track in self._tracks:
+            if track.claim is self:
+                track.claim = None
+
+
+def prepare_export(hub: Hub, track: Track, stream: int | None) -> int | None:
+    """Make a resource safe for a tensor that is about to be used on `stream`, and return that stream.
+
+    None takes the stream of the `on_cuda` block, or outside one the default stream. Outside a block, or on another
+    stream than the block's, we cannot see the tensor's work end, so the next use synchronizes the context.
+    """
+    cuda = hub.cuda
+    if cuda is None:
+        if not isinstance(track.claim, Loan):
+            hub.when_free([track], lambda: None, idle=True)
+        return None
+    with hub.lock, cuda.context._native.bound():
+        hub._check_open()
+        claim = track.claim
+        track.stalls = cuda.context._record  # a deleter does not prove that the consumer's kernels have ended
+        if isinstance(claim, Loan):
+            assert claim.stream is not None
+            if stream is None or _same_stream(stream, claim.stream):
+                return claim.stream
+            cuda.context._native.order(first=claim.stream, then=stream)
+            claim._strayed = list({*claim._strayed, track})
+            return stream
+        if claim is not None and not isinstance(claim, Escape):
+            raise ArgumentError(f"{track} is lent to {claim.holder}: leave that block first")
+        stream = cuda.context._stream(None) if stream is None else stream
+        if cuda.context._is_capturing(stream):
+            raise ArgumentError(_CAPTURE)
+        hub.enter_stream([track], stream)
+        hub.escape([track])
+        return stream
+
+
+def _same_stream(first: int, second: int) -> bool:
+    return (first or 1) == (second or 1)  # 0 and 1 are both the legacy default stream

@@ -1,0 +1,188 @@
+"""CUDA modules on a bridge, and the choice of route for each launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._array import Operand
+from .._dtypes import as_dtype
+from .._errors import ArgumentError, CompileError, UnavailableError, UnsupportedError
+from .._host import as_host_array
+from .._lifetime import Record, Resource, holding
+from ..vk._cuda import queue_obstacle
+from ._plan import Side
+from ._routes import QUEUE_ROUTES, ROUTES, InQueue, Loaded, OnHost, OnStream, Program
+from ._track import Track
+
+if TYPE_CHECKING:
+    from ..code._kernel import Geometry
+    from ..code._module import ModuleCode
+    from ._bridge import Bridge
+
+
+class Globals(Operand):
+    """Stands for a module's variables in the planner, so that launches which share them are ordered."""
+
+    def __init__(self, module: Record, bridge: Record) -> None:
+        self._record = Track("variables of module", module.label, bridge, (), Side.PRIVATE)
+        self._record.group = None  # the module closes it
+
+
+class Module(Resource):
+    """CUDA code on a bridge. Made by `Bridge.module`. It loads on further routes as launches need them."""
+
+    def __init__(
+        self, bridge: Bridge, code: ModuleCode, symbols: Mapping[str, object] | Iterable[str] | None, label: str | None
+    ) -> None:
+        self._bridge, self._code = bridge, code
+        self._loaded: dict[str, Loaded] = {}
+        self._obstacles: dict[str, str] = {}
+        """Why a route is closed to this whole module."""
+        self._pinned: str | None = None
+        self._symbols = [symbols] if isinstance(symbols, str) else list(symbols or ())
+        if self._symbols:
+            self._obstacles = dict.fromkeys(QUEUE_ROUTES, "the host sets its variables, which a queue cannot reach")
+        with Record("Module", label or code.name, needs=[bridge._hub], group=bridge._record) as self._record:
+            self._binary = self._load_first().binary
+            self._globals = None
+            if self._symbols or self._binary.has_mutable_globals:
+                self._globals = Globals(self._record, bridge._record)
+                self._record.own(self._globals)
+                self._keep_together()
+            for name in self._symbols:
+                self._binary.symbol(name)
+                if isinstance(symbols, Mapping):
+                    self.write_symbol(name, symbols[name])
+
+    @property
+    def kernel_names(self) -> tuple[str, ...]:
+        """The names that `function` takes."""
+        return self._binary.kernel_names
+
+    def function(self, name: str | None = None) -> Function:
+        """A kernel by its plain, template or mangled name, or the only one. It keeps the module loaded."""
+        self._check_open()
+        return Function(self, name)
+
+    def write_symbol(self, name: str, data: object, *, timeout: float | None = None) -> None:
+        """Set a `__constant__` or `__device__` variable that `symbols=` named, from NumPy data of its size.
+
+        Blocks until the module's earlier launches have ended.
+        """
+        if isinstance(data, list | tuple | int | float) and not isinstance(data, np.generic):
+            raise ArgumentError(f"variable {name!r} does not tell its type: pass NumPy data, such as np.float32(2)")
+        raw = as_host_array(data)
+        raw = np.ascontiguousarray(raw, as_dtype(raw.dtype)).reshape(-1).view("u1")
+        if raw.size != (nbytes := self._symbol_size(name)):
+            raise ArgumentError(f"variable {name!r} has {nbytes} bytes, and the data {raw.size}")
+        self._access(name, raw, timeout)
+
+    def read_symbol(self, name: str, dtype: object, *, timeout: float | None = None) -> NDArray[Any]:
+        """A flat copy of a variable that `symbols=` named. Blocks until the module's earlier launches have ended."""
+        element, nbytes = as_dtype(dtype), self._symbol_size(name)
+        if nbytes % element.itemsize:
+            raise ArgumentError(f"variable {name!r} has {nbytes} bytes, which is not a whole number of {element}")
+        return self._access(name, None, timeout).view(element)
+
+    def _symbol_size(self, name: str) -> int:
+        self._check_open()
+        nbytes = self._binary.symbol(name).nbytes
+        if name not in self._symbols:
+            raise ArgumentError(f"the host reaches only the variables named at load: pass symbols=[{name!r}]")
+        return int(nbytes)
+
+    def _access(self, name: str, data: NDArray[Any] | None, timeout: float | None) -> NDArray[Any]:
+        loaded = next(iter(self._loaded.values()))
+
+        def access() -> NDArray[Any]:
+            if isinstance(loaded, OnHost):
+                if data is not None:
+                    loaded.module.write_symbol(name, data.tobytes())
+                return np.frombuffer(loaded.module.read_symbol(name), "u1").copy()
+            assert isinstance(loaded, OnStream) and hub.cuda is not None
+            with loaded.module.symbol(name) as variable:
+                if data is not None:
+                    variable.write(data)
+                return variable.numpy()
+
+        hub = self._bridge._hub
+        with holding(self):
+            assert self._globals is not None and isinstance(self._globals._record, Track)
+            return hub.when_free([self._globals._record], access, timeout, idle=True)
+
+    def _load_first(self) -> Loaded:
+        """Load on the best route that takes the code, so that errors come now."""
+        routes = self._bridge._routes
+        for route in routes:
+            if route not in self._obstacles:
+                try:
+                    return self._load(route)
+                except CompileError as error:
+                    if route == routes[-1]:
+                        raise
+                    self._obstacles[route] = f"the driver refused the module there ({str(error).splitlines()[0]})"
+        return self._load("stream")
+
+    def _load(self, route: str) -> Loaded:
+        bridge = self._bridge
+        if route not in self._loaded:
+            if route not in bridge._available:
+                raise UnavailableError(f"this bridge has no {route!r} route; it has {', '.join(bridge._available)}")
+            if route == "cpu":
+                self._loaded[route] = OnHost(self._record, self._code)
+            elif route == "stream":
+                assert bridge.context is not None
+                self._loaded[route] = OnStream(self._record, bridge.context, self._code)
+            else:
+                self._loaded[route] = InQueue(route, self._record, bridge.device, self._code)
+        return self._loaded[route]
+
+    def _keep_together(self) -> None:
+        """Each route has its own copy of the variables, so one kernel that needs the stream takes the others there."""
+        if "stream" in self._bridge._routes:
+            for name in self.kernel_names:
+                if obstacle := queue_obstacle(self._bridge._hub.core, self._binary.kernel(name)):
+                    for route in QUEUE_ROUTES:
+                        self._obstacles.setdefault(route, f"it shares variables with {name}, and {obstacle}")
+
+    def _choose(self, symbol: str, geometry: Geometry, asked: str | None) -> tuple[Program, str]:
+        """The program for a launch, and the reason for its route. The caller holds the record and the bridge's lock."""
+        if asked is not None and asked not in ROUTES:
+            raise ArgumentError(f"route must be one of {ROUTES}, not {asked!r}")
+        reasons: dict[str, str] = {}
+        routes = (asked,) if asked else self._bridge._routes
+        for route in routes:
+            obstacle = self._obstacles.get(route)
+            if self._pinned not in (None, route):
+                obstacle = f"its module has variables, which are in use on the {self._pinned} route"
+            if obstacle is None:
+                try:
+                    obstacle = self._load(route).obstacle(symbol, geometry)
+                except CompileError as error:
+                    if route == routes[-1]:
+                        raise
+                    obstacle = self._obstacles[route] = str(error).splitlines()[0]
+            if obstacle is None:
+                why = "; ".join(f"not {other}: {reason}" for other, reason in reasons.items())
+                return self._loaded[route].program(symbol), why or ("asked for" if asked else "the bridge's route")
+            reasons[route] = obstacle
+        refusals = "; ".join(f"on the {route} route, {reason}" for route, reason in reasons.items())
+        raise UnsupportedError(f"kernel {self._binary.kernel(symbol).name!r} cannot run: {refusals}")
+
+
+class Function(Resource):
+    """A kernel, for `work.launch`. Made by `Module.function`."""
+
+    def __init__(self, module: Module, name: str | None) -> None:
+        self._module = module
+        self._kernel = module._binary.kernel(name)
+        self._record = Record("Function", self._kernel.name, needs=[module], group=module._bridge._record)
+
+    @property
+    def name(self) -> str:
+        """The kernel's name."""
+        return self._kernel.name

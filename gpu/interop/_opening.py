@@ -1,0 +1,113 @@
+"""Finding one GPU in both APIs, by UUID and never by index, and the routes that it has."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import ExitStack
+from typing import NamedTuple
+from uuid import UUID
+
+from .. import cuda
+from .._errors import ArgumentError, UnavailableError
+from ..cuda._driver import require
+from ..vk import Device
+from ..vk._cuda import choose_routes
+from ..vk._features import sharing_extensions
+from ..vk._physical import as_uuid
+from ._routes import QUEUE_ROUTES, ROUTES
+
+
+class Opened(NamedTuple):
+    """`available` are the routes that a launch may name, and `routes` those tried for one that names none."""
+
+    device: Device
+    context: cuda.Context | None
+    available: tuple[str, ...]
+    routes: tuple[str, ...]
+
+
+def open_both(
+    selector: object, context: cuda.Context | None, route: str, allow_cpu: bool, validate: bool, owned: ExitStack
+) -> Opened:
+    """Open whatever was not given, and put that on `owned`."""
+    if route not in ("auto", *ROUTES):
+        raise ArgumentError(f"route must be 'auto' or one of {ROUTES}, not {route!r}")
+    if not isinstance(context, cuda.Context | None):
+        raise ArgumentError(f"context= takes a gpu.cuda.Context, not {context!r}")
+    if isinstance(selector, bool) or not isinstance(selector, int | str | UUID | Device | None):
+        raise ArgumentError(f"device must be a CUDA ordinal, a UUID or a gpu.vk.Device, not {selector!r}")
+    if isinstance(selector, str) and not as_uuid(selector):
+        raise ArgumentError(f"device must be a CUDA ordinal, a UUID or a gpu.vk.Device, and {selector!r} is no UUID")
+    if isinstance(selector, Device):
+        selector._check_open()
+    if route != "cpu":
+        try:
+            with ExitStack() as attempt:
+                opened = _open_gpu(selector, context, route, validate, attempt)
+                owned.push(attempt.pop_all())
+                return opened
+        except UnavailableError as error:
+            if route != "auto":
+                raise
+            if not allow_cpu:
+                raise UnavailableError(f"{error}. With allow_cpu=True, kernels run on the processor instead") from None
+            warnings.warn(f"{error}. Kernels run on the cpu route, which is for tests and demos", stacklevel=3)
+        selector = selector if isinstance(selector, Device) else None
+    elif context is not None:
+        raise ArgumentError("the cpu route uses no CUDA context")
+    return _open_cpu(selector, validate, owned)
+
+
+def _open_cpu(selector: int | str | UUID | Device | None, validate: bool, owned: ExitStack) -> Opened:
+    from ..cpu import find_compiler
+
+    find_compiler()
+    device = selector if isinstance(selector, Device) else owned.enter_context(Device(selector, validate=validate))
+    return Opened(device, None, ("cpu",), ("cpu",))
+
+
+def _open_gpu(
+    selector: int | str | UUID | Device | None,
+    context: cuda.Context | None,
+    route: str,
+    validate: bool,
+    owned: ExitStack,
+) -> Opened:
+    require()
+    info = _pick(selector, context)
+    if isinstance(selector, Device):
+        device = selector
+    else:
+        try:
+            device = owned.enter_context(Device(info.uuid, validate=validate))
+        except UnavailableError as error:
+            raise UnavailableError(f"CUDA sees {info}, but Vulkan cannot open it: {error}") from None
+    for extension in sharing_extensions():
+        device._core.require(extension, "sharing with CUDA")
+    available = (*device.cuda_routes, "stream")
+    if route in QUEUE_ROUTES and route not in available:
+        choose_routes(device._core, route)  # raises, naming the extension
+    context = context or owned.enter_context(cuda.Context(info.ordinal))
+    return Opened(device, context, available, available if route == "auto" else (route,))
+
+
+def _pick(selector: int | str | UUID | Device | None, context: cuda.Context | None) -> cuda.DeviceInfo:
+    found = cuda.devices()
+    if not found:
+        raise UnavailableError("CUDA sees no device")
+    if selector is None:
+        return context.device if context else found[0]
+    if isinstance(selector, int):
+        if not 0 <= selector < len(found):
+            raise ArgumentError(f"there is no CUDA device {selector}: this process sees {len(found)}")
+        info = found[selector]
+    else:
+        uuid = selector.info.uuid if isinstance(selector, Device) else as_uuid(selector)
+        matches = [each for each in found if each.uuid == uuid]
+        if not matches:
+            listing = ", ".join(f"{each} ({each.uuid})" for each in found)
+            raise UnavailableError(f"CUDA has no device with UUID {uuid} (see CUDA_VISIBLE_DEVICES); it has {listing}")
+        info = matches[0]
+    if context is not None and context.device.uuid != info.uuid:
+        raise ArgumentError(f"the context is on {context.device}, and the device asked for is {info}")
+    return info

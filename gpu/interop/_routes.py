@@ -1,0 +1,148 @@
+"""A module's code loaded on each route, and the step that launches it there."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .._errors import ArgumentError, UnsupportedError
+from .._lifetime import Record
+from .._steps import Engine, Step
+from ..code._packed import Packed
+from ..vk._compute import Launch
+from ..vk._cuda import CudaFunction, queue_obstacle
+
+if TYPE_CHECKING:
+    from ..code._binary import Binary
+    from ..code._kernel import Geometry, Kernel
+    from ..code._module import ModuleCode
+    from ..cuda import Context
+    from ..vk import Device
+
+QUEUE_ROUTES = ("nv", "nvx")
+ROUTES = (*QUEUE_ROUTES, "stream", "cpu")
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """One kernel on one route. `step(function, geometry, packed)` makes a launch of it."""
+
+    route: str
+    kernel: Kernel
+    function: Any
+    step: Callable[[Any, Geometry, Packed], Step]
+
+
+class Loaded(ABC):
+    """Whatever it makes belongs to `record`, the module's."""
+
+    binary: Binary
+
+    def __init__(self, route: str, record: Record) -> None:
+        self.route = route
+        self._record = record
+        self._programs: dict[str, Program] = {}
+
+    def program(self, symbol: str) -> Program:
+        """The kernel with that name in the binary."""
+        if symbol not in self._programs:
+            self._programs[symbol] = self._make(self.binary.kernel(symbol))
+        return self._programs[symbol]
+
+    @abstractmethod
+    def obstacle(self, symbol: str, geometry: Geometry) -> str | None:
+        """Why this route cannot run a launch that another could. Raises for one that no route could."""
+
+    @abstractmethod
+    def _make(self, kernel: Kernel) -> Program: ...
+
+
+class InQueue(Loaded):
+    """The nv and nvx routes."""
+
+    def __init__(self, route: str, record: Record, device: Device, code: ModuleCode) -> None:
+        super().__init__(route, record)
+        self._module = device.cuda_module(code, route=route, label=record.label)
+        record.own(self._module)
+        self.binary = self._module._binary
+
+    def obstacle(self, symbol: str, geometry: Geometry) -> str | None:
+        return queue_obstacle(self._module._core, self.binary.kernel(symbol), geometry)
+
+    def _make(self, kernel: Kernel) -> Program:
+        function = CudaFunction(self._module, kernel)
+        self._record.own(function)
+        return Program(self.route, kernel, function, Launch)
+
+
+class OnStream(Loaded):
+    """The stream route."""
+
+    def __init__(self, record: Record, context: Context, code: ModuleCode) -> None:
+        super().__init__("stream", record)
+        self.module = context.load_module(code, label=record.label)
+        record.own(self.module)
+        self.binary = self.module._binary
+
+    def obstacle(self, symbol: str, geometry: Geometry) -> None:
+        function = self.program(symbol).function
+        function._check_shared(geometry[6])
+        threads = geometry[3] * geometry[4] * geometry[5]
+        if threads > function._max_threads:
+            raise ArgumentError(f"{function.name} has registers for {function._max_threads} threads, not {threads}")
+
+    def _make(self, kernel: Kernel) -> Program:
+        function = self.module.function(kernel.symbol)
+        self._record.own(function)
+        return Program(self.route, kernel, function, StreamLaunch)
+
+
+class OnHost(Loaded):
+    """The cpu route. NVRTC builds the source too, for its signatures and so that it is known to build for a GPU."""
+
+    def __init__(self, record: Record, code: ModuleCode) -> None:
+        from .. import cpu
+
+        super().__init__("cpu", record)
+        if code.kind != "source":
+            raise UnsupportedError(f"the cpu route cannot run {code.name}, which is {code.kind}: load its CUDA C++")
+        self.binary = code.build(cpu.TARGET)
+        self.module = cpu.HostModule(code, self.binary)
+        record.on_destroy(self.module.close)
+
+    def obstacle(self, symbol: str, geometry: Geometry) -> None:
+        self.program(symbol).function.check_shared(geometry[6])
+
+    def _make(self, kernel: Kernel) -> Program:
+        return Program(self.route, kernel, self.module.function(kernel), HostLaunch)
+
+
+class StreamLaunch(Step):
+    """A kernel on a CUDA stream."""
+
+    __slots__ = ("function", "geometry")
+
+    def __init__(self, function: Any, geometry: Geometry, packed: Packed) -> None:
+        self.engine, self.function, self.geometry = Engine.STREAM, function, geometry
+        self.data, self.reads, self.writes, self.late = packed
+
+    def run(self, target: int) -> None:
+        self.function._enqueue(target, self.geometry, self.data)
+
+    def __str__(self) -> str:
+        return f"launch {self.function._kernel.name}"
+
+
+class HostLaunch(StreamLaunch):
+    """A kernel on the processor."""
+
+    __slots__ = ()
+
+    def __init__(self, function: Any, geometry: Geometry, packed: Packed) -> None:
+        super().__init__(function, geometry, packed)
+        self.engine = Engine.HOST
+
+    def run(self, target: object) -> None:
+        self.function.launch(self.geometry, bytes(self.data))

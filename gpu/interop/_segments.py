@@ -1,0 +1,197 @@
+"""Planned segments, ready to enqueue again and again. Every method runs under the bridge's lock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+from .._lifetime import Record
+from .._steps import Engine, Step
+from ..vk._api import Raw
+from ..vk._barriers import Barrier
+from ..vk._core import Core
+from ..vk._timeline import Point
+from ._hub import Hub, written
+from ._plan import Segment, Side, vulkan_turn, waits_for
+from ._track import Track, layout_changes, transfers
+
+Run: TypeAlias = Callable[[Any], None]
+Wrap: TypeAlias = Callable[[Step], Run]
+"""Gives the call that runs a step, with its label and timers."""
+
+_MAX_ENCODINGS = 8
+
+
+class Runner(Protocol):
+    """A segment of any kind."""
+
+    plan: Segment
+    tracks: Sequence[Track]
+
+    def enqueue(self, points: list[Point]) -> bool:
+        """Start the segment and add the point where it ends. False, with nothing done, if the host must wait first."""
+
+
+def program(core: Core, plan: Segment, wrap: Wrap) -> list[Run]:
+    """The calls that record a Vulkan segment's steps, with the barriers between them."""
+    barrier = Barrier(core).run
+    calls: list[Run] = []
+    for step, hazard in zip(plan.steps, plan.barriers, strict=True):
+        if hazard:
+            calls.append(barrier)
+        calls.append(step.run if step.label is None else wrap(step))
+    return calls
+
+
+def bracket(
+    core: Core, calls: list[Run], tracks: Sequence[Track], acquire: Sequence[Track], release: Sequence[Track]
+) -> list[Run]:
+    """Put the opening barrier before `calls`, and after them whatever CUDA, the host or a renderer needs."""
+    before = transfers(core, acquire, acquire=True) + layout_changes(tracks, to_general=True)
+    after = transfers(core, release, acquire=False) + layout_changes(tracks, to_general=False)
+    to_host = any(track.mapped for track in tracks)
+    closing = [Barrier(core, after, memory=False, to_host=to_host).run] if after or to_host else []
+    return [Barrier(core, before).run, *calls, *closing]
+
+
+class _Encoding:
+    """A Vulkan segment with one choice of ownership transfers. `cmd` is None where it is recorded for each submit."""
+
+    __slots__ = ("calls", "cmd")
+
+    def __init__(self, calls: list[Run]) -> None:
+        self.calls = calls
+        self.cmd: Raw | None = None
+
+
+class VulkanRunner:
+    """A command buffer. It is recorded once for each combination of sides that its resources are found on."""
+
+    def __init__(self, hub: Hub, record: Record, plan: Segment, wrap: Wrap) -> None:
+        self.plan = plan
+        self.tracks: Sequence[Track] = tuple(plan.resources)
+        self.lane = lane = hub.lane(plan.engine)
+        self._written = [track for track, writes in plan.resources.items() if writes]
+        self._core = hub.core
+        self._calls = program(hub.core, plan, wrap)
+        self._dynamic = any(step.late for step in plan.steps)
+        self._by_sides: dict[tuple[Side, ...], tuple[_Encoding, tuple[Side, ...] | None]] = {}
+        self._encodings: dict[object, _Encoding] = {}
+        self._recorded: list[Raw] = []
+        recorded, spare = self._recorded, lane.spare
+        record.on_destroy(lambda: spare.extend((0, cmd) for cmd in recorded))
+        self._prepare(tuple(track.side for track in self.tracks))
+
+    def enqueue(self, points: list[Point]) -> bool:
+        lane, tracks = self.lane, self.tracks
+        sides = tuple([track.side for track in tracks])
+        encoding, after = self._by_sides.get(sides) or self._prepare(sides)
+        cmd = encoding.cmd or self._record(encoding.calls, once=True)
+        timeline = lane.timeline
+        before = timeline.submitted
+        try:
+            self._publish(lane.submit(cmd, waits_for(tracks, timeline)), after, points)
+        except BaseException as error:
+            if point := lane.settle(before, error):
+                self._publish(point, after, points)
+            raise
+        finally:
+            if self._dynamic:
+                lane.spare.append((timeline.submitted, cmd))
+        return True
+
+    def moves(self) -> tuple[list[Track], list[Track]]:
+        """What a submit would acquire and release now."""
+        turns = {track: vulkan_turn(track.side, track in self.plan.stream_next) for track in self.tracks}
+        return [t for t, turn in turns.items() if turn.acquire], [t for t, turn in turns.items() if turn.release]
+
+    def _publish(self, point: Point, sides: tuple[Side, ...] | None, points: list[Point]) -> None:
+        points.append(point)
+        if sides is None:
+            for track in self.tracks:
+                track.last = point
+        else:
+            for track, side in zip(self.tracks, sides):  # noqa: B905 (strict= costs a third of this method)
+                track.last, track.side = point, side
+        written(self._written)
+
+    def _prepare(self, sides: tuple[Side, ...]) -> tuple[_Encoding, tuple[Side, ...] | None]:
+        if len(self._by_sides) >= _MAX_ENCODINGS:
+            self.lane.spare.extend((self.lane.timeline.submitted, cmd) for cmd in self._recorded)
+            for table in (self._by_sides, self._encodings, self._recorded):
+                table.clear()
+        acquire, release = self.moves()
+        key = (tuple(acquire), tuple(release))
+        if key not in self._encodings:
+            encoding = _Encoding(bracket(self._core, self._calls, self.tracks, acquire, release))
+            if not self._dynamic:
+                encoding.cmd = self._record(encoding.calls, once=False)
+                self._recorded.append(encoding.cmd)
+            self._encodings[key] = encoding
+        after = tuple(vulkan_turn(track.side, track in self.plan.stream_next).after for track in self.tracks)
+        prepared = self._by_sides[sides] = self._encodings[key], None if after == sides else after
+        return prepared
+
+    def _record(self, calls: list[Run], *, once: bool) -> Raw:
+        lane = self.lane
+        cmd = lane.begin(once=once)
+        try:
+            for call in calls:
+                call(cmd)
+            lane.end(cmd)
+        except BaseException:
+            lane.discard(cmd)
+            raise
+        return cmd
+
+
+class StreamRunner:
+    """Launches on the bridge's own stream, between a wait and a signal."""
+
+    def __init__(self, hub: Hub, plan: Segment, wrap: Wrap) -> None:
+        assert hub.cuda is not None
+        self.plan = plan
+        self.tracks: Sequence[Track] = tuple(plan.resources)
+        self._written = [track for track, writes in plan.resources.items() if writes]
+        self._hub, self._context, self._stream = hub, hub.cuda.context, hub.cuda.stream
+        self._calls = [wrap(step) for step in plan.steps]
+
+    def enqueue(self, points: list[Point]) -> bool:
+        hub, stream = self._hub, self._stream
+        pushed = self._context._enter()
+        try:
+            timeline = hub.enter_stream(self.tracks, stream)
+            try:
+                for call in self._calls:
+                    call(stream)
+            finally:  # the launches before a failed one still run
+                written(self._written)
+                points.append(hub.leave_stream(self.tracks, stream, timeline))
+        finally:
+            self._context._leave(pushed)
+        return True
+
+
+class HostRunner:
+    """Kernels on the cpu route. They have run by the time that `enqueue` returns, so they need no signal."""
+
+    def __init__(self, plan: Segment, wrap: Wrap) -> None:
+        self.plan = plan
+        self.tracks: Sequence[Track] = tuple(plan.resources)
+        self._written = [track for track, writes in plan.resources.items() if writes]
+        self._calls = [wrap(step) for step in plan.steps]
+
+    def enqueue(self, points: list[Point]) -> bool:
+        if any(track.pending() for track in self.tracks):
+            return False
+        written(self._written)
+        for call in self._calls:
+            call(None)
+        return True
+
+
+def runner(hub: Hub, record: Record, plan: Segment, wrap: Wrap) -> Runner:
+    """The runner for a segment's engine."""
+    if plan.engine is Engine.HOST:
+        return HostRunner(plan, wrap)
+    return StreamRunner(hub, plan, wrap) if plan.engine is Engine.STREAM else VulkanRunner(hub, record, plan, wrap)

@@ -1,0 +1,124 @@
+"""Exporting buffers, images and semaphores to other processes, and importing theirs."""
+
+from __future__ import annotations
+
+import os
+import stat
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from .._errors import ArgumentError
+from .._handles import exported, native_kind
+from .._lifetime import allocate, holding
+from ..vk import BinarySemaphore, TimelineSemaphore
+from ..vk._image import create_image
+from ..vk._memory import Memory, Placement
+from ._buffer import Buffer
+from ._descriptions import Description, dtype_to_json, header
+from ._exported import Exported
+from ._image import Image
+from ._lending import tracks_of
+from ._plan import Side
+
+if TYPE_CHECKING:
+    from ._bridge import Bridge
+
+
+def export(bridge: Bridge, resource: object) -> Exported:
+    """See `Bridge.export`."""
+    info = bridge.device.info
+    if isinstance(resource, TimelineSemaphore | BinarySemaphore):
+        if resource._core is not bridge._hub.core:
+            raise ArgumentError(f"{resource._name()} belongs to another device")
+        description = {**header("semaphore", info), "timeline": isinstance(resource, TimelineSemaphore)}
+        return _package(description, resource.export_handle())
+    if not isinstance(resource, Buffer | Image):
+        raise ArgumentError(f"export takes a buffer, an image or a semaphore, not {resource!r}")
+    (track,) = tracks_of(bridge._record, [resource], "export")
+    if not resource._exportable:
+        raise ArgumentError(f"{resource._name()} was not made with exportable=True")
+
+    def give_away() -> None:
+        if track.side is Side.VULKAN:
+            bridge._hub.release([track])
+        track.side = Side.SHARED
+
+    with holding(resource):
+        if isinstance(resource, Buffer):
+            assert resource._exportable is not None and resource._storage.memory is not None
+            if resource.nbytes != getattr(resource._base or resource, "nbytes"):  # noqa: B009
+                raise ArgumentError("a handle shows a whole buffer, not a slice: export the whole, or a copy")
+            slab, memory = resource._exportable, resource._storage.memory
+            make_handle = slab.export
+            layout = {"shape": list(resource.shape), "dtype": dtype_to_json(resource.dtype), "offset": resource._start}
+            description = {**header("buffer", info), **layout, "allocator": slab.allocator}
+        else:
+            if resource._base is not None:
+                raise ArgumentError("a handle shows a whole image, not a level or layer: export the whole")
+            native = resource._native
+            assert native.memory is not None
+            memory, make_handle = native.memory, native.memory.export
+            geometry = {**asdict(native.spec), "format": resource.format, "usage": native.usage, "flags": native.flags}
+            description = {**header("image", info), **geometry}
+        bridge._hub.when_free([track], give_away)
+        return _package(description | _allocation(memory), make_handle())
+
+
+def import_buffer(bridge: Bridge, given: Exported, label: str | None) -> Buffer:
+    """See `Bridge.import_buffer`."""
+    description = _checked(bridge, given, "buffer")
+    shape, dtype, offset = description.array()
+    buffer = Buffer()
+    buffer._set_layout(shape, dtype)
+    with holding(given):
+        placement = _placement(description, given.handle, mapped=bridge.context is None)
+        slab, track = bridge._pool.alone(offset + buffer.nbytes, "vulkan", label, placement)
+    track.side, track.offset, track.nbytes = Side.SHARED, offset, buffer.nbytes
+    buffer._place(bridge, track, slab.storage, slab.pointer)
+    return buffer
+
+
+def import_image(bridge: Bridge, given: Exported, label: str | None) -> Image:
+    """See `Bridge.import_image`."""
+    description = _checked(bridge, given, "image")
+    spec, made = description.image(), (description.number("usage", 1), description.optional("flags") or 0)
+    with holding(given):
+        placement = _placement(description, given.handle, mapped=False)
+
+        def make() -> Image:
+            native = create_image(bridge._hub.core, spec, placement, label, made)
+            return Image(bridge, native, Side.SHARED, handle=given.handle)
+
+        return allocate(make, placement.size, bridge._pool.trim)
+
+
+def import_semaphore(bridge: Bridge, given: Exported, label: str | None) -> TimelineSemaphore | BinarySemaphore:
+    """See `Bridge.import_semaphore`."""
+    kind = TimelineSemaphore if _checked(bridge, given, "semaphore").flag("timeline", True) else BinarySemaphore
+    with holding(given):
+        return kind(bridge.device, imported=given.handle, label=label, group=bridge._record)
+
+
+def _package(description: dict[str, object], handle: int) -> Exported:
+    with exported(handle, native_kind()):
+        return Exported(description, handle)
+
+
+def _allocation(memory: Memory) -> dict[str, object]:
+    return {"size": memory.size, "memory_type": memory.memory_type, "dedicated": memory.dedicated}
+
+
+def _checked(bridge: Bridge, given: object, kind: str) -> Description:
+    if not isinstance(given, Exported):
+        raise ArgumentError(f"importing takes a gpu.Exported, not {given!r}")
+    description = Description(given._description)
+    description.check(kind, bridge.device.info)
+    return description
+
+
+def _placement(description: Description, handle: int, *, mapped: bool) -> Placement:
+    size, status = description.number("size", 1), os.fstat(handle)
+    if stat.S_ISREG(status.st_mode) and status.st_size < size:  # as with lavapipe; other drivers check for themselves
+        raise ArgumentError(f"the description's size is {size:,} bytes, and its descriptor holds {status.st_size:,}")
+    memory_type, dedicated = description.optional("memory_type"), description.flag("dedicated")
+    return Placement(mapped=mapped, handle=handle, size=size, memory_type=memory_type, dedicated=dedicated)

@@ -1,0 +1,92 @@
+"""The record of a buffer or image on a bridge, with the state that orders its uses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from .._lifetime import Record, Resource
+from ..vk._api import QUEUE_FAMILY_EXTERNAL, QUEUE_FAMILY_IGNORED, Raw, vk
+from ..vk._barriers import move_buffer, move_image
+from ..vk._core import Core
+from ..vk._image import NativeImage
+from ..vk._storage import Storage
+from ._plan import Side
+
+if TYPE_CHECKING:
+    from ..vk._timeline import Point, Timeline
+
+
+class Claim:
+    """Says that code outside this library has a resource. The base class is a claim that only its block can end."""
+
+    __slots__ = ()
+    holder = ""
+
+
+class Escape(Claim):
+    """A tensor was made outside any hand-off, so only synchronizing the context tells that its work has ended."""
+
+    __slots__ = ()
+
+
+class Track(Record):
+    """One for a whole buffer or image: shared by its slices and views, and not by its neighbours in a slab.
+
+    Everything here changes only under the bridge's lock.
+    """
+
+    __slots__ = ("claim", "last", "layout", "memory", "offset", "on_write", "side")
+
+    def __init__(
+        self,
+        kind: str,
+        label: str | None,
+        bridge: Record,
+        needs: Iterable[Record | Resource],
+        side: Side,
+        memory: Storage | NativeImage | None = None,
+        offset: int = 0,
+        nbytes: int = 0,
+    ) -> None:
+        self.last: Point | None = None
+        self.side = side
+        self.claim: Claim | None = None
+        self.on_write: Callable[[], object] | None = None
+        """Told of each write by this library."""
+        self.memory = memory
+        self.offset = offset
+        self.layout: int | None = None
+        """The layout that a renderer keeps its image in, if that is not GENERAL."""
+        Record.__init__(self, kind, label, needs=needs, nbytes=nbytes, group=bridge)
+
+    def pending(self) -> tuple[Timeline, int] | None:
+        last = self.last
+        return last if last is not None and not last[0]._has_reached(last[1]) else None
+
+    @property
+    def mapped(self) -> bool:
+        """Whether the host reads this memory directly."""
+        return isinstance(self.memory, Storage) and bool(self.memory.mapped)
+
+
+def transfers(core: Core, tracks: Iterable[Track], *, acquire: bool) -> list[Raw]:
+    """The barriers that acquire whole resources from outside Vulkan, or release them."""
+    families = (QUEUE_FAMILY_EXTERNAL, core.own_family) if acquire else (core.own_family, QUEUE_FAMILY_EXTERNAL)
+    moves = []
+    for track in tracks:
+        if isinstance(track.memory, NativeImage):
+            moves.append(move_image(track.memory, families, (vk.IMAGE_LAYOUT_GENERAL,) * 2))
+        elif track.memory is not None and track.nbytes:
+            moves.append(move_buffer(track.memory, track.offset, track.nbytes, families))
+    return moves
+
+
+def layout_changes(tracks: Iterable[Track], *, to_general: bool) -> list[Raw]:
+    """The barriers that put a renderer's images into GENERAL for our steps, or back."""
+    general, families = vk.IMAGE_LAYOUT_GENERAL, (QUEUE_FAMILY_IGNORED,) * 2
+    return [
+        move_image(track.memory, families, (track.layout, general) if to_general else (general, track.layout))
+        for track in tracks
+        if track.layout is not None and isinstance(track.memory, NativeImage)
+    ]

@@ -1,0 +1,321 @@
+"""Recordings: steps that are checked once, planned once and submitted at will."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._array import Operand
+from .._errors import ArgumentError, UnsupportedError
+from .._lifetime import Record, collect, dropped, holding, in_flight
+from .._steps import Engine, Step
+from .._waiting import Deadline
+from ..vk import _transfers
+from ..vk._draw import Draw, Geometry, Targets
+from ..vk._formats import format_holding
+from ..vk._graphics import Pipeline
+from ..vk._image import ImageRange, Texture
+from ..vk._recorder import Labelled, Recorder
+from ..vk._storage import BufferRange
+from ..vk._timeline import Point, Submission, wait_for
+from ._buffer import Buffer
+from ._explain import explain
+from ._image import Image
+from ._module import Function
+from ._plan import split
+from ._routes import QUEUE_ROUTES, Program
+from ._segments import Run, Runner, runner
+from ._timing import Timers
+from ._track import Track
+
+if TYPE_CHECKING:
+    from ..code._packed import Locate
+    from ._bridge import Bridge
+
+T = TypeVar("T", bound=Operand)
+
+
+class Steps(Recorder):
+    """The steps that can be recorded on a bridge."""
+
+    def __init__(self, bridge: Bridge, label: str | None) -> None:
+        self._bridge, self._hub = bridge, bridge._hub
+        self._choices: dict[object, tuple[Program, Locate, int]] = {}
+        self._reasons: dict[object, str] = {}
+        self._private: set[Record] = set()
+        """The tracks that steps use and the user never named: staging, scratch images and modules' variables."""
+        bridge._check_open()
+        super().__init__(bridge._hub.core, Record("Recording", label, needs=[self._hub], group=bridge._record))
+
+    def launch(
+        self,
+        function: Function,
+        grid: int | Sequence[int],
+        block: int | Sequence[int] | None,
+        /,
+        *arguments: object,
+        shared_bytes: int | None = None,
+        route: str | None = None,
+        uses: Iterable[Operand] = (),
+        label: str | None = None,
+    ) -> None:
+        """Run a CUDA kernel. Its arguments are checked and packed from its own signature.
+
+        `route` insists on one. A kernel that follows addresses stored in buffers must name its route, since addresses
+        differ between routes, and list what they point to in `uses`.
+        """
+        if not (type(function) is Function and function._record.owned and self._recording and self._record.owned):
+            self._check_recording()
+            if not isinstance(function, Function):
+                raise ArgumentError(f"launch takes a kernel from bridge.module(...).function(...), not {function!r}")
+            function._check_open()
+        if uses and route is None:
+            raise ArgumentError("stored addresses hold on one route only: give route= along with uses=")
+        geometry = function._kernel.geometry(grid, block, shared_bytes)
+        key = (function, route, geometry[3:])
+        choice = self._choices.get(key)
+        if choice is None or geometry[0] > choice[2]:
+            choice = self._choose(key, function, geometry, route)
+        program, locate, _ = choice
+        step = program.step(program.function, geometry, program.kernel.pack(arguments, locate))
+        module = function._module
+        if uses or module._globals:
+            for operand in [uses] if isinstance(uses, Operand) else uses:
+                locate(self._memory(operand, "uses"))
+                step.writes = [*step.writes, operand]
+            if module._globals:
+                module._pinned = program.route
+                step.writes = [*step.writes, module._globals]
+        step.label = label
+        self._steps.append(step)
+
+    def blit(self, *, src: Operand, dst: Operand, filter: str | None = None, label: str | None = None) -> None:
+        """Copy with scaling and format conversion, between images or an image and an H×W×C buffer.
+
+        `filter` is "linear" (the default, where the format allows it) or "nearest".
+        """
+        self._check_recording()
+        source, target = self._memory(src, "src"), self._memory(dst, "dst")
+        image = source if isinstance(source, ImageRange) else self._typed(target, ImageRange, "a blit from a buffer")
+        first = source if isinstance(source, ImageRange) else self._image_like(source, image)
+        last = target if isinstance(target, ImageRange) else self._image_like(target, image)
+        blit = _transfers.blit(first, last, filter)
+        before = None if first is source else _transfers.copy(source, first)
+        after = None if last is target else _transfers.copy(last, target)
+        self._hub.lane(Engine.GRAPHICS)
+        for step in (before, blit, after):
+            self._add(step, label)
+
+    def draw(
+        self,
+        pipeline: Pipeline,
+        /,
+        *resources: Operand | Sequence[Operand],
+        target: Image | Sequence[Image] = (),
+        depth: Image | None = None,
+        vertices: Buffer | Sequence[Buffer] = (),
+        instances: Buffer | Sequence[Buffer] = (),
+        indices: Buffer | None = None,
+        count: int | None = None,
+        instance_count: int | None = None,
+        clear: float | Sequence[float] | None = None,
+        push: Sequence[object] | Mapping[str, object] | None = None,
+        uses: Iterable[Operand] = (),
+        label: str | None = None,
+        **named: Operand | Sequence[Operand],
+    ) -> None:
+        """Draw into colour and depth targets. With `clear`, they first become that colour and depth 1.
+
+        The vertex shader's inputs are dealt, in order of location, along the rows of `vertices` and then `instances`.
+        `count` and `instance_count` default to the number of rows, or of `indices`.
+        """
+        self._check_recording()
+        if not isinstance(pipeline, Pipeline):
+            raise ArgumentError(f"draw takes a pipeline from bridge.pipeline(...), not {pipeline!r}")
+        self._hold_program(pipeline, pipeline._core)
+        self._hub.lane(Engine.GRAPHICS)
+        geometry = Geometry(
+            self._several(vertices, BufferRange, "vertices"),
+            self._several(instances, BufferRange, "instances"),
+            None if indices is None else self._typed(indices, BufferRange, "indices"),
+            count,
+            instance_count,
+        )
+        depth_image = None if depth is None else self._typed(depth, ImageRange, "depth")
+        targets = Targets(self._several(target, ImageRange, "target"), depth_image, clear)
+        matched, sets = self._bind(pipeline._layout, resources, named, f"pipeline {pipeline.label!r}")
+        packed = pipeline._pushed.pack(push, self._address)
+        self._add(Draw(pipeline, geometry, targets, sets, matched, packed), label, uses)
+
+    def _choose(self, key: object, function: Function, geometry: Any, route: str | None) -> tuple[Program, Locate, int]:
+        if function._module._bridge is not self._bridge:
+            raise ArgumentError(f"{function._name()} belongs to another bridge")
+        self._hold_program(function, self._core)
+        with self._hub.lock:
+            program, reason = function._module._choose(function._kernel.symbol, geometry, route)
+        self._check_route(program, reason)
+        self._reasons[program.function] = f"route {program.route} ({reason})"
+        if variables := function._module._globals:
+            self._hold_private(variables)
+        in_queue = program.route in QUEUE_ROUTES
+        widest = self._core.limits.maxComputeWorkGroupCount[0] if in_queue else geometry[0]
+        choice = program, self._in_queue if in_queue else self._outside_queue, widest
+        if geometry[0] <= self._core.limits.maxComputeWorkGroupCount[0] and not variables:
+            self._choices[key] = choice
+        return choice
+
+    def _check_route(self, program: Program, reason: str) -> None:
+        """Raise if this kind of recording cannot take a launch on that route."""
+
+    def _in_queue(self, operand: Operand) -> int:
+        """A kernel argument's value inside a command buffer."""
+        record = operand._record
+        if record not in self._held or not record.owned or operand._view_closed:
+            self._hold(operand)
+        if isinstance(operand, Buffer):
+            return operand._device_address()
+        image, sampling = _for_kernel(operand)
+        return image._kernel_handle(sampling)
+
+    def _outside_queue(self, operand: Operand) -> int:
+        """A kernel argument's value on a stream or the host."""
+        self._hold(operand)
+        if isinstance(operand, Buffer):
+            return operand._cuda_address()
+        image, sampling = _for_kernel(operand)
+        return image._cuda_object(sampling)
+
+    def _admit(self, operand: Operand) -> None:
+        operand._check_open()
+        record = operand._record
+        if not isinstance(record, Track) or record.group not in (None, self._bridge._record):
+            raise ArgumentError(f"{operand._name()} was not made by this bridge: copy it in with bridge.array()")
+
+    def _hold_private(self, operand: Operand) -> None:
+        self._hold(operand)
+        self._private.add(operand._record)
+
+    def _stage(self, data: Any) -> Buffer:
+        with self._bridge._staging(data.shape, data.dtype) as buffer:
+            buffer._host_array()[...] = data
+            self._hold_private(buffer)
+            return buffer
+
+    def _several(self, given: object, kind: type[T], what: str) -> list[T]:
+        return [self._typed(each, kind, what) for each in (given if isinstance(given, list | tuple) else [given])]
+
+    def _image_like(self, buffer: BufferRange, other: ImageRange) -> Image:
+        if len(buffer.shape) not in (2, 3):
+            raise ArgumentError(f"a blit takes a buffer of height × width × channels, not {buffer!r}")
+        height, width, channels = (*buffer.shape, 1)[:3]
+        format = format_holding(buffer.dtype, channels, integer=other._native.spec.format.sampled_kind != "f")
+        image = self._bridge.image(width=width, height=height, format=format.name, label=buffer.label)
+        self._record.own(image)
+        self._hold_private(image)
+        return image
+
+    def _wrap(self, step: Step) -> Run:
+        labelled = step.label is not None and step.engine <= Engine.GRAPHICS and self._core.debug_utils
+        return Labelled(self._core, step).run if labelled else step.run
+
+
+class Recording(Steps):
+    """Work for a bridge, immutable once its `with` block ends. Made by `Bridge.record`.
+
+    It keeps what it uses alive, closed or not, and can be in flight several times at once.
+    """
+
+    def __init__(self, bridge: Bridge, label: str | None, timed: bool) -> None:
+        super().__init__(bridge, label)
+        self._timed = timed
+        self._latest: list[Point] | None = None
+
+    def submit(self, *, timeout: float | None = None, **values: object) -> Submission:
+        """Enqueue the work, from any thread, with a value for each `gpu.param`.
+
+        It does not wait for the GPU, except before a step on the cpu route and after a tensor was made outside
+        `on_cuda`. `timeout` limits those waits.
+        """
+        if dropped or in_flight:
+            collect()
+        if self._recording or not self._record.owned:
+            self._check_finished()
+        patches = self._patches(values) if values or self._names else ()
+        hub, runners, record = self._hub, self._runners, self._record
+        points: list[Point] = []
+        deadline = None
+        while True:
+            with hub.lock:
+                if not record.owned:
+                    self._check_open()
+                hub.check()
+                for track in self._tracks:
+                    if track.claim is not None:
+                        break
+                else:
+                    for step, data in patches:
+                        step.data = data
+                    runners = self._enqueue(runners, points)
+                    if not runners:
+                        break
+            deadline = deadline or Deadline(timeout)
+            on_host = runners and runners[0].plan.engine is Engine.HOST
+            hub.resolve(self._tracks, runners[0].tracks if on_host else (), deadline)
+        self._latest = points
+        if hub.core.messages:
+            hub.core.raise_messages()
+        return Submission(points)
+
+    def explain(self) -> str:
+        """The plan: each segment's queue, waits and transfers if submitted now, and each step's route and why."""
+        with self._hub.lock:
+            self._check_finished()
+            return explain(self._runners, self._reasons)
+
+    def timings(self, timeout: float | None = None) -> dict[str, float]:
+        """The seconds that each labelled step took in the latest submit, which this waits for. Needs `timed=True`."""
+        with holding(self):
+            if not self._timed or self._latest is None:
+                raise ArgumentError("timings need a recording made with bridge.record(timed=True), and submitted")
+            wait_for(self._latest, timeout)
+            return self._timers.read()
+
+    def _finish(self) -> None:
+        self._late = [step for step in self._steps if step.late]
+        self._names = {late.name for step in self._late for late in step.late}
+        if "timeout" in self._names:
+            raise ArgumentError("submit() has a timeout of its own: give gpu.param('timeout') another name")
+        if self._timed:
+            self._timers = Timers(self._hub, self._record, self._steps)
+        plans = split(self._steps)
+        self._tracks: Sequence[Track] = tuple({track: None for plan in plans for track in plan.resources})
+        self._runners: Sequence[Runner] = [runner(self._hub, self._record, plan, self._wrap) for plan in plans]
+
+    def _wrap(self, step: Step) -> Run:
+        run = super()._wrap(step)
+        return self._timers.around(step, run) if self._timed and step.label is not None else run
+
+    def _patches(self, values: Mapping[str, object]) -> Sequence[tuple[Step, bytearray]]:
+        if values.keys() != self._names:
+            raise ArgumentError(f"{self._name()} takes the values {sorted(self._names)}, not {sorted(values)}")
+        return [(step, step.with_values(values)) for step in self._late]
+
+    def _enqueue(self, runners: Sequence[Runner], points: list[Point]) -> Sequence[Runner]:
+        """Enqueue as many as can go without a host wait, and return the rest."""
+        try:
+            for each in runners:
+                if not each.enqueue(points):
+                    return runners[runners.index(each) :]
+            return ()
+        finally:
+            self._record.uses.update(points)
+
+
+def _for_kernel(operand: Operand) -> tuple[Image, Any]:
+    image = operand._image if isinstance(operand, Texture) else operand
+    assert isinstance(image, Image)
+    if image._native.spec.format.is_depth:
+        raise UnsupportedError(f"kernels cannot read the depth of {image!r}: work.copy() it to a buffer first")
+    if image._layers != image._native.spec.layers:
+        raise ArgumentError("a kernel takes a whole layered image, not a layer(): pass the layer's index beside it")
+    return image, operand._sampling if isinstance(operand, Texture) else None

@@ -1,0 +1,59 @@
+"""Tensors that are safe to train on. Importing this module imports PyTorch.
+
+A tensor that views shared memory and is saved for backward gives wrong gradients, silently, once Vulkan overwrites that
+memory: autograd cannot see the write. `tensor` copies by default, and otherwise makes autograd see it.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ._errors import ArgumentError
+from .interop._buffer import Buffer
+from .interop._image import Image
+from .interop._lending import Loan
+
+__all__ = ["tensor"]
+
+
+def tensor(x: Buffer | Image, *, copy: bool = True) -> Any:
+    """A `torch.Tensor` of a buffer or image, on the bridge's GPU or, on the cpu route, the CPU.
+
+    A copy is ordered after earlier work, on the current stream. With `copy=False` the tensor views a buffer, to be used
+    inside `on_cuda`, and each later write by this library raises its version, so that a stale backward pass fails.
+    """
+    if not isinstance(x, Buffer | Image):
+        raise ArgumentError(f"gpu.torch.tensor takes a buffer or an image, not {x!r}")
+    if not copy:
+        return _versioned_view(x)
+    if isinstance(x, Buffer) and isinstance(x._record.claim, Loan):
+        return torch.from_dlpack(x).clone()
+    dtype, context = getattr(torch, x.dtype.name, None), x._bridge.context
+    if dtype is None:
+        raise ArgumentError(f"PyTorch has no type for {x.dtype}: pass a view()")
+    return x.read(out=torch.empty(x.shape, dtype=dtype, device=f"cuda:{context.device.ordinal}" if context else "cpu"))
+
+
+class _Version:
+    """A version counter with no memory, so that watching a buffer does not keep it alive."""
+
+    def __init__(self) -> None:
+        with torch.inference_mode(False):  # inference tensors have no counter
+            self.token = torch.empty(0)
+
+    def __call__(self) -> None:
+        torch.autograd.graph.increment_version(self.token)
+
+
+def _versioned_view(x: Buffer | Image) -> Any:
+    track = x._record
+    with torch.inference_mode(False):
+        data = torch.from_dlpack(x)
+        with x._bridge._hub.lock:
+            if not isinstance(track.on_write, _Version):
+                track.on_write = _Version()
+            view = track.on_write.token.detach()  # detaching shares the counter, and setting .data keeps it
+        view.data = data
+    return view

@@ -1,0 +1,115 @@
+"""Command buffers for programs that use Vulkan alone. Barriers between steps are the caller's to place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._array import Operand
+from .._errors import ArgumentError, UnsupportedError
+from .._steps import Engine, Step
+from ._api import Raw, to_int
+from ._barriers import Barrier
+from ._buffer import Buffer
+from ._compute import Launch
+from ._cuda import CudaFunction, queue_obstacle
+from ._lane import SemaphoreUse
+from ._recorder import Labelled, Recorder
+from ._timeline import Submission
+
+if TYPE_CHECKING:
+    from ._queue import Queue
+
+
+class CommandBuffer(Recorder):
+    """Steps for one queue, recorded once and submitted at will. Made by `Queue.record` or `Device.record`.
+
+    It starts with a barrier, so it follows the queue's earlier work, and ends with one for the host.
+    """
+
+    def __init__(self, queue: Queue, label: str | None) -> None:
+        self._queue = queue
+        self._lane = queue._own_lane()
+        super().__init__(queue._core, queue._core.child("VkCommandBuffer", label, needs=[self._lane._record]))
+
+    @property
+    def handle(self) -> int:
+        """The VkCommandBuffer, once recorded."""
+        self._check_finished()
+        return to_int(self._raw)
+
+    def launch(
+        self,
+        function: CudaFunction,
+        grid: int | Sequence[int],
+        block: int | Sequence[int] | None,
+        /,
+        *arguments: object,
+        shared_bytes: int | None = None,
+        uses: Iterable[Operand] = (),
+        label: str | None = None,
+    ) -> None:
+        """Run a CUDA kernel. Its arguments are checked and packed from its own signature."""
+        self._check_recording()
+        if not isinstance(function, CudaFunction):
+            raise ArgumentError(f"launch takes a gpu.vk.CudaFunction, not {function!r}")
+        self._hold_program(function, function._core)
+        kernel = function._kernel
+        geometry = kernel.geometry(grid, block, shared_bytes)
+        if obstacle := queue_obstacle(self._core, kernel, geometry):
+            raise UnsupportedError(f"kernel {kernel.name!r} cannot run in a Vulkan queue: {obstacle}")
+        self._add(Launch(function, geometry, kernel.pack(arguments, self._address)), label, uses)
+
+    def barrier(self) -> None:
+        """Make the steps that follow wait for, and see the writes of, those before."""
+        self._check_recording()
+        self._add(_BarrierStep(Barrier(self._core)), None)
+
+    def submit(self, *, waits: Sequence[SemaphoreUse] = (), signals: Sequence[SemaphoreUse] = ()) -> Submission:
+        """Enqueue this, from any thread. Each entry is a binary semaphore or a (timeline semaphore, value) pair."""
+        return self._queue._submit(self, waits, signals)
+
+    def _add(self, step: Step | None, label: str | None, uses: Iterable[Operand] = ()) -> None:
+        if step is not None and step.late:
+            raise ArgumentError("a command buffer is fixed once recorded: gpu.param needs a gpu.Bridge")
+        if step is not None and step.engine > self._queue._engine:
+            raise UnsupportedError(f"a {self._queue._engine.name.lower()} queue cannot {step}")
+        super()._add(step, label, uses)
+
+    def _admit(self, operand: Operand) -> None:
+        if not isinstance(operand, Buffer) or operand._storage.core is not self._core:
+            raise ArgumentError(f"{operand._name()} was not made by this device's buffer()")
+
+    def _stage(self, data: Any) -> Buffer:
+        buffer = Buffer(self._queue.device, data.shape, data.dtype, "host", "staging")
+        buffer._host_array()[...] = data
+        self._hold(buffer)
+        buffer.close()
+        return buffer
+
+    def _finish(self) -> None:
+        core, lane = self._core, self._lane
+        self._raw = cmd = lane.begin(once=False)
+        try:
+            Barrier(core).run(cmd)
+            for step in self._steps:
+                (Labelled(core, step) if step.label and core.debug_utils else step).run(cmd)
+            Barrier(core, to_host=True).run(cmd)
+            lane.end(cmd)
+        except BaseException:
+            lane.discard(cmd)
+            raise
+        spare = lane.spare
+        self._record.on_destroy(lambda: spare.append((0, cmd)))
+        self._steps = []
+
+
+class _BarrierStep(Step):
+    __slots__ = ("barrier",)
+
+    def __init__(self, barrier: Barrier) -> None:
+        super().__init__(Engine.TRANSFER)
+        self.barrier = barrier
+
+    def run(self, target: Raw) -> None:
+        self.barrier.run(target)

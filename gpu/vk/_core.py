@@ -1,0 +1,127 @@
+"""The part of a device that its children share: the handle, the entry points and the way to call them."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+from .._errors import ClosedError, DeviceLostError, UnavailableError, ValidationError
+from .._lifetime import Record, Resource, check_usable
+from ._api import DEVICE_LOST, QUEUE_FAMILY_IGNORED, Functions, Raw, check, new, to_int, vk
+from ._features import sharing_extensions
+from ._physical import Physical
+
+
+class Core:
+    """Destroy callbacks and counters refer to this, never to `Device`, so that a dropped wrapper can be collected."""
+
+    def __init__(
+        self,
+        record: Record,
+        physical: Physical,
+        raw: Raw,
+        *,
+        extensions: Iterable[str],
+        features: Iterable[str],
+        families: Iterable[int],
+    ) -> None:
+        self.record = record
+        self.physical = physical
+        self.limits = physical.limits
+        self.raw = raw
+        self.fn = Functions(lambda name: vk.lib.vkGetDeviceProcAddr(raw, name))
+        self.extensions = frozenset(extensions)
+        self.features = frozenset(features)
+        self.families = sorted(set(families))
+        self.lock = threading.RLock()
+        """Covers command pools, queues and timeline values. It is also the lock of every bridge on this device."""
+        self.queue_lock: AbstractContextManager[Any] | None = None
+        self.messages: deque[str] = deque()
+        self.debug_utils = False
+        self.borrowed = False
+        self.lost = False
+
+    @cached_property
+    def own_family(self) -> int:
+        """What an ownership transfer calls our side. Resources are concurrent where we use several families."""
+        return self.families[0] if len(self.families) == 1 else QUEUE_FAMILY_IGNORED
+
+    @cached_property
+    def sharing(self) -> dict[str, Any]:
+        """The sharing fields of a buffer's or image's create info."""
+        if len(self.families) == 1:
+            return {}
+        return {
+            "sharingMode": vk.SHARING_MODE_CONCURRENT,
+            "queueFamilyIndexCount": len(self.families),
+            "pQueueFamilyIndices": self.families,
+        }
+
+    @cached_property
+    def shares_semaphores(self) -> bool:
+        """Whether semaphores can be exported and imported."""
+        return sharing_extensions()[1] in self.extensions
+
+    def child(
+        self, kind: str, label: str | None = None, *, needs: Iterable[Record | Resource] = (), **options: Any
+    ) -> Record:
+        """Start the record of a new child, unless the device is closed or lost."""
+        if not self.record.owned:
+            check_usable()
+            raise ClosedError(f"Device {self.record.label!r} is closed, so it makes no new {kind}")
+        self.check_not_lost()
+        return Record(kind, label, needs=(self.record, *needs), **options)
+
+    def create(self, record: Record, noun: str, info: Raw, allocator: Raw | None = None) -> Raw:
+        """Call vkCreate<noun>, and have `record` call vkDestroy<noun>."""
+        allocator = allocator or vk.NULL
+        destroy, device = getattr(self.fn, f"vkDestroy{noun}"), self.raw
+        out = vk.ffi.new(f"Vk{noun} *")
+        self.call(f"vkCreate{noun}", info, allocator, out, subject=record)
+        record.on_destroy(lambda: destroy(device, out[0], allocator))
+        self.raise_messages()
+        return out[0]
+
+    def call(self, name: str, *arguments: object, subject: object = None) -> int:
+        """Call a function whose first argument is the device, and check its result."""
+        result: int = getattr(self.fn, name)(self.raw, *arguments)
+        self.check(result, name, subject)
+        return result
+
+    def check(self, result: int, call: str, subject: object = None) -> None:
+        """Raise for a failed call, and remember a lost device."""
+        self.lost |= result == DEVICE_LOST
+        check(result, call, subject)
+
+    def check_not_lost(self) -> None:
+        """Raise if an earlier call found the device lost."""
+        if self.lost:
+            raise DeviceLostError(f"Device {self.record.label!r} is lost: close it and open another", "", DEVICE_LOST)
+
+    def require(self, name: str, purpose: str) -> None:
+        """Raise unless an extension or feature is enabled."""
+        if name not in self.extensions and name not in self.features:
+            cause = "was not enabled on the adopted device" if self.borrowed else "this device does not offer"
+            raise UnavailableError(f"{purpose} needs {name}, which {cause} ({self.physical.info.name})")
+
+    def raise_messages(self) -> None:
+        """Raise what the validation layer has reported since the last time."""
+        if self.messages:
+            messages = dict.fromkeys(self.messages)
+            self.messages.clear()
+            raise ValidationError("\n".join(messages))
+
+    def name_object(self, handle: Raw, object_type: int, label: str | None) -> None:
+        """Show a label in validation messages and debuggers."""
+        if label and self.debug_utils:
+            info = new(
+                "VkDebugUtilsObjectNameInfoEXT",
+                objectType=object_type,
+                objectHandle=to_int(handle),
+                pObjectName=str(label),
+            )
+            self.call("vkSetDebugUtilsObjectNameEXT", info)

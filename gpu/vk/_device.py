@@ -1,0 +1,317 @@
+"""A Vulkan device: one of our own, or a renderer's."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING, Any, Self, Unpack
+from uuid import UUID
+
+from .._dtypes import ShapeLike
+from .._errors import ArgumentError, CompileError, DeviceLostError, UnavailableError
+from .._lifetime import CLOSE_TIMEOUT, Record, Resource
+from .._steps import Engine
+from .._targets import query_target
+from ..code._module import load
+from ..code._shader import load_shader
+from ._api import Raw, chain, check, from_user, new, to_int, vk
+from ._buffer import Buffer
+from ._commands import CommandBuffer
+from ._core import Core
+from ._cuda import CudaModule, choose_routes, cuda_routes
+from ._features import check_required, everything_useful, feature_names, requirements_of
+from ._instance import instance
+from ._physical import DeviceInfo, Physical, choose
+from ._pipeline import ComputePipeline
+from ._queue import Queue
+from ._semaphore import BinarySemaphore, TimelineSemaphore
+from ._timeline import wait_for
+
+if TYPE_CHECKING:
+    from ..code._module import CompileOptions
+
+
+class Device(Resource):
+    """A VkDevice with its queues. It needs no CUDA context.
+
+    `selector` is an index into `gpu.vk.devices()`, a UUID or part of a name; by default, the most capable device.
+    With `validate`, the validation layer's messages are raised as `gpu.ValidationError`.
+    """
+
+    def __init__(
+        self, selector: int | str | UUID | None = None, *, validate: bool = False, label: str | None = None
+    ) -> None:
+        physical = choose(selector, bool(validate))
+        extensions, features = everything_useful(physical)
+        families = _choose_families(physical)
+        queues = [
+            new("VkDeviceQueueCreateInfo", queueFamilyIndex=family, queueCount=1, pQueuePriorities=[1.0])
+            for family in set(families.values())
+        ]
+        info = new(
+            "VkDeviceCreateInfo",
+            pNext=chain(*features),
+            queueCreateInfoCount=len(queues),
+            pQueueCreateInfos=queues,
+            enabledExtensionCount=len(extensions),
+            ppEnabledExtensionNames=extensions,
+        )
+        with Record("VkDevice", label or physical.info.name) as record:
+            out = vk.ffi.new("VkDevice *")
+            check(vk.lib.vkCreateDevice(physical.raw, info, vk.NULL, out), "vkCreateDevice", record)
+            record.on_destroy(lambda: vk.lib.vkDestroyDevice(out[0], vk.NULL))
+            self._core = core = Core(
+                record,
+                physical,
+                out[0],
+                extensions=extensions,
+                features=feature_names(features),
+                families=families.values(),
+            )
+            shared = instance(bool(validate))
+            core.messages, core.debug_utils = shared.messages, shared.debug_utils
+            self._instance = shared.raw
+            made = {family: Queue(self, _get_queue(core, family), family) for family in core.families}
+            self._queues = {engine: made[family] for engine, family in families.items()}
+            core.raise_messages()
+        self._record = record
+
+    @classmethod
+    def from_handles(
+        cls,
+        *,
+        instance: object,
+        physical_device: object,
+        device: object,
+        queue: object,
+        family: int,
+        extensions: Iterable[str],
+        features: Iterable[str] | None = None,
+        lock: AbstractContextManager[Any] | None = None,
+        label: str | None = None,
+    ) -> Self:
+        """Adopt a renderer's device, given as integers, cffi or ctypes handles. Nothing of the renderer's is destroyed.
+
+        `extensions` and `features` name what it enabled; `features` defaults to those of `gpu.vk.requirements`.
+        `lock` is held around each of our calls to vkQueueSubmit.
+        """
+        physical = Physical(from_user(physical_device, "VkPhysicalDevice"))
+        needed = requirements_of(physical)
+        extensions = _names(extensions, "extensions")
+        features = needed.features if features is None else _names(features, "features")
+        check_required(features, "the adopted device was created without")
+        if family not in range(len(physical.family_flags)) or not physical.family_flags[family] & vk.QUEUE_COMPUTE_BIT:
+            raise ArgumentError(f"{physical.info.name} has no queue family {family!r} that can compute")
+        if lock is not None and not isinstance(lock, AbstractContextManager):
+            raise ArgumentError(f"lock must work in a `with` statement, unlike {lock!r}")
+        self = cls.__new__(cls)
+        self._instance = from_user(instance, "VkInstance")
+        raw, raw_queue = from_user(device, "VkDevice"), from_user(queue, "VkQueue")
+        with Record("borrowed VkDevice", label or physical.info.name) as record:
+            self._core = core = Core(record, physical, raw, extensions=extensions, features=features, families=[family])
+            core.borrowed, core.queue_lock = True, lock
+            for name in ("vkWaitSemaphores", "vkGetBufferDeviceAddress"):
+                getattr(core.fn, name)  # raises if the renderer asked for a Vulkan before 1.2
+            only = Queue(self, raw_queue, family)
+            self._queues = {engine: only for engine in Engine if engine <= only._engine}
+        self._record = record
+        return self
+
+    @property
+    def info(self) -> DeviceInfo:
+        """The physical device's name, UUID and so on."""
+        return self._core.physical.info
+
+    @property
+    def handle(self) -> int:
+        """The VkDevice."""
+        self._check_open()
+        return to_int(self._core.raw)
+
+    @property
+    def physical_handle(self) -> int:
+        """The VkPhysicalDevice."""
+        return to_int(self._core.physical.raw)
+
+    @property
+    def instance_handle(self) -> int:
+        """The VkInstance."""
+        return to_int(self._instance)
+
+    @property
+    def extensions(self) -> frozenset[str]:
+        """The extensions that are enabled."""
+        return self._core.extensions
+
+    @property
+    def features(self) -> frozenset[str]:
+        """The features that are enabled, by their Vulkan member names."""
+        return self._core.features
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """VkPhysicalDeviceLimits, by its member names."""
+        values = {name: getattr(self._core.limits, name) for name in dir(self._core.limits)}
+        return {name: tuple(value) if isinstance(value, vk.ffi.CData) else value for name, value in values.items()}
+
+    @property
+    def cuda_routes(self) -> tuple[str, ...]:
+        """The ways in which CUDA kernels can run in this device's queues, best first: "nv", "nvx", both or neither."""
+        return cuda_routes(self._core)
+
+    @property
+    def queue(self) -> Queue:
+        """The queue for kernels and compute shaders: a compute-only one where there is one."""
+        return self._queue_for(Engine.COMPUTE)
+
+    @property
+    def transfer_queue(self) -> Queue:
+        """The queue for copies: a transfer-only one where there is one."""
+        return self._queue_for(Engine.TRANSFER)
+
+    @property
+    def graphics_queue(self) -> Queue:
+        """The queue that can draw."""
+        return self._queue_for(Engine.GRAPHICS)
+
+    def buffer(self, shape: ShapeLike, dtype: object, *, memory: str = "device", label: str | None = None) -> Buffer:
+        """A buffer with undefined contents, in "device" or "host" memory."""
+        return Buffer(self, shape, dtype, memory, label)
+
+    def timeline_semaphore(
+        self, initial: int = 0, *, exportable: bool = False, label: str | None = None
+    ) -> TimelineSemaphore:
+        """A semaphore that counts upwards."""
+        return TimelineSemaphore(self, initial, exportable=exportable, label=label)
+
+    def binary_semaphore(self, *, exportable: bool = False, label: str | None = None) -> BinarySemaphore:
+        """A semaphore that is signalled and waited for in turn."""
+        return BinarySemaphore(self, exportable=exportable, label=label)
+
+    def wrap_semaphore(
+        self, handle: object, *, timeline: bool = False, label: str | None = None
+    ) -> BinarySemaphore | TimelineSemaphore:
+        """Borrow someone else's VkSemaphore, which must outlive the work that it is given to."""
+        kind = TimelineSemaphore if timeline else BinarySemaphore
+        return kind(self, borrowed=from_user(handle, "VkSemaphore"), label=label)
+
+    def shader(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        source: str | bytes | None = None,
+        constants: Mapping[Any, object] | None = None,
+        entry: str = "main",
+        defines: Mapping[str, object] | None = None,
+        include_dirs: Iterable[str | os.PathLike[str]] = (),
+        label: str | None = None,
+    ) -> ComputePipeline:
+        """A compute shader from GLSL or SPIR-V. `constants` sets specialization constants, by name or id."""
+        self._check_open()
+        code = load_shader(path, source=source, entry=entry, defines=defines, include_dirs=include_dirs)
+        return ComputePipeline(self, code, constants, label)
+
+    def cuda_module(
+        self,
+        path: object = None,
+        *,
+        source: str | bytes | None = None,
+        route: str | None = None,
+        target: int | None = None,
+        cache: bytes | None = None,
+        allocator: object = None,
+        label: str | None = None,
+        **options: Unpack[CompileOptions],
+    ) -> CudaModule:
+        """Load CUDA C++, PTX, a cubin or a fatbin for this device's queues.
+
+        `route` insists on "nv" or "nvx". `target` is the compute capability (90), by default the device's own.
+        `cache` comes from `CudaModule.cache()`, and is ignored when stale. `allocator` is a VkAllocationCallbacks.
+        """
+        self._check_open()
+        *earlier, last = choose_routes(self._core, route)
+        code = load(path, source=source, **options)
+        own_target, driver_version = query_target(self.info.uuid)
+        target = target or self._core.physical.cuda_target or own_target
+        if target is None:
+            raise UnavailableError(f"CUDA cannot tell the compute capability of {self.info.name}: give target=")
+
+        def attempt(route: str) -> CudaModule:
+            return CudaModule(
+                self,
+                code,
+                route,
+                target=target,
+                driver_version=driver_version,
+                cache=cache,
+                allocator=allocator,
+                label=label,
+            )
+
+        for candidate in earlier:
+            with suppress(CompileError):
+                return attempt(candidate)
+        return attempt(last)
+
+    def record(self, *, label: str | None = None) -> CommandBuffer:
+        """Start a command buffer for `queue`; use it in a `with` block."""
+        return self.queue.record(label=label)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Block until everything submitted through this device's queue objects has finished."""
+        lanes = [queue._lane for queue in self._queues.values() if queue._lane]
+        wait_for([(lane.timeline, lane.timeline.submitted) for lane in lanes], timeout)
+
+    def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
+        """Wait for submitted work and refuse new children. The VkDevice is destroyed after the last of them.
+
+        After a `WaitTimeoutError` it is closed all the same, and nothing is freed under the GPU.
+        """
+        if self.closed:
+            return
+        try:
+            with suppress(DeviceLostError):
+                self.wait(timeout)
+        finally:
+            with self._core.lock:
+                for queue in self._queues.values():
+                    if queue._lane:
+                        queue._lane.close()
+                super().close()
+        self._core.raise_messages()
+
+    def _queue_for(self, engine: Engine) -> Queue:
+        if engine not in self._queues:
+            raise UnavailableError(f"{self._name()} has no queue that can draw or blit")
+        return self._queues[engine]
+
+
+def _choose_families(physical: Physical) -> dict[Engine, int]:
+    """Each engine gets the narrowest family that can run it, since those hand work to CUDA most cheaply."""
+    graphics, compute, transfer = vk.QUEUE_GRAPHICS_BIT, vk.QUEUE_COMPUTE_BIT, vk.QUEUE_TRANSFER_BIT
+    found = {
+        Engine.TRANSFER: physical.family(transfer, lacking=~(transfer | vk.QUEUE_SPARSE_BINDING_BIT)),
+        Engine.COMPUTE: physical.family(compute, lacking=graphics),
+        Engine.GRAPHICS: physical.family(graphics | compute),
+    }
+    families: dict[Engine, int] = {}
+    for engine in found:
+        family = next((found[wider] for wider in found if wider >= engine and found[wider] is not None), None)
+        if family is not None:
+            families[engine] = family
+    if Engine.COMPUTE not in families:
+        raise UnavailableError(f"{physical.info.name} has no queue that can compute")
+    return families
+
+
+def _get_queue(core: Core, family: int) -> Raw:
+    out = vk.ffi.new("VkQueue *")
+    core.fn.vkGetDeviceQueue(core.raw, family, 0, out)
+    return out[0]
+
+
+def _names(given: Iterable[str | bytes], what: str) -> list[str]:
+    if isinstance(given, str | bytes):
+        raise ArgumentError(f"{what} is a list of names, not one name")
+    return [name.decode() if isinstance(name, bytes) else name for name in given]

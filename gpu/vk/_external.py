@@ -1,0 +1,50 @@
+"""Exporting and importing memory and semaphores through this platform's kind of handle."""
+
+from __future__ import annotations
+
+from .._handles import HandleKind, importing, native_kind
+from ._api import Raw, new, to_int, vk
+from ._core import Core
+from ._features import sharing_extensions
+
+HOST_ALLOCATION = 0x80
+
+
+def opaque_type() -> int:
+    """The handle type bit, which is the same for memory and semaphores."""
+    return 0x1 if native_kind() is HandleKind.FD else 0x2
+
+
+def require_sharing(core: Core, noun: str) -> None:
+    """Raise unless "Memory" or a "Semaphore" can be shared."""
+    core.require(sharing_extensions()[noun == "Semaphore"], f"sharing {noun.lower()}")
+
+
+def export_handle(core: Core, noun: str, raw: Raw) -> int:
+    """A new handle to "Memory" or a "Semaphore", which the caller owns."""
+    word = _word()
+    out = vk.ffi.new("int *" if word == "Fd" else "void **")
+    info = new(f"Vk{noun}Get{word}InfoKHR", handleType=opaque_type(), **{noun.lower(): raw})
+    core.call(f"vkGet{noun}{word}KHR", info, out)
+    return int(out[0]) if word == "Fd" else to_int(out[0])
+
+
+def memory_import(handle: int) -> Raw:
+    """The struct that makes vkAllocateMemory import `handle`, which comes from `importing`."""
+    return new(f"VkImportMemory{_word()}InfoKHR", handleType=opaque_type(), **_field(handle))
+
+
+def import_semaphore(core: Core, raw: Raw, handle: int) -> None:
+    """Replace a semaphore's payload. The caller keeps `handle`."""
+    word = _word()
+    with importing(handle, native_kind()) as given:
+        info = new(f"VkImportSemaphore{word}InfoKHR", semaphore=raw, handleType=opaque_type(), **_field(given))
+        core.call(f"vkImportSemaphore{word}KHR", info)
+
+
+def _word() -> str:
+    return "Fd" if native_kind() is HandleKind.FD else "Win32Handle"
+
+
+def _field(handle: int) -> dict[str, object]:
+    return {"fd": handle} if native_kind() is HandleKind.FD else {"handle": vk.ffi.cast("void *", handle)}

@@ -1,0 +1,182 @@
+"""What a `gpu.vk.CommandBuffer` and a bridge's recording share: checking steps and collecting them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from types import TracebackType
+from typing import Any, TypeVar
+
+from .._array import Operand
+from .._errors import ArgumentError
+from .._lifetime import Record, Resource
+from .._steps import Step
+from ..code._bindings import match
+from ..code._scalars import refuse
+from . import _transfers
+from ._api import Raw, new
+from ._compute import Dispatch, as_groups
+from ._core import Core
+from ._descriptors import DescriptorSets, Layout, Matched
+from ._image import ImageRange
+from ._pipeline import ComputePipeline
+from ._storage import BufferRange
+
+T = TypeVar("T", bound=Operand)
+
+
+class Recorder(Resource, ABC):
+    """Steps are added inside one `with` block, by one thread. A step that raises leaves the others as they were.
+
+    Leaving the block finishes the recording, or closes it after an exception. It keeps alive whatever its steps use.
+    """
+
+    def __init__(self, core: Core, record: Record) -> None:
+        self._core = core
+        self._record = record
+        self._guard = core.lock
+        self._steps: list[Step] = []
+        self._held: set[Record] = set()
+        self._recording = True
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        recording, self._recording = self._recording, False
+        try:
+            if recording and kind is None:
+                with self._core.lock:
+                    self._check_open()
+                    self._finish()
+                return
+        except BaseException:
+            self.close()
+            raise
+        self.close()
+
+    def dispatch(
+        self,
+        shader: ComputePipeline,
+        groups: int | Sequence[int],
+        /,
+        *resources: Operand | Sequence[Operand],
+        push: Sequence[object] | Mapping[str, object] | None = None,
+        uses: Iterable[Operand] = (),
+        label: str | None = None,
+        **named: Operand | Sequence[Operand],
+    ) -> None:
+        """Run a compute shader. Resources go by binding order or by name, and a buffer in `push` passes its address.
+
+        `uses` lists buffers that the shader reaches only through addresses stored in other buffers.
+        """
+        self._check_recording()
+        if not isinstance(shader, ComputePipeline):
+            raise ArgumentError(f"dispatch takes a shader, not {shader!r}")
+        self._hold_program(shader, shader._core)
+        counts = as_groups(groups, self._core.limits.maxComputeWorkGroupCount)
+        matched, sets = self._bind(shader._layout, resources, named, f"shader {shader.label!r}")
+        step = Dispatch(shader, counts, sets, matched, shader._code.pack_push(push, self._address))
+        self._add(step, label, uses)
+
+    def copy(self, *, src: Operand, dst: Operand, label: str | None = None) -> None:
+        """Copy between buffers and images of the same element type and shape, bit for bit."""
+        self._check_recording()
+        self._add(_transfers.copy(self._memory(src, "src"), self._memory(dst, "dst")), label)
+
+    def fill(self, dst: Operand, value: object, *, label: str | None = None) -> None:
+        """Set every element of a buffer to a value, or every texel of an image to a colour."""
+        self._check_recording()
+        target = self._memory(dst, "fill")
+        if isinstance(target, ImageRange):
+            self._add(_transfers.fill_image(target, value), label)
+        else:
+            self._add(_transfers.fill_buffer(target, value, self._stage), label)
+
+    @abstractmethod
+    def _finish(self) -> None:
+        """Turn the steps into commands. The device's lock is held."""
+
+    @abstractmethod
+    def _admit(self, operand: Operand) -> None:
+        """Raise if an operand is not this recorder's to use."""
+
+    @abstractmethod
+    def _stage(self, data: Any) -> BufferRange:
+        """A held buffer with this host array in it."""
+
+    @cached_property
+    def _descriptors(self) -> DescriptorSets:
+        return DescriptorSets(self._core, self._record)
+
+    def _check_recording(self) -> None:
+        self._check_open()
+        if not self._recording:
+            raise ArgumentError(f"{self._name()} is finished, and cannot change: record a new one")
+
+    def _check_finished(self) -> None:
+        self._check_open()
+        if self._recording:
+            raise ArgumentError(f"{self._name()} is still being recorded: leave its `with` block first")
+
+    def _add(self, step: Step | None, label: str | None, uses: Iterable[Operand] = ()) -> None:
+        if step is not None:
+            if uses:
+                listed = [uses] if isinstance(uses, Operand) else uses
+                step.writes = [*step.writes, *(self._memory(each, "uses") for each in listed)]
+            step.label = label
+            self._steps.append(step)
+
+    def _hold(self, operand: Operand) -> None:
+        record = operand._record
+        if record not in self._held:
+            self._admit(operand)
+            self._record.need(operand)
+            self._held.add(record)
+        elif operand._view_closed or not record.owned:
+            operand._check_open()
+
+    def _hold_program(self, program: Resource, core: Core) -> None:
+        program._check_open()
+        if program._record not in self._held:
+            if core is not self._core:
+                raise ArgumentError(f"{program._name()} belongs to another device")
+            self._record.need(program)
+            self._held.add(program._record)
+
+    def _memory(self, operand: object, what: str) -> BufferRange | ImageRange:
+        if not isinstance(operand, BufferRange | ImageRange):
+            refuse(operand, what, "a buffer or an image of this device")
+        self._hold(operand)
+        return operand
+
+    def _typed(self, operand: object, kind: type[T], what: str) -> T:
+        if not isinstance(operand, kind):
+            refuse(operand, what, "an image" if kind is ImageRange else "a buffer of this device")
+        self._hold(operand)
+        return operand
+
+    def _address(self, operand: Operand) -> int:
+        return self._typed(operand, BufferRange, "an address")._device_address()
+
+    def _bind(
+        self, layout: Layout, resources: Sequence[object], named: Mapping[str, object], what: str
+    ) -> tuple[Matched, Raw]:
+        matched = match(layout.bindings, resources, named, what)
+        for _, operands in matched:
+            for operand in operands:
+                self._hold(operand)
+        return matched, self._descriptors.get(layout, matched, what) if matched else None
+
+
+class Labelled:
+    """A Vulkan step between debug labels, which debuggers and validation messages show."""
+
+    def __init__(self, core: Core, step: Step) -> None:
+        self._fn, self._step = core.fn, step
+        self._info = new("VkDebugUtilsLabelEXT", pLabelName=str(step.label))
+
+    def run(self, cmd: Raw) -> None:
+        self._fn.vkCmdBeginDebugUtilsLabelEXT(cmd, self._info)
+        self._step.run(cmd)
+        self._fn.vkCmdEndDebugUtilsLabelEXT(cmd)

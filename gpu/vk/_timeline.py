@@ -1,0 +1,123 @@
+"""Counting finished work: the state behind a timeline semaphore, and the result of a submission."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+from .. import _lifetime
+from .._errors import WaitTimeoutError
+from .._lifetime import Record, check_usable, collect, holding
+from .._waiting import Deadline, wait_in_slices
+from ._api import DEVICE_LOST, Raw, new, vk
+from ._core import Core
+
+_EVERYTHING = 1 << 64
+
+
+class Timeline:
+    """A timeline semaphore's values. It outlives the semaphore, so that old points can still be asked about."""
+
+    def __init__(self, core: Core, record: Record, raw: Raw, initial: int = 0) -> None:
+        self.core = core
+        self.record = record
+        self._raw = raw
+        self.submitted = initial
+        """The highest value that some enqueued work will signal. Changed under the device's lock."""
+        self.watch: Callable[[], None] | None = None
+        """Called during long waits; raises if the signaller has died."""
+        self._reached = initial
+        self._out = vk.ffi.new("uint64_t *")
+        self._query = core.fn.vkGetSemaphoreCounterValue
+        record.on_destroy(self._forget)
+
+    def poll(self) -> int:
+        """The highest value known to be reached."""
+        with _lifetime.lock:  # which keeps the semaphore from being destroyed meanwhile
+            if self._reached != _EVERYTHING and not self.core.lost:
+                result = self._query(self.core.raw, self._raw, self._out)
+                if result == 0:
+                    self._reached = max(self._reached, self._out[0])
+                self.core.lost |= result == DEVICE_LOST
+            return self._reached
+
+    def wait(self, value: int, timeout: float | None) -> None:
+        """Block until `value` is reached. The caller holds no lock."""
+        check_usable()
+        with _lifetime.lock:
+            hold = None if self._has_reached(value) else holding(self.record)
+        if hold:
+            with hold:
+                if not wait_in_slices(lambda seconds: self._wait_watching(value, seconds), timeout):
+                    raise WaitTimeoutError(
+                        f"waited {timeout:.3g} s for {self.record} to reach {value}; it is at {self.poll()}"
+                    )
+        self.core.check_not_lost()
+
+    def wait_briefly(self, value: int, seconds: float) -> bool:
+        """One uninterruptible wait. The caller keeps the semaphore alive."""
+        info = new("VkSemaphoreWaitInfo", semaphoreCount=1, pSemaphores=[self._raw], pValues=[value])
+        if self.core.call("vkWaitSemaphores", info, int(seconds * 1e9), subject=self.record):
+            return False
+        with _lifetime.lock:
+            self._reached = max(self._reached, value)
+        return True
+
+    def drain(self, seconds: float) -> None:
+        """The exit hook's wait for all that was submitted."""
+        if self.core.lock.acquire(timeout=seconds):  # lets a daemon thread's submit finish first
+            self.core.lock.release()
+        self.wait_briefly(self.submitted, seconds)
+
+    def signal(self, value: int) -> None:
+        """Signal from the host. The caller holds the device's lock."""
+        self.core.call("vkSignalSemaphore", new("VkSemaphoreSignalInfo", semaphore=self._raw, value=value))
+        self.submitted = max(self.submitted, value)
+
+    def _wait_watching(self, value: int, seconds: float) -> bool:
+        check_usable()
+        reached = self.wait_briefly(value, seconds)
+        if not reached and self.watch:
+            self.watch()
+        return reached
+
+    def _has_reached(self, value: int) -> bool:
+        return value <= self._reached or value <= self.poll() or self.core.lost
+
+    def _forget(self) -> None:
+        self._reached = _EVERYTHING
+
+
+Point: TypeAlias = tuple[Timeline, int]
+
+
+def wait_for(points: Iterable[Point], timeout: float | None) -> None:
+    """Block until every point is reached, then release what that frees."""
+    deadline = Deadline(timeout)
+    for timeline, value in points:
+        timeline.wait(value, deadline.left)
+        timeline.core.raise_messages()
+    collect()
+
+
+class Submission:
+    """Work that has been handed to the GPU. Dropping this does not cancel or wait for it."""
+
+    __slots__ = ("_points",)
+
+    def __init__(self, points: list[Point]) -> None:
+        self._points = points
+
+    @property
+    def done(self) -> bool:
+        """Whether the work has finished. Never blocks."""
+        check_usable()
+        for timeline, value in self._points:
+            if not timeline._has_reached(value):
+                return False
+            timeline.core.check_not_lost()
+        return True
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Block until the work has finished, or raise `WaitTimeoutError` after `timeout` seconds."""
+        wait_for(self._points, timeout)
