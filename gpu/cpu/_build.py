@@ -17,7 +17,7 @@ from ..code._mangling import demangle
 from ..code._module import ModuleCode
 from ._refusals import Refusal, from_log
 from ._rewrite import Rewritten, rewrite
-from ._runtime import Runtime
+from ._runtime import MARGIN_BYTES, Runtime
 from ._source import assemble, standard
 from ._toolchain import PACKAGE, Toolchain
 
@@ -42,6 +42,16 @@ _CLANG_LOCK_STEP = (
     "-fsanitize-coverage=bb,no-prune,trace-pc",
     "-mllvm", "-tsan-distinguish-volatile", "-mllvm", "-tsan-instrument-atomics=0",
 )  # fmt: skip
+
+# The linker keeps the order of files, so one of these on either side of a module encloses its thread-local data.
+_MARGIN = """
+    .section .tbss, "awT", %nobits
+    .globl __vkcuda_{side}
+    .type __vkcuda_{side}, %object
+__vkcuda_{side}:
+    .zero {size}
+    .section .note.GNU-stack, "", %progbits
+"""
 
 
 def build(code: ModuleCode, binary: Binary, runtime: Runtime) -> bytes:
@@ -88,6 +98,8 @@ def _exports(source: Rewritten, entries: Sequence[str], variables: Sequence[str]
     export = 'extern "C" __attribute__((visibility("default")))'
     yield '\n# 1 "<exports>"'
     yield f"{export} const bool vkcuda_lock_step = {int(source.lock_step)};"
+    yield 'extern "C" __thread char __vkcuda_before[], __vkcuda_after[];'
+    yield f"{export} char* vkcuda_margin(bool after) {{ return after ? __vkcuda_after : __vkcuda_before; }}"
     for index, entry in enumerate(entries):
         yield f"{export} void (*const vkcuda_kernel_{index})(const char*) = {entry};"
     for index, name in enumerate(variables):
@@ -119,7 +131,10 @@ def _compile(runtime: Runtime, text: str, standard: int, lock_step: bool, folder
     flags += [*_LOCK_STEP, *(_CLANG_LOCK_STEP if toolchain.is_clang else _GCC_LOCK_STEP)] if lock_step else ["-O2"]
     (folder / "module.ii").write_text(text, encoding="utf-8")
     (folder / runtime.name).write_bytes(runtime.image)
+    for side in ("before", "after"):
+        (folder / f"{side}.s").write_text(_MARGIN.format(side=side, size=MARGIN_BYTES))
     toolchain.run(*flags, "-c", "module.ii", folder=folder)
     # A step of its own, or the sanitizers' libraries would be linked in.
-    toolchain.run("-shared", "-s", "-Wl,-z,defs", "module.o", runtime.name, "-o", "module.so", folder=folder)
+    inputs = ("before.s", "module.o", "after.s", runtime.name)
+    toolchain.run("-shared", "-s", "-Wl,-z,defs", *inputs, "-o", "module.so", folder=folder)
     return (folder / "module.so").read_bytes()

@@ -12,7 +12,7 @@ from ..code._kernel import Geometry, Kernel
 from ..code._mangling import demangle
 from ..code._module import ModuleCode
 from ._build import build, variable_names
-from ._runtime import runtime
+from ._runtime import Program, runtime
 from ._toolchain import find_compiler, load_library, toolchain, unload_library
 
 MAX_SHARED = 227 << 10
@@ -27,6 +27,14 @@ class _Variable(ctypes.Structure):
     _fields_ = (("address", ctypes.c_void_p), ("size", ctypes.c_size_t), ("writable", ctypes.c_bool))
 
 
+def require_source(code: ModuleCode) -> None:
+    """Raise `UnsupportedError` unless `code` is CUDA C++. Comes before `code.build`, which might blame the target."""
+    if code.kind != "source":
+        raise UnsupportedError(
+            f"the cpu route cannot run {code.name}, which is {_KINDS[code.kind]}: load its CUDA C++, or use a GPU"
+        )
+
+
 class HostModule:
     """CUDA C++ built for the host, with a copy of the module's variables that is its own. Any thread may use it.
 
@@ -35,10 +43,7 @@ class HostModule:
     """
 
     def __init__(self, code: ModuleCode, binary: Binary) -> None:
-        if code.kind != "source":
-            raise UnsupportedError(
-                f"the cpu route cannot run {code.name}, which is {_KINDS[code.kind]}: load its CUDA C++, or use a GPU"
-            )
+        require_source(code)
         self.name = code.name
         self._binary = binary
         self._runtime = runtime(toolchain(find_compiler()))
@@ -46,15 +51,17 @@ class HostModule:
         # A call in progress holds the library, so closing on another thread unloads it only afterwards.
         weakref.finalize(library, unload_library, library._handle).atexit = False
         self._library: ctypes.CDLL | None = library
-        self._lock_step = ctypes.c_bool.in_dll(library, "vkcuda_lock_step").value
 
     def function(self, kernel: Kernel) -> HostFunction:
         """One of the binary's kernels."""
         symbols = [self._binary.kernel(name).symbol for name in self._binary.kernel_names]
         if kernel.symbol not in symbols:
             raise ArgumentError(f"{kernel.name} is not a kernel of {self.name}")
-        entry = ctypes.c_size_t.in_dll(self._open(), f"vkcuda_kernel_{symbols.index(kernel.symbol)}").value
-        return HostFunction(self, kernel, entry)
+        library = self._open()
+        entry = ctypes.c_size_t.in_dll(library, f"vkcuda_kernel_{symbols.index(kernel.symbol)}").value
+        margin = ctypes.addressof(ctypes.c_char.in_dll(library, "vkcuda_margin")) if kernel.static_shared else None
+        lock_step = ctypes.c_bool.in_dll(library, "vkcuda_lock_step").value
+        return HostFunction(self, kernel, Program(kernel.name, entry, margin, lock_step))
 
     def read_symbol(self, name: str) -> bytes:
         """A copy of a `__device__` or `__constant__` variable."""
@@ -92,10 +99,10 @@ class HostModule:
 class HostFunction:
     """A kernel of a `HostModule`, usable until that is closed. Any thread may use it."""
 
-    def __init__(self, module: HostModule, kernel: Kernel, entry: int) -> None:
+    def __init__(self, module: HostModule, kernel: Kernel, program: Program) -> None:
         self._module = module
         self._kernel = kernel
-        self._entry = entry
+        self._program = program
 
     def check_shared(self, dynamic_bytes: int) -> None:
         """Raise `ArgumentError` if a block would have more shared memory than any GPU gives one."""
@@ -118,6 +125,6 @@ class HostFunction:
             raise ArgumentError(f"{kernel.name} cannot be launched as {geometry} with {len(data)} bytes of arguments")
         library = module._open()
         try:
-            module._runtime.launch(kernel.name, self._entry, geometry, bytes(data), lock_step=module._lock_step)
+            module._runtime.launch(self._program, geometry, bytes(data))
         finally:
             del library  # or a traceback would keep it loaded

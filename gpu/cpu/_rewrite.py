@@ -60,6 +60,8 @@ def rewrite(preprocessed: str) -> Rewritten:
             _check_asm(tokens, index)
         elif token.text in (*_VOLATILE, "__activemask"):
             lock_step |= tokens[index - 1].text not in _ASM
+        elif text.startswith("<<<", token.start) and tokens[index - 1].text != "operator":
+            raise Refusal(token.place, "launches from within the module (<<<...>>>)")
         elif construct := UNSUPPORTED_NAMES.get(token.text):
             raise Refusal(token.place, construct)
 

@@ -10,6 +10,7 @@ import signal
 import tempfile
 import threading
 from pathlib import Path
+from typing import NamedTuple
 
 from .._errors import Error, KernelError, OutOfMemoryError, UnavailableError, UnsupportedError
 from ..code._cache import cached
@@ -19,6 +20,9 @@ from ._toolchain import PACKAGE, Toolchain, load_library, own_sources
 
 STALL_SECONDS = 10.0
 """How long every running thread may spin on unchanging memory before the launch is given up."""
+
+MARGIN_BYTES = 16 << 10
+"""The room on either side of a module's `__shared__` variables."""
 
 _FLAGS = (
     "-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-fno-exceptions", "-fno-math-errno",
@@ -35,7 +39,9 @@ class _Request(ctypes.Structure):
 
     _fields_ = (
         ("entry", ctypes.c_void_p),
+        ("margin", ctypes.c_void_p),
         ("parameters", ctypes.c_char_p),
+        ("margin_bytes", ctypes.c_uint32),
         ("parameter_bytes", ctypes.c_uint32),
         ("geometry", ctypes.c_uint32 * 7),
         ("cores", ctypes.c_uint32),
@@ -44,6 +50,16 @@ class _Request(ctypes.Structure):
         ("stall_seconds", ctypes.c_double),
         ("message", ctypes.c_char * 1024),
     )
+
+
+class Program(NamedTuple):
+    """A kernel in a loaded module."""
+
+    name: str
+    entry: int
+    margin: int | None
+    """The function that finds the margins, if the kernel has static shared memory."""
+    lock_step: bool
 
 
 class Runtime:
@@ -57,17 +73,19 @@ class Runtime:
         self.image = cached("cpu-runtime", [self.name], lambda: (self._build(), {}))
         self._launch = load_library(self.image).vkcuda_launch
 
-    def launch(self, name: str, entry: int, geometry: Geometry, data: bytes, *, lock_step: bool) -> None:
-        """Run the kernel `name` at address `entry`. Blocks without the GIL, and raises what stopped it."""
+    def launch(self, program: Program, geometry: Geometry, data: bytes) -> None:
+        """Run a grid. Blocks without the GIL, and raises what stopped it."""
+        name, entry, margin, lock_step = program
         cores = len(os.sched_getaffinity(0))
-        request = _Request(entry, data, len(data), geometry, cores, lock_step, _ctrl_c_raises(), STALL_SECONDS)
+        request = _Request(
+            entry, margin, data, MARGIN_BYTES, len(data), geometry, cores, lock_step, _ctrl_c_raises(), STALL_SECONDS
+        )
         outcome = self._launch(ctypes.byref(request))
         if outcome == _INTERRUPTED:
             raise KeyboardInterrupt
         if outcome:
-            raise _ERRORS[outcome](
-                f"kernel {name} stopped on the cpu route, {request.message.decode(errors='replace')}"
-            )
+            reason = request.message.decode(errors="replace")
+            raise _ERRORS[outcome](f"kernel {name} stopped on the cpu route {reason}")
 
     def _build(self) -> bytes:
         with tempfile.TemporaryDirectory(prefix="vkcuda-") as temporary:

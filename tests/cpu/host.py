@@ -20,7 +20,7 @@ class Host:
         self.module.function(kernel).launch(kernel.geometry(grid, block, shared_bytes), data)
 
     def ints(self, name, grid, block, *args, count=None, shared_bytes=0):
-        """Launch a kernel whose first parameter is its output: an int for each thread, unless `count` says otherwise."""
+        """Launch a kernel whose first parameter is its output: `count` ints, or one for each thread."""
         out = np.zeros(count or np.prod(grid) * np.prod(block), "i4")
         self.launch(name, grid, block, out, *args, shared_bytes=shared_bytes)
         return out

@@ -1,5 +1,6 @@
 // Every result is the same in whatever order the threads come.
-__global__ void combine(const int* x, int* ints, unsigned* words, unsigned long long* longs, float* floats, double* doubles) {
+__global__ void combine(const int* x, int* ints, unsigned* words, unsigned long long* longs, float* floats,
+                        double* doubles) {
     int value = x[blockIdx.x * blockDim.x + threadIdx.x];
     atomicAdd(&ints[0], value);
     atomicSub(&ints[1], value);

@@ -26,7 +26,8 @@ __global__ void __launch_bounds__(256) transpose(const double* in, double* out, 
 }
 
 // A matrix in compressed rows times a vector, a warp for each row.
-__global__ void sparse_product(const int* starts, const int* columns, const float* values, const float* x, float* y, int rows) {
+__global__ void sparse_product(const int* starts, const int* columns, const float* values, const float* x, float* y,
+                               int rows) {
     int row = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = threadIdx.x % 32;
     if (row >= rows) return;
     float sum = 0;

@@ -1,5 +1,4 @@
-template <class T>
-__global__ void tree_sum(const T* x, T* partial, int n) {
+template <class T> __global__ void tree_sum(const T* x, T* partial, int n) {
     extern __shared__ __align__(8) unsigned char memory[];
     T* s = reinterpret_cast<T*>(memory);
     int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;

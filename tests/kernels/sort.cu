@@ -1,5 +1,4 @@
-template <class T>
-__global__ void bitonic(T* data) {
+template <class T> __global__ void bitonic(T* data) {
     __shared__ T s[1024];
     int t = threadIdx.x;
     s[t] = data[blockIdx.x * blockDim.x + t];

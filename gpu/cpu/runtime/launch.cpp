@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <initializer_list>
 #include <new>
 
 #include "signals.h"
@@ -42,7 +43,8 @@ private:
 static thread_local DynamicShared shared;
 
 char* dynamic_shared() {
-    if (!shared.resize(worker->launch->request.shared_bytes)) fail(out_of_memory, "no memory is left for shared memory");
+    if (!shared.resize(worker->launch->request.shared_bytes))
+        fail(out_of_memory, "no memory is left for shared memory");
     return shared.memory.start;
 }
 
@@ -91,7 +93,7 @@ void fail(Outcome outcome, const char* format, ...) {
     Launch& launch = *worker->launch;
     if (stop(launch, outcome)) {
         auto& message = launch.request.message;
-        const int used = snprintf(message, sizeof message, "block (%u, %u, %u), thread (%u, %u, %u): ", blockIdx.x,
+        const int used = snprintf(message, sizeof message, "in block (%u, %u, %u), thread (%u, %u, %u): ", blockIdx.x,
                                   blockIdx.y, blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z);
         va_list arguments;
         va_start(arguments, format);
@@ -156,6 +158,19 @@ static void fly(Worker& w) {
     host.switch_to(w.pilot().context);
 }
 
+// A module's __shared__ variables lie on the heap, between two margins of zeros that take what overruns them.
+static void check_margins(Launch& launch) {
+    Request& request = launch.request;
+    for (bool after : {false, true}) {
+        char* margin = request.margin(after);
+        if (margin[0] == 0 && memcmp(margin, margin + 1, request.margin_bytes - 1) == 0) continue;
+        memset(margin, 0, request.margin_bytes);
+        if (stop(launch, kernel_error))
+            snprintf(request.message, sizeof request.message,
+                     "because a thread wrote outside its __shared__ variables");
+    }
+}
+
 // Runs blocks until none is left. False if there was no memory to begin with.
 static bool work(Launch& launch) {
     Worker* w = take_worker();
@@ -180,6 +195,7 @@ static bool work(Launch& launch) {
         __atomic_sub_fetch(&launch.working, 1, __ATOMIC_SEQ_CST);
     }
     give_back(w);
+    if (request.margin) check_margins(launch);
     return true;
 }
 
@@ -196,7 +212,7 @@ extern "C" __attribute__((visibility("default"))) Outcome vkcuda_launch(Request*
     FaultTrap trap;
     InterruptWatch watch(request->interruptible);
     if (!work(launch)) {
-        snprintf(request->message, sizeof request->message, "before it began: no memory is left for a worker");
+        snprintf(request->message, sizeof request->message, "because no memory is left for a worker");
         return out_of_memory;
     }
     for (u32 i = 0; i < launch.helpers_started; ++i) pthread_join(launch.helpers[i], nullptr);

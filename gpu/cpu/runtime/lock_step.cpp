@@ -94,13 +94,17 @@ void __tsan_func_exit(void*) {
     if (worker) --worker->current->position.depth;
 }
 
-#define HOOKS(kind, size)                                                                                      \
-    void __tsan_##kind##volatile_read##size(void* p) { before_read(__builtin_return_address(0), p, size); }    \
-    void __tsan_##kind##volatile_write##size(void*) { before_write(__builtin_return_address(0)); }             \
-    void __tsan_##kind##read##size(void*) {}                                                                   \
+#define HOOKS(kind, size)                                                                                   \
+    void __tsan_##kind##volatile_read##size(void* p) { before_read(__builtin_return_address(0), p, size); } \
+    void __tsan_##kind##volatile_write##size(void*) { before_write(__builtin_return_address(0)); }          \
+    void __tsan_##kind##read##size(void*) {}                                                                \
     void __tsan_##kind##write##size(void*) {}
 #define HOOKS_OF_SIZE(size) HOOKS(, size) HOOKS(unaligned_, size)
-HOOKS_OF_SIZE(1) HOOKS_OF_SIZE(2) HOOKS_OF_SIZE(4) HOOKS_OF_SIZE(8) HOOKS_OF_SIZE(16)
+HOOKS_OF_SIZE(1)
+HOOKS_OF_SIZE(2)
+HOOKS_OF_SIZE(4)
+HOOKS_OF_SIZE(8)
+HOOKS_OF_SIZE(16)
 
 void __tsan_init() {}
 void __tsan_read_range(void*, long) {}

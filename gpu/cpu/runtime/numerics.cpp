@@ -11,8 +11,7 @@ static float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); 
 static double fused(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
 // The operands and the result are volatile so that the operation stays between the two changes of mode.
-template <class T>
-static T with_rounding(Rounding mode, Operation op, volatile T a, volatile T b, volatile T c) {
+template <class T> static T with_rounding(Rounding mode, Operation op, volatile T a, volatile T b, volatile T c) {
     static constexpr int modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_UPWARD, FE_DOWNWARD};
     const int before = fegetround();
     fesetround(modes[int(mode)]);

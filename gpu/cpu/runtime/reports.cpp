@@ -47,7 +47,8 @@ extern "C" {
 void __ubsan_handle_float_cast_overflow_abort(void* data, void*) {
     const Site& site = *static_cast<Site*>(data);
     fail(unsupported,
-         "%s:%u: a cast of a NaN or an out-of-range value to an integer, which a GPU saturates and the cpu route cannot: "
+         "%s:%u: a cast of a NaN or an out-of-range value to an integer, which a GPU saturates and the cpu route "
+         "cannot: "
          "clamp the value first, or use __float2int_rz or its kin",
          site.file, site.line);
 }

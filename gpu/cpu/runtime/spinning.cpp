@@ -23,11 +23,13 @@ static void check_for_stall(Worker& w) {
     const bool stalled = now - w.quiet_since > launch.request.stall_seconds * 1e9;
     if (stalled != w.stalled) __atomic_add_fetch(&launch.stalled, stalled ? 1 : -1, __ATOMIC_SEQ_CST);
     w.stalled = stalled;
-    if (stalled && __atomic_load_n(&launch.stalled, __ATOMIC_SEQ_CST) == __atomic_load_n(&launch.working, __ATOMIC_SEQ_CST))
-        fail(kernel_error,
-             "a wait can never complete: for %g seconds every running thread has waited for memory that nobody changes. "
-             "Blocks start in order and only a few run at once, so a block cannot wait for a later one",
-             launch.request.stall_seconds);
+    if (stalled &&
+        __atomic_load_n(&launch.stalled, __ATOMIC_SEQ_CST) == __atomic_load_n(&launch.working, __ATOMIC_SEQ_CST))
+        fail(
+            kernel_error,
+            "a wait can never complete: for %g seconds every running thread has waited for memory that nobody changes. "
+            "Blocks start in order and only a few run at once, so a block cannot wait for a later one",
+            launch.request.stall_seconds);
 }
 
 void poll(const void* address, u64 value) {

@@ -1,8 +1,8 @@
 // The state of a launch, and of each thread of the host that works on it.
 //
 // A worker runs one block at a time. Its first fibre, the pilot, calls the block's threads one after another in a plain
-// loop. Only when one of them has to wait does the block split: that thread keeps the pilot, each later one gets a fibre
-// of its own, and from then on they take turns.
+// loop. Only when one of them has to wait does the block split: that thread keeps the pilot, each later one gets a
+// fibre of its own, and from then on they take turns.
 #pragma once
 
 #include <pthread.h>
@@ -24,8 +24,9 @@ enum Outcome : int { done, kernel_error, unsupported, out_of_memory, interrupted
 
 struct Request {
     void (*entry)(const char* parameters);
+    char* (*margin)(bool after);
     const char* parameters;
-    u32 parameter_bytes, grid[3], block[3], shared_bytes;
+    u32 margin_bytes, parameter_bytes, grid[3], block[3], shared_bytes;
     u32 cores, lock_step, interruptible;
     double stall_seconds;
     char message[1024];

@@ -8,13 +8,9 @@ namespace __vkcuda {
 
 constexpr int seq_cst = 5;  // The compiler's own macros are not defined here.
 
-template <class B>
-VKCUDA_UNHOOKED B load(const B* address) {
-    return __atomic_load_n(address, seq_cst);
-}
+template <class B> VKCUDA_UNHOOKED B load(const B* address) { return __atomic_load_n(address, seq_cst); }
 
-template <class B>
-VKCUDA_UNHOOKED bool replace(B* address, B& expected, B desired) {
+template <class B> VKCUDA_UNHOOKED bool replace(B* address, B& expected, B desired) {
     return __atomic_compare_exchange_n(address, &expected, desired, false, seq_cst, seq_cst);
 }
 
@@ -24,8 +20,7 @@ VKCUDA_UNHOOKED inline void fence() {
 }
 
 // Replaces the value at `address` with `change` of it, and returns the old one.
-template <class T, class Change>
-T update(T* address, Change change) {
+template <class T, class Change> T update(T* address, Change change) {
     auto* bits = reinterpret_cast<Bits<T>*>(address);
     Bits<T> old = load(bits);
     while (!replace(bits, old, to_bits<T>(change(from_bits<T>(old))))) {
@@ -34,8 +29,7 @@ T update(T* address, Change change) {
     return from_bits<T>(old);
 }
 
-template <class T>
-T load_afresh(const T* address) {
+template <class T> T load_afresh(const T* address) {
     u64 value = 0;
     __builtin_memcpy(&value, address, sizeof(T) < sizeof value ? sizeof(T) : sizeof value);
     poll(address, value);
@@ -45,15 +39,16 @@ T load_afresh(const T* address) {
 }  // namespace __vkcuda
 
 // There is one scope here, so the _block and _system forms are the same function.
-#define VKCUDA_ATOMIC_AS(name, T, result)                                    \
-    inline T name(T* address, T value) {                                     \
+#define VKCUDA_ATOMIC_AS(name, T, result)                                     \
+    inline T name(T* address, T value) {                                      \
         return __vkcuda::update(address, [=](T old) -> T { return result; }); \
     }
 #define VKCUDA_ATOMIC(name, T, result) \
-    VKCUDA_ATOMIC_AS(name, T, result) VKCUDA_ATOMIC_AS(name##_block, T, result) VKCUDA_ATOMIC_AS(name##_system, T, result)
+    VKCUDA_ATOMIC_AS(name, T, result)  \
+    VKCUDA_ATOMIC_AS(name##_block, T, result) VKCUDA_ATOMIC_AS(name##_system, T, result)
 
-#define VKCUDA_CAS_AS(name, T)                                                           \
-    inline T name(T* address, T compare, T value) {                                      \
+#define VKCUDA_CAS_AS(name, T)                                                                 \
+    inline T name(T* address, T compare, T value) {                                            \
         return __vkcuda::update(address, [=](T old) { return old == compare ? value : old; }); \
     }
 #define VKCUDA_CAS(T) VKCUDA_CAS_AS(atomicCAS, T) VKCUDA_CAS_AS(atomicCAS_block, T) VKCUDA_CAS_AS(atomicCAS_system, T)
@@ -61,7 +56,7 @@ T load_afresh(const T* address) {
 #define VKCUDA_COMMON_ATOMICS(T)                           \
     VKCUDA_ATOMIC(atomicMin, T, value < old ? value : old) \
     VKCUDA_ATOMIC(atomicMax, T, value > old ? value : old) \
-    VKCUDA_ATOMIC(atomicAnd, T, old & value)               \
+    VKCUDA_ATOMIC(atomicAnd, T, old& value)                \
     VKCUDA_ATOMIC(atomicOr, T, old | value)                \
     VKCUDA_ATOMIC(atomicXor, T, old ^ value)
 

@@ -4,27 +4,22 @@
 namespace __vkcuda {
 
 // Where a parameter lies in the block of bytes that a GPU would be given.
-template <size_t offset, size_t size>
-struct Slot {
-    template <class T>
-    static const T& in(const char* parameters) {
+template <size_t offset, size_t size> struct Slot {
+    template <class T> static const T& in(const char* parameters) {
         static_assert(sizeof(T) == size, "a parameter has one size on the host and another on a GPU");
         return *reinterpret_cast<const T*>(parameters + offset);
     }
 };
 
-template <auto kernel, class... Slots>
-struct Entry {
+template <auto kernel, class... Slots> struct Entry {
     static void run(const char* parameters) { unpack(kernel, parameters); }
 
-    template <class... T>
-    static void unpack(void (*)(T...), const char* parameters) {
+    template <class... T> static void unpack(void (*)(T...), const char* parameters) {
         run_row<T...>(Slots::template in<T>(parameters)...);
     }
 
     // The kernel is a constant and the arguments are copies, so that all of this can become one tight loop.
-    template <class... T>
-    static void run_row(T... arguments) {
+    template <class... T> static void run_row(T... arguments) {
         for (u32 x = threadIdx.x;;) {
             kernel(arguments...);
             if (++x >= row_end) return;

@@ -1,16 +1,16 @@
 // Integer functions and intrinsics.
 #pragma once
 
-#define VKCUDA_MIN_MAX(Result, low, high, A, B)                                     \
+#define VKCUDA_MIN_MAX(Result, low, high, A, B)                                           \
     inline Result low(A a, B b) { return (Result)a < (Result)b ? (Result)a : (Result)b; } \
     inline Result high(A a, B b) { return (Result)a > (Result)b ? (Result)a : (Result)b; }
 
 // A signed and an unsigned operand compare as unsigned.
-#define VKCUDA_MIN_MAX_OVERLOADS(T)                             \
-    VKCUDA_MIN_MAX(T, min, max, T, T)                           \
+#define VKCUDA_MIN_MAX_OVERLOADS(T)                              \
+    VKCUDA_MIN_MAX(T, min, max, T, T)                            \
     VKCUDA_MIN_MAX(unsigned T, min, max, unsigned T, unsigned T) \
-    VKCUDA_MIN_MAX(unsigned T, min, max, T, unsigned T)         \
-    VKCUDA_MIN_MAX(unsigned T, min, max, unsigned T, T)         \
+    VKCUDA_MIN_MAX(unsigned T, min, max, T, unsigned T)          \
+    VKCUDA_MIN_MAX(unsigned T, min, max, unsigned T, T)          \
     inline T abs(T x) { return x < 0 ? -x : x; }
 
 VKCUDA_MIN_MAX_OVERLOADS(int)
@@ -56,19 +56,14 @@ namespace __vkcuda {
 inline u64 join(u32 low, u32 high) { return u64(high) << 32 | low; }
 
 // Element `i` of a word that holds several of type T.
-template <class T>
-int element(u32 word, u32 i) {
-    return T(word >> i * 8 * sizeof(T));
-}
+template <class T> int element(u32 word, u32 i) { return T(word >> i * 8 * sizeof(T)); }
 
-template <class A, class B>
-u32 dot(u32 a, u32 b, u32 total) {
+template <class A, class B> u32 dot(u32 a, u32 b, u32 total) {
     for (u32 i = 0; i < 4 / sizeof(A); ++i) total += element<A>(a, i) * element<B>(b, i);
     return total;
 }
 
-template <class T, class Op>
-u32 each_element(u32 a, u32 b, Op op) {
+template <class T, class Op> u32 each_element(u32 a, u32 b, Op op) {
     u32 result = 0;
     for (u32 i = 0; i < 4 / sizeof(T); ++i)
         result |= u32(Bits<T>(op(element<T>(a, i), element<T>(b, i)))) << i * 8 * sizeof(T);
@@ -81,10 +76,16 @@ template <class T> int saturated(int x) { return max(int(lowest<T>), min(x, int(
 
 }  // namespace __vkcuda
 
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned n) { return __vkcuda::join(low, high) << n % 32 >> 32; }
-inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned n) { return __vkcuda::join(low, high) << min(n, 32u) >> 32; }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned n) {
+    return __vkcuda::join(low, high) << n % 32 >> 32;
+}
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned n) {
+    return __vkcuda::join(low, high) << min(n, 32u) >> 32;
+}
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned n) { return __vkcuda::join(low, high) >> n % 32; }
-inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned n) { return __vkcuda::join(low, high) >> min(n, 32u); }
+inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned n) {
+    return __vkcuda::join(low, high) >> min(n, 32u);
+}
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     unsigned result = 0;
@@ -94,7 +95,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
 
 inline unsigned __fns(unsigned mask, unsigned base, int offset) {
     if (offset == 0) return base < 32 && mask >> base & 1 ? base : 0xffffffff;
-    for (int left = abs(offset); base < 32; base += offset > 0 ? 1 : -1)
+    for (int left = abs(offset); base<32; base += offset> 0 ? 1 : -1)
         if (mask >> base & 1 && --left == 0) return base;
     return 0xffffffff;
 }
@@ -102,17 +103,22 @@ inline unsigned __fns(unsigned mask, unsigned base, int offset) {
 inline int __dp4a(int a, int b, int c) { return __vkcuda::dot<signed char, signed char>(a, b, c); }
 inline int __dp2a_lo(int a, int b, int c) { return __vkcuda::dot<short, signed char>(a, b, c); }
 inline int __dp2a_hi(int a, int b, int c) { return __dp2a_lo(a, b >> 16, c); }
-inline unsigned __dp4a(unsigned a, unsigned b, unsigned c) { return __vkcuda::dot<unsigned char, unsigned char>(a, b, c); }
-inline unsigned __dp2a_lo(unsigned a, unsigned b, unsigned c) { return __vkcuda::dot<unsigned short, unsigned char>(a, b, c); }
+inline unsigned __dp4a(unsigned a, unsigned b, unsigned c) {
+    return __vkcuda::dot<unsigned char, unsigned char>(a, b, c);
+}
+inline unsigned __dp2a_lo(unsigned a, unsigned b, unsigned c) {
+    return __vkcuda::dot<unsigned short, unsigned char>(a, b, c);
+}
 inline unsigned __dp2a_hi(unsigned a, unsigned b, unsigned c) { return __dp2a_lo(a, b >> 16, c); }
 
 // Intrinsics on the two halves or four bytes of a word. `result` is worked out for each pair `a`, `b` of type T.
-#define VKCUDA_PACKED_AS(name, Element, result)                                       \
-    inline unsigned name(unsigned x, unsigned y) {                                    \
-        using T = Element;                                                            \
+#define VKCUDA_PACKED_AS(name, Element, result)                                      \
+    inline unsigned name(unsigned x, unsigned y) {                                   \
+        using T = Element;                                                           \
         return __vkcuda::each_element<T>(x, y, [](int a, int b) { return result; }); \
     }
-#define VKCUDA_PACKED_SIGNED(name, result) VKCUDA_PACKED_AS(name##2, short, result) VKCUDA_PACKED_AS(name##4, signed char, result)
+#define VKCUDA_PACKED_SIGNED(name, result) \
+    VKCUDA_PACKED_AS(name##2, short, result) VKCUDA_PACKED_AS(name##4, signed char, result)
 #define VKCUDA_PACKED_UNSIGNED(name, result) \
     VKCUDA_PACKED_AS(name##2, unsigned short, result) VKCUDA_PACKED_AS(name##4, unsigned char, result)
 #define VKCUDA_PACKED(name, result) VKCUDA_PACKED_SIGNED(name##s, result) VKCUDA_PACKED_UNSIGNED(name##u, result)

@@ -4,22 +4,19 @@
 
 #include "conversions.h"
 
-#define VKCUDA_MATH1_AS(name, for_double, for_float)      \
-    inline auto name(double x) { return for_double; }     \
-    inline auto name##f(float x) { return for_float; }    \
-    inline auto name(float x) { return name##f(x); }      \
-    template <class T, class = __vkcuda::If<__vkcuda::is_integer<T>>> \
-    auto name(T x) {                                      \
-        return name(double(x));                           \
-    }
+#define VKCUDA_MATH1_AS(name, for_double, for_float)   \
+    inline auto name(double x) { return for_double; }  \
+    inline auto name##f(float x) { return for_float; } \
+    inline auto name(float x) { return name##f(x); }   \
+    template <class T, class = __vkcuda::If<__vkcuda::is_integer<T>>> auto name(T x) { return name(double(x)); }
 
-#define VKCUDA_MATH2_AS(name, for_double, for_float)                  \
-    inline double name(double x, double y) { return for_double; }     \
-    inline float name##f(float x, float y) { return for_float; }      \
-    inline float name(float x, float y) { return name##f(x, y); }     \
-    template <class A, class B>                                       \
+#define VKCUDA_MATH2_AS(name, for_double, for_float)                                        \
+    inline double name(double x, double y) { return for_double; }                           \
+    inline float name##f(float x, float y) { return for_float; }                            \
+    inline float name(float x, float y) { return name##f(x, y); }                           \
+    template <class A, class B>                                                             \
     __vkcuda::If<__vkcuda::is_number<A> && __vkcuda::is_number<B>, double> name(A x, B y) { \
-        return name(double(x), double(y));                            \
+        return name(double(x), double(y));                                                  \
     }
 
 // The host has these, and the others are worked out in double precision.
@@ -92,7 +89,7 @@ VKCUDA_DERIVED(rsqrt, 1 / sqrt(x))
 VKCUDA_DERIVED(rcbrt, 1 / cbrt(x))
 VKCUDA_DERIVED(exp10, pow(10.0, x))
 VKCUDA_DERIVED(sinpi, __vkcuda::sin_of_turn(x))
-VKCUDA_DERIVED(cospi, sin(__vkcuda::pi * (0.5 - fabs(remainder(x, 2.0)))))
+VKCUDA_DERIVED(cospi, sin(__vkcuda::pi*(0.5 - fabs(remainder(x, 2.0)))))
 VKCUDA_DERIVED(erfinv, __vkcuda::inverse_erf(x))
 VKCUDA_DERIVED(erfcinv, __vkcuda::inverse_erfc(x))
 VKCUDA_DERIVED(erfcx, __vkcuda::scaled_erfc(x))
@@ -105,29 +102,29 @@ VKCUDA_MATH1_AS(lround, long(llround(x)), long(llround(x)))
 VKCUDA_MATH1_AS(ilogb, x == 0 || x != x ? __vkcuda::lowest<int> : __builtin_ilogb(x), ilogb(double(x)))
 
 // Functions with other kinds of parameter: `name##suffix` for a type T.
-#define VKCUDA_MATH_OTHERS(T, suffix, host)                                                        \
-    inline T fma##suffix(T a, T b, T c) { return __builtin_fma##host(a, b, c); }                   \
-    inline T ldexp##suffix(T x, int n) { return __builtin_ldexp##host(x, n); }                     \
-    inline T scalbn##suffix(T x, int n) { return __builtin_scalbn##host(x, n); }                   \
-    inline T scalbln##suffix(T x, long n) { return __builtin_scalbln##host(x, n); }                \
-    inline T frexp##suffix(T x, int* exponent) { return __builtin_frexp##host(x, exponent); }      \
-    inline T modf##suffix(T x, T* whole) { return __builtin_modf##host(x, whole); }                \
+#define VKCUDA_MATH_OTHERS(T, suffix, host)                                                             \
+    inline T fma##suffix(T a, T b, T c) { return __builtin_fma##host(a, b, c); }                        \
+    inline T ldexp##suffix(T x, int n) { return __builtin_ldexp##host(x, n); }                          \
+    inline T scalbn##suffix(T x, int n) { return __builtin_scalbn##host(x, n); }                        \
+    inline T scalbln##suffix(T x, long n) { return __builtin_scalbln##host(x, n); }                     \
+    inline T frexp##suffix(T x, int* exponent) { return __builtin_frexp##host(x, exponent); }           \
+    inline T modf##suffix(T x, T* whole) { return __builtin_modf##host(x, whole); }                     \
     inline T remquo##suffix(T x, T y, int* quotient) { return __builtin_remquo##host(x, y, quotient); } \
-    inline void sincos##suffix(T x, T* s, T* c) { *s = sin(x), *c = cos(x); }                      \
+    inline void sincos##suffix(T x, T* s, T* c) { *s = sin(x), *c = cos(x); }                           \
     inline void sincospi##suffix(T x, T* s, T* c) { *s = sinpi(x), *c = cospi(x); }
 
 VKCUDA_MATH_OTHERS(double, , )
 VKCUDA_MATH_OTHERS(float, , f)
 VKCUDA_MATH_OTHERS(float, f, f)
 
-#define VKCUDA_MATH_OVERLOADS(T)                                 \
-    inline T abs(T x) { return fabs(x); }                        \
+#define VKCUDA_MATH_OVERLOADS(T)                                   \
+    inline T abs(T x) { return fabs(x); }                          \
     inline T pow(T x, int n) { return pow(double(x), double(n)); } \
-    inline T min(T x, T y) { return fmin(x, y); }                \
-    inline T max(T x, T y) { return fmax(x, y); }                \
-    inline bool isnan(T x) { return __builtin_isnan(x); }        \
-    inline bool isinf(T x) { return __builtin_isinf(x); }        \
-    inline bool isfinite(T x) { return __builtin_isfinite(x); }  \
+    inline T min(T x, T y) { return fmin(x, y); }                  \
+    inline T max(T x, T y) { return fmax(x, y); }                  \
+    inline bool isnan(T x) { return __builtin_isnan(x); }          \
+    inline bool isinf(T x) { return __builtin_isinf(x); }          \
+    inline bool isfinite(T x) { return __builtin_isfinite(x); }    \
     inline bool signbit(T x) { return __builtin_signbit(x); }
 
 VKCUDA_MATH_OVERLOADS(float)

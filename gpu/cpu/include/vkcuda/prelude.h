@@ -66,19 +66,14 @@ namespace std {
 using ::ptrdiff_t;
 using ::size_t;
 
-template <class T>
-constexpr __vkcuda::Unreferenced<T>&& move(T&& value) noexcept {
+template <class T> constexpr __vkcuda::Unreferenced<T>&& move(T&& value) noexcept {
     return static_cast<__vkcuda::Unreferenced<T>&&>(value);
 }
 
-template <class T>
-constexpr T&& forward(__vkcuda::Unreferenced<T>& value) noexcept {
-    return static_cast<T&&>(value);
-}
+template <class T> constexpr T&& forward(__vkcuda::Unreferenced<T>& value) noexcept { return static_cast<T&&>(value); }
 
 // The compiler fills in these two members itself.
-template <class T>
-class initializer_list {
+template <class T> class initializer_list {
     const T* first = nullptr;
     size_t count = 0;
     constexpr initializer_list(const T* first, size_t count) : first(first), count(count) {}

@@ -31,33 +31,32 @@ inline u32 lane_within(u32 source, u32 width) { return source > (lane() | (width
 inline u32 lane_down(u32 delta, u32 width) { return lane_within(lane() + delta % 32, width); }
 inline u32 lane_xor(u32 bits, u32 width) { return lane_within(lane() ^ bits % 32, width); }
 
-template <class T>
-T shuffle(u32 mask, T value, u32 source) {
+template <class T> T shuffle(u32 mask, T value, u32 source) {
     return from_bits<T>(exchange(WarpOp::shuffle, mask, to_bits(value), source % 32));
 }
 
 }  // namespace __vkcuda
 
-#define VKCUDA_SHUFFLE(T, name, Operand, source)                                    \
-    inline T name(unsigned __mask, T __value, Operand __operand, int __width = 32) { \
+#define VKCUDA_SHUFFLE(T, name, Operand, source)                                         \
+    inline T name(unsigned __mask, T __value, Operand __operand, int __width = 32) {     \
         return __vkcuda::shuffle(__mask, __value, __vkcuda::source(__operand, __width)); \
     }
 
-#define VKCUDA_SHUFFLES(T)                                 \
-    VKCUDA_SHUFFLE(T, __shfl_sync, int, lane_at)           \
-    VKCUDA_SHUFFLE(T, __shfl_up_sync, unsigned, lane_up)   \
+#define VKCUDA_SHUFFLES(T)                                   \
+    VKCUDA_SHUFFLE(T, __shfl_sync, int, lane_at)             \
+    VKCUDA_SHUFFLE(T, __shfl_up_sync, unsigned, lane_up)     \
     VKCUDA_SHUFFLE(T, __shfl_down_sync, unsigned, lane_down) \
     VKCUDA_SHUFFLE(T, __shfl_xor_sync, int, lane_xor)
 
-#define VKCUDA_WARP_FUNCTIONS(T)                                                                          \
-    VKCUDA_SHUFFLES(T)                                                                                    \
-    inline unsigned __match_any_sync(unsigned mask, T value) {                                            \
-        return __vkcuda::exchange(__vkcuda::WarpOp::match, mask, __vkcuda::to_bits(value));               \
-    }                                                                                                     \
-    inline unsigned __match_all_sync(unsigned mask, T value, int* same) {                                 \
+#define VKCUDA_WARP_FUNCTIONS(T)                                                                                \
+    VKCUDA_SHUFFLES(T)                                                                                          \
+    inline unsigned __match_any_sync(unsigned mask, T value) {                                                  \
+        return __vkcuda::exchange(__vkcuda::WarpOp::match, mask, __vkcuda::to_bits(value));                     \
+    }                                                                                                           \
+    inline unsigned __match_all_sync(unsigned mask, T value, int* same) {                                       \
         const unsigned lanes = __vkcuda::exchange(__vkcuda::WarpOp::all_equal, mask, __vkcuda::to_bits(value)); \
-        *same = lanes != 0;                                                                               \
-        return lanes;                                                                                     \
+        *same = lanes != 0;                                                                                     \
+        return lanes;                                                                                           \
     }
 
 VKCUDA_WARP_FUNCTIONS(int)
@@ -69,8 +68,8 @@ VKCUDA_WARP_FUNCTIONS(unsigned long long)
 VKCUDA_WARP_FUNCTIONS(float)
 VKCUDA_WARP_FUNCTIONS(double)
 
-#define VKCUDA_REDUCE(T, name, op)                                               \
-    inline T __reduce_##name##_sync(unsigned mask, T value) {                    \
+#define VKCUDA_REDUCE(T, name, op)                                                   \
+    inline T __reduce_##name##_sync(unsigned mask, T value) {                        \
         return __vkcuda::exchange(__vkcuda::WarpOp::op, mask, __vkcuda::i64(value)); \
     }
 

@@ -13,8 +13,9 @@ template <class T> struct RemoveReference<T&&> { using type = T; };
 template <class T> using Unreferenced = typename RemoveReference<T>::type;
 
 template <class T, class... Choices> constexpr bool is_one_of = (__is_same(T, Choices) || ...);
-template <class T> constexpr bool is_integer =
-    is_one_of<T, bool, char, signed char, unsigned char, short, unsigned short, int, u32, long, unsigned long, i64, u64>;
+template <class T>
+constexpr bool is_integer = is_one_of<T, bool, char, signed char, unsigned char, short, unsigned short, int, u32, long,
+                                      unsigned long, i64, u64>;
 template <class T> constexpr bool is_number = is_integer<T> || is_one_of<T, float, double>;
 
 template <size_t size> struct Unsigned;

@@ -1,27 +1,27 @@
 // The built-in vector types, with the GPU's sizes and alignments.
 #pragma once
 
-#define VKCUDA_VECTOR4(name, T, alignment)                               \
-    struct alignas(alignment) name {                                     \
-        T x, y, z, w;                                                    \
-    };                                                                   \
+#define VKCUDA_VECTOR4(name, T, alignment) \
+    struct alignas(alignment) name {       \
+        T x, y, z, w;                      \
+    };                                     \
     inline name make_##name(T x, T y, T z, T w) { return {x, y, z, w}; }
 
-#define VKCUDA_VECTOR3(name, T)                                          \
-    struct name {                                                        \
-        T x, y, z;                                                       \
-    };                                                                   \
+#define VKCUDA_VECTOR3(name, T) \
+    struct name {               \
+        T x, y, z;              \
+    };                          \
     inline name make_##name(T x, T y, T z) { return {x, y, z}; }
 
-#define VKCUDA_VECTORS_BUT_3(name, T)                                    \
-    struct name##1 {                                                     \
-        T x;                                                             \
-    };                                                                   \
-    struct alignas(2 * sizeof(T)) name##2 {                              \
-        T x, y;                                                          \
-    };                                                                   \
-    inline name##1 make_##name##1(T x) { return {x}; }                   \
-    inline name##2 make_##name##2(T x, T y) { return {x, y}; }           \
+#define VKCUDA_VECTORS_BUT_3(name, T)                          \
+    struct name##1 {                                           \
+        T x;                                                   \
+    };                                                         \
+    struct alignas(2 * sizeof(T)) name##2 {                    \
+        T x, y;                                                \
+    };                                                         \
+    inline name##1 make_##name##1(T x) { return {x}; }         \
+    inline name##2 make_##name##2(T x, T y) { return {x, y}; } \
     VKCUDA_VECTOR4(name##4, T, sizeof(T) < 4 ? 4 * sizeof(T) : 16)
 
 #define VKCUDA_VECTORS(name, T) VKCUDA_VECTORS_BUT_3(name, T) VKCUDA_VECTOR3(name##3, T)

@@ -1,0 +1,126 @@
+"""CUDA C++ means on the host what it means under NVRTC, or is refused by name."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpu
+from gpu.code._module import load
+from gpu.cpu import TARGET, require_source
+
+from .host import Host
+
+LANGUAGE = Path(__file__).with_name("language.cu")
+
+
+@pytest.fixture
+def host(any_compiler):
+    return Host(path=LANGUAGE)
+
+
+def test_names_of_the_c_library_are_free(host):
+    assert host.ints("select", 1, 1)[0] == 7
+
+
+def test_parameters_lie_where_a_gpu_has_them(host):
+    wide = np.zeros((), {"names": ["tag", "pair"], "formats": ["i1", "2f8"], "offsets": [0, 16], "itemsize": 32})
+    wide["tag"], wide["pair"] = 2, (0, 3)
+    out = host.ints("layout", 1, 8, 1, wide[()], 4, (0, 0, 0, 5), True, 7.5, 8.0)
+    assert_array_equal(out, [1, 2, 3, 4, 5, 1, 7, 8])
+
+
+def test_every_way_to_declare_shared_memory(host):
+    assert_array_equal(host.ints("shared_forms", 1, 2, count=9, shared_bytes=16), [5, 5, 5, 6, 7, 8, 9, 0, ord("_")])
+
+
+def test_memory_has_no_type_and_integers_wrap(host):
+    out = np.zeros(4, "i4")
+    host.launch("liberties", 1, 1, out, out, 0x60000000)
+    assert_array_equal(out[1:], [0x40000000, 0x90000000 - 2**32, 16])
+
+
+def test_half_atomics_and_maths(host):
+    assert_array_equal(host.ints("halves", 1, 4, np.array([0, 15], "f2"), np.zeros(2, "f2")), [6, 8, 4, -1])
+
+
+def test_restrict_does_not_hide_other_threads(host):
+    assert_array_equal(host.ints("restricted", 1, 2, count=4), [2, 1, 2, 1])
+
+
+def test_overloads_are_told_apart(host):
+    assert [host.ints(f"overloaded(int*, {kind})", 1, 1, 3)[0] for kind in ("int", "float")] == [3, -3]
+
+
+def test_printf(host, capfd):
+    host.launch("greet", 1, 2, 1.5)
+    assert capfd.readouterr().out == "thread 0 of 2: 1.5 ok\nthread 1 of 2: 1.5 ok\n"
+
+
+def test_each_module_has_its_own_variables(host):
+    other = Host(path=LANGUAGE)
+    host.module.write_symbol("table", np.int32(10).tobytes(), offset=4)
+    assert [module.ints("count", 1, 1, 1)[0] for module in (host, host, other)] == [50, 100, 10]
+    assert host.module.read_symbol("outer::counter") == np.int32(100).tobytes()
+
+
+def test_bad_writes_to_variables_are_refused():
+    module = Host(path=LANGUAGE).module
+    for offset in (-1, 9):
+        with pytest.raises(gpu.ArgumentError, match="do not fit table, which has 12"):
+            module.write_symbol("table", bytes(4), offset)
+    with pytest.raises(gpu.UnsupportedError, match="const"):
+        module.write_symbol("fixed", bytes(8))
+    with pytest.raises(gpu.ArgumentError, match="no variable"):
+        module.read_symbol("absent")
+
+
+def test_options_macros_and_headers(tmp_path):
+    folder = tmp_path / "odd 'name' $x"
+    (folder / "deep").mkdir(parents=True)
+    (folder / "wide.h").write_bytes('#pragma once\r\n#include "deep/marked.h"\r\n// –\r\n'.encode("utf-16"))
+    (folder / "deep/marked.h").write_bytes(b"\xef\xbb\xbfextern __shared__ T s[];\r\nconstexpr int A = 1;")
+    source = """
+        #include <wide.h>
+        #include <cuda_fp16.h>
+        #include "wide.h"
+        __global__ void f(int* out) { s[0] = A + fraction + Result(2, 3) + __cplusplus / 100 % 100; *out = *s; }
+    """
+    options = ["-Dfraction=100", f"-I{folder}", "--std=c++20", "--use_fast_math"]
+    host = Host(source, options=options, defines={"T": "short", "Result(p, q)": "p * q * 1000"})
+    assert host.ints("f", 1, 1, shared_bytes=2)[0] == 6121
+
+
+@pytest.mark.parametrize("include", ['"value.h"', "NAME"])
+def test_a_changed_header_is_noticed(tmp_path, include):
+    source = f'#define NAME "value.h"\n#include {include}\n__global__ void f(int* out) {{ *out = VALUE; }}'
+    for value in (1, 2):
+        (tmp_path / "value.h").write_text(f"#define VALUE {value}")
+        assert Host(source, include_dirs=[tmp_path]).ints("f", 1, 1)[0] == value
+
+
+@pytest.mark.parametrize(
+    ("head", "body", "named"),
+    [
+        ("", 'asm("mov.u32 %0, %%laneid;" : "=r"(*out));', r"inline PTX \(asm\), at <source>:2"),
+        ("#include <mma.h>", "", r"tensor cores \(the header <mma.h>\), at <source>:1"),
+        ("#include <cooperative_groups.h>", "", "cooperative groups"),
+        ("", "*out = tex2D<int>(*out, 0, 0);", r"textures \(tex2D\), at <source>:2"),
+        ("", "surf2Dwrite(1, *out, 0, 0);", r"surfaces \(surf2Dwrite\)"),
+        ("", "*out = j0f(*out);", "does not cover j0f"),
+        ("", "*out = __isShared(out);", "does not cover __isShared"),
+    ],
+)
+def test_what_is_not_covered_is_named(any_compiler, head, body, named):
+    with pytest.raises(gpu.UnsupportedError, match=named):
+        Host(f"{head}\n__global__ void f(int* out) {{ {body} }}")
+
+
+@pytest.mark.parametrize(("want", "named"), [("ptx", "PTX"), ("cubin", "a cubin")])
+def test_compiled_input_is_refused(want, named):
+    data = load(source="__global__ void f() {}").build(TARGET, want=want).data
+    with pytest.raises(gpu.UnsupportedError, match=f"which is {named}"):
+        require_source(load(source=data))
+    with pytest.raises(gpu.UnsupportedError, match=f"which is {named}"):
+        Host(data)
