@@ -1,7 +1,7 @@
 """The host executor: CUDA C++ built by the host's compiler and run on its cores. It is behind the `cpu` route."""
 
-from ._module import HostFunction, HostModule, require_source
+from ._module import HostFunction, HostModule
 from ._source import TARGET
 from ._toolchain import find_compiler
 
-__all__ = ["TARGET", "HostFunction", "HostModule", "find_compiler", "require_source"]
+__all__ = ["TARGET", "HostFunction", "HostModule", "find_compiler"]

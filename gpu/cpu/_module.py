@@ -27,14 +27,6 @@ class _Variable(ctypes.Structure):
     _fields_ = (("address", ctypes.c_void_p), ("size", ctypes.c_size_t), ("writable", ctypes.c_bool))
 
 
-def require_source(code: ModuleCode) -> None:
-    """Raise `UnsupportedError` unless `code` is CUDA C++. Comes before `code.build`, which might blame the target."""
-    if code.kind != "source":
-        raise UnsupportedError(
-            f"the cpu route cannot run {code.name}, which is {_KINDS[code.kind]}: load its CUDA C++, or use a GPU"
-        )
-
-
 class HostModule:
     """CUDA C++ built for the host, with a copy of the module's variables that is its own. Any thread may use it.
 
@@ -43,7 +35,10 @@ class HostModule:
     """
 
     def __init__(self, code: ModuleCode, binary: Binary) -> None:
-        require_source(code)
+        if code.kind != "source":
+            raise UnsupportedError(
+                f"the cpu route cannot run {code.name}, which is {_KINDS[code.kind]}: load its CUDA C++, or use a GPU"
+            )
         self.name = code.name
         self._binary = binary
         self._runtime = runtime(toolchain(find_compiler()))
@@ -113,11 +108,10 @@ class HostFunction:
                 f"memory, and a block has at most {MAX_SHARED:,}"
             )
 
-    def launch(self, geometry: Geometry, data: bytes, *, trap_faults: bool = True) -> None:
+    def launch(self, geometry: Geometry, data: bytes) -> None:
         """Run a grid, given the results of `Kernel.geometry` and `Kernel.pack`. Blocks without the GIL.
 
         Raises `KernelError` if a thread traps, faults or can never go on; what was written until then stays written.
-        Faults are trapped whatever `trap_faults` says.
         """
         module, kernel = self._module, self._kernel
         self.check_shared(geometry[6])

@@ -99,8 +99,8 @@ class Runtime:
                 return (folder / "runtime.so").read_bytes()
             except (Rejected, FileNotFoundError) as error:
                 raise UnavailableError(
-                    f"{self.toolchain.command} cannot build the cpu route's runtime: name g++ 11, clang++ 14 or a newer "
-                    f"one in $CXX\n{error}"
+                    f"{self.toolchain.command} cannot build the cpu route's runtime: name g++ 11, clang++ 14 or a "
+                    f"newer one in $CXX\n{error}"
                 ) from None
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import gpu
 from gpu.code._module import load
-from gpu.cpu import TARGET, require_source
+from gpu.cpu import TARGET
 
 from .host import Host
 
@@ -120,7 +120,5 @@ def test_what_is_not_covered_is_named(any_compiler, head, body, named):
 @pytest.mark.parametrize(("want", "named"), [("ptx", "PTX"), ("cubin", "a cubin")])
 def test_compiled_input_is_refused(want, named):
     data = load(source="__global__ void f() {}").build(TARGET, want=want).data
-    with pytest.raises(gpu.UnsupportedError, match=f"which is {named}"):
-        require_source(load(source=data))
     with pytest.raises(gpu.UnsupportedError, match=f"which is {named}"):
         Host(data)

@@ -27,7 +27,7 @@ static inline void resume(Worker& w, Thread& next) {
     if (&next != &self) self.context.switch_to(next.context);
 }
 
-[[noreturn]] static void report_deadlock(Worker& w) {
+__attribute__((noinline, cold)) static void report_deadlock(Worker& w) {
     Warp* warp = w.warps;
     while (!warp->exchanging) ++warp;
     Thread& thread = w.fibres[(warp - w.warps) * 32 + *Lanes{warp->exchanging} - w.first];
@@ -45,7 +45,7 @@ static inline void resume(Worker& w, Thread& next) {
 
 // Lets the others run until someone puts this thread into `ready` again.
 __attribute__((always_inline)) inline void suspend(Worker& w) {
-    if (__builtin_expect(!w.ready.head, 0)) report_deadlock(w);
+    if (__builtin_expect(!w.ready.head, 0)) return report_deadlock(w);
     Thread* next = w.ready.pop();
     // Threads mostly run in order, and a block's stacks do not fit in the nearest cache.
     next[lookahead].context.prefetch();
@@ -134,8 +134,7 @@ void run_block(Worker& w) {
     w.progressed = true;
 }
 
-void barrier() {
-    Worker& w = *worker;
+__attribute__((noinline)) static void arrive(Worker& w) {
     Thread& self = own_fibre(w);
     w.at_barrier.push(&self);
     if (++w.arrived == w.live) {
@@ -145,6 +144,15 @@ void barrier() {
         w.warp_of(self).at_barrier |= bit_of(self);
         step_if_settled(w, self);
     }
+    suspend(w);
+}
+
+void barrier() {
+    Worker& w = *worker;
+    if (__builtin_expect(!w.split || w.lock_step || w.arrived + 1 == w.live, 0)) return arrive(w);
+    // Nearly every call comes this way, which needs no frame.
+    ++w.arrived;
+    w.at_barrier.push(w.current);
     suspend(w);
 }
 

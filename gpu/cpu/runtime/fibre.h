@@ -64,7 +64,8 @@ private:
 
 extern "C" __attribute__((visibility("hidden"))) void vkcuda_switch(void** save, void* resume);
 
-// Saves the six registers that a System V callee must preserve, and takes them from the other stack.
+// Saves the six registers that a System V callee must preserve, and takes them from the other stack. It leaves by a
+// jump because the processor would expect a return to go back to this fibre's caller.
 asm(R"(
     .pushsection .text
     .p2align 4
@@ -74,7 +75,8 @@ vkcuda_switch:
     mov %rsp, (%rdi)
     mov %rsi, %rsp
     pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
-    ret
+    pop %rax
+    jmp *%rax
     .size vkcuda_switch, . - vkcuda_switch
     .popsection
 )");
