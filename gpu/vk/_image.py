@@ -334,12 +334,13 @@ def _widest_use(core: Core, spec: ImageSpec) -> tuple[int, int]:
 
 def _check_supported(core: Core, spec: ImageSpec, handle_types: int, **fields: int) -> None:
     external = new("VkPhysicalDeviceExternalImageFormatInfo", handleType=handle_types) if handle_types else None
-    answer = new("VkImageFormatProperties2")
+    sharing = new("VkExternalImageFormatProperties")
+    answer = new("VkImageFormatProperties2", pNext=sharing)
     query = chain(new("VkPhysicalDeviceImageFormatInfo2", **fields), external)
     result = _FORMAT_NOT_SUPPORTED
     if fields["usage"]:
         result = vk.lib.vkGetPhysicalDeviceImageFormatProperties2(core.physical.raw, query, answer)
-    if result == _FORMAT_NOT_SUPPORTED:
+    if result == _FORMAT_NOT_SUPPORTED or (external and not sharing.externalMemoryProperties.externalMemoryFeatures):
         raise UnsupportedError(f"{core.physical.info.name} has no such image in {spec.format.name}: try 'rgba32f'")
     core.check(result, "vkGetPhysicalDeviceImageFormatProperties2")
     limits = answer.imageFormatProperties
