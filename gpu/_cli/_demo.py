@@ -1,0 +1,113 @@
+"""`vkcuda demo`: a CUDA kernel steps a wave and a Vulkan shader draws it, frame after frame on the same buffers."""
+
+from __future__ import annotations
+
+import time
+from argparse import Namespace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import ArgumentError
+from ..code._packed import param
+from ..interop._bridge import Bridge
+from ._files import check_writable, writing
+from ._machine import describe_route, open_bridge
+from ._outcome import Exit, Outcome, duration, table
+from ._waves import FADE, HEIGHT, LAMP, MARGIN, OMEGA, SHAPE, STEPS, WIDTH, Field, Scene, drive, make_scene, simulate
+
+KERNEL = Path(__file__).with_name("wave.cu")
+SHADER = Path(__file__).with_name("wave.comp")
+
+_TOLERANCE = 1e-4
+_TIMEOUT = 600
+_DRIVES = [f"drive{step}" for step in range(STEPS)]
+
+
+class Film(NamedTuple):
+    """The last frame, and the seconds that all frames took."""
+
+    wave: Field
+    exposure: Field
+    picture: NDArray[Any]
+    seconds: float
+
+
+def execute(options: Namespace) -> Outcome:
+    """Run, check and save the demo."""
+    output, frames = options.output, options.frames
+    if output.suffix.lower() != ".png":
+        raise ArgumentError(f"the picture is a PNG file, so its name must end in .png, unlike {str(output)!r}")
+    check_writable(output)
+    scene = make_scene()
+    with open_bridge(options, allow_cpu=True) as bridge:
+        device, route = bridge.device.info.name, bridge.route
+        film = _animate(bridge, scene, frames)
+    _save(film.picture, output)
+
+    # Each draw adds to the exposure, so that agrees only if the shader saw the kernel's work of its own frame.
+    wave, exposure = simulate(scene, frames)
+    errors = {"wave": _error(film.wave, wave), "exposure": _error(film.exposure, exposure)}
+    agrees = max(errors.values()) <= _TOLERANCE
+    detail = ", ".join(f"{name} off by {error:.1e}" for name, error in errors.items())
+    rows = [
+        ("device", device),
+        ("route", describe_route(route)),
+        ("frames", f"{frames} of {WIDTH} x {HEIGHT}, each {STEPS} CUDA launches and a Vulkan dispatch"),
+        ("time", f"{duration(film.seconds / frames)} a frame"),
+        ("check", f"{'agrees with' if agrees else 'DIFFERS from'} NumPy ({detail}; the limit is {_TOLERANCE:.0e})"),
+        ("picture", str(output)),
+    ]
+    facts = {
+        "device": device,
+        "route": route,
+        "frames": frames,
+        "seconds_per_frame": film.seconds / frames,
+        "errors": errors,
+        "tolerance": _TOLERANCE,
+        "picture": str(output),
+    }
+    return Outcome(Exit.OK if agrees else Exit.WRONG, facts, table(rows))
+
+
+def _animate(bridge: Bridge, scene: Scene, frames: int) -> Film:
+    step, draw = bridge.module(KERNEL).function("step"), bridge.shader(SHADER)
+    stiffness, keep, glass = map(bridge.array, scene)
+    now, before, exposure = (bridge.zeros(SHAPE, "f4") for _ in range(3))
+    picture = bridge.image(width=WIDTH, height=HEIGHT)
+    size, lamp = SHAPE[::-1], LAMP[1] * SHAPE[1] + LAMP[0]
+
+    with bridge.record() as frame:
+        for name in _DRIVES:
+            frame.launch(step, _cover(128, 2), (128, 2), before, now, stiffness, keep, size, lamp, param(name))
+            now, before = before, now
+        push = (size, LAMP, MARGIN, OMEGA, FADE)
+        frame.dispatch(draw, _cover(16, 16), now, before, glass, exposure, picture, push=push)
+
+    # In the dark nothing moves, so this warms the drivers up and leaves the scene as it was.
+    frame.submit(timeout=_TIMEOUT, **dict.fromkeys(_DRIVES, 0.0)).wait(_TIMEOUT)
+    start = time.perf_counter()
+    for number in range(frames):
+        latest = frame.submit(timeout=_TIMEOUT, **dict(zip(_DRIVES, drive(number), strict=True)))
+    latest.wait(_TIMEOUT)
+    seconds = time.perf_counter() - start
+    return Film(now.numpy(), exposure.numpy(), picture.numpy(), seconds)
+
+
+def _cover(width: int, height: int) -> tuple[int, int]:
+    """How many tiles of that size cover the field."""
+    return -(-SHAPE[1] // width), -(-SHAPE[0] // height)
+
+
+def _error(actual: Field, expected: Field) -> float:
+    """The worst cell's error as a share of the largest value, up to 1. A NaN counts as 1."""
+    return float(np.fmin(np.abs(actual - expected).max() / np.abs(expected).max(), 1))
+
+
+def _save(pixels: NDArray[Any], path: Path) -> None:
+    from PIL import Image
+
+    with writing(path) as file:
+        Image.fromarray(pixels[..., :3]).save(file, "PNG")

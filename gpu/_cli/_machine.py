@@ -1,0 +1,37 @@
+"""Opening the bridge that a command's options ask for, and saying which one it is."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+
+from .._errors import UnavailableError
+from ..interop._bridge import Bridge
+
+_ROUTES = {
+    "nv": "CUDA kernels run in the Vulkan queue, through VK_NV_cuda_kernel_launch",
+    "nvx": "CUDA kernels run in the Vulkan queue, through VK_NVX_binary_import",
+    "stream": "CUDA kernels run on a CUDA stream",
+    "cpu": "CUDA kernels run on the processor, not on a GPU",
+}
+
+
+def open_bridge(options: Namespace, *, allow_cpu: bool) -> Bridge:
+    """A bridge for --device and --route, which the caller closes. Falling back to the cpu route is announced."""
+    try:
+        return Bridge(options.device, route=options.route, validate=options.validate)
+    except UnavailableError as error:
+        if options.route != "auto":
+            raise
+        cause = str(error).partition(". With allow_cpu")[0]
+    if not allow_cpu:
+        raise UnavailableError(
+            f"no usable NVIDIA GPU: {cause}\nPass --allow-cpu to go on without one. `vkcuda doctor` says more."
+        )
+    print(f"vkcuda: taking the cpu route, as there is no usable NVIDIA GPU: {cause}", file=sys.stderr)
+    return Bridge(route="cpu", validate=options.validate)
+
+
+def describe_route(route: str) -> str:
+    """A route's name, with what it means."""
+    return f"{route} ({_ROUTES[route]})"

@@ -1,0 +1,188 @@
+"""The commands' options and help. Imports nothing heavy, so that --help is quick."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .. import __version__
+from .._errors import ArgumentError
+
+_EXIT_STATUS = """\
+exit status:
+  0  success
+  1  a result differs from what was expected
+  2  a mistake in the command, a file or the code
+  3  the machine or the route lacks something
+  4  the work faulted, failed in a driver or ran out of time
+"""
+
+_DEMO = """\
+Simulate light among glass beads. A CUDA kernel steps the wave equation and a
+Vulkan shader draws it, frame after frame on shared memory. The result is checked
+against NumPy, and the last frame is saved. Takes an NVIDIA GPU where there is
+one, and otherwise says that it is on the cpu route.
+"""
+
+_DOCTOR = """\
+Check each piece that sharing a GPU needs, name the first that is missing and its
+fix, then try a round trip on each route. Drivers load only in child processes, so
+one that crashes or hangs is reported. Exits with 0 if a GPU route works and none
+fails, and otherwise with 3.
+"""
+
+_RUN = """\
+Run one CUDA kernel or compute shader on .npy files and numbers. Give a kernel's
+arguments in order, and a shader's buffers in binding order or by name.
+
+arguments:
+  x.npy              a buffer with that file's data
+  zeros:480x640:f4   a new buffer of that shape and dtype
+  2.5  7  true       a number
+  1,2,3,4            a vector, such as a float4
+  f2:0.5             a number of that dtype, for a binary that does not tell it
+  value:range.npy    the one number or record in a file, passed by value
+  null               a null pointer
+  NAME=ARGUMENT      names a buffer for --save and --expect; by default, x.npy is
+                     "x" and a new buffer has its position, from 1
+"""
+
+_RUN_EXAMPLES = """\
+examples:
+  vkcuda run saxpy.cu 2.0 x.npy y.npy 1000 --grid 4 --block 256 --expect y=want.npy
+  vkcuda run scale.comp x.npy out=zeros:1000:f4 --grid 16 --push gain=2 --save out=y.npy
+
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str, epilog: str = _EXIT_STATUS) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(prog, None, description, epilog, formatter_class=formatter, allow_abbrev=False)
+        # Before Python 3.14, -1e-3 and -1,2 would be taken for options.
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf\b|nan\b)")
+
+    def error(self, message: str) -> NoReturn:
+        raise ArgumentError(f"{message} (see {self.prog} --help)")
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    """The options, with the command's name in `command`. Raises `SystemExit` after printing help or the version."""
+    listing = "".join(f"\n  {name:8}{summary}" for name, (summary, _) in _COMMANDS.items())
+    top = _Parser("vkcuda", f"Vulkan and CUDA on the same memory.\n\ncommands:{listing}")
+    top.add_argument("--version", action="version", version=f"vkcuda {__version__}")
+    top.add_argument("--json", action="store_true", help="print one JSON object in place of text")
+    top.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="each has a --help of its own")
+    # Subparsers would not let arguments and options alternate.
+    split = next((index + 1 for index, word in enumerate(words) if not word.startswith("-")), len(words))
+    options = top.parse_args(words[:split] or ["--help"])
+    return _COMMANDS[options.command][1]().parse_intermixed_args(words[split:], options)
+
+
+def _demo() -> _Parser:
+    parser = _Parser("vkcuda demo", _DEMO)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("vkcuda-demo.png"),
+        metavar="FILE",
+        help="the picture (default: %(default)s)",
+    )
+    parser.add_argument("--frames", type=_count, default=60, metavar="N", help="frames to run (default: %(default)s)")
+    _add_machine(parser)
+    return parser
+
+
+def _doctor() -> _Parser:
+    parser = _Parser("vkcuda doctor", _DOCTOR, "")
+    add = parser.add_argument
+    add("--allow-cpu", action="store_true", help="without a usable GPU, count a working cpu route as success")
+    add("--device", type=_device, help="the CUDA ordinal or UUID to try (default: 0)")
+    add("--timeout", type=_seconds, default=60, metavar="SECONDS", help="for each child (default: %(default)s)")
+    add("--root", type=Path, default=Path("/"), metavar="FOLDER", help="read /etc, /usr, /proc and /dev under this")
+    add("--json", action="store_true", help="print one JSON object in place of text")
+    return parser
+
+
+def _run() -> _Parser:
+    parser = _Parser("vkcuda run", _RUN, _RUN_EXAMPLES + _EXIT_STATUS)
+    parser.add_argument("file", type=Path, metavar="FILE", help="CUDA C++, PTX, a cubin, a fatbin, GLSL or SPIR-V")
+    parser.add_argument("arguments", nargs="*", default=[], metavar="ARGUMENT", help="as above")
+    pairs: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
+
+    add = parser.add_argument_group("launch").add_argument
+    add("--grid", "--groups", type=_sizes, required=True, metavar="X[,Y,Z]", help="blocks, or work groups")
+    add("--entry", "--kernel", metavar="NAME", help="the kernel or entry point (default: the only kernel, or main)")
+    add("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro")
+    add("-I", dest="include_dirs", action="append", default=[], metavar="FOLDER", help="look for includes here")
+    add("--language", choices=("cuda", "shader"), help="where neither the file's name nor its content tells")
+
+    add = parser.add_argument_group("kernels only").add_argument
+    add("--block", type=_sizes, metavar="X[,Y,Z]", help="threads in a block")
+    add("--shared-bytes", type=int, metavar="N", help="dynamic shared memory")
+    add("--template", action="append", default=[], metavar="NAME<...>", help="compile this instance of a template")
+    add("--option", action="append", default=[], help="for the compiler, as in --option=--use_fast_math")
+    add("--compiler", choices=("nvrtc", "nvcc"), help="nvcc takes files with host code (default: nvrtc)")
+
+    add = parser.add_argument_group("shaders only").add_argument
+    add("--push", **pairs, metavar="NAME=ARGUMENT", help="a push constant")
+    add("--constant", **pairs, metavar="NAME=NUMBER", help="a specialization constant, by name or id")
+
+    add = parser.add_argument_group("results").add_argument
+    add("--save", **pairs, metavar="NAME=FILE", help="write a buffer to a .npy file")
+    add("--expect", **pairs, metavar="NAME=FILE", help="compare a buffer with a .npy file")
+    add("--rtol", type=_tolerance, help="relative tolerance (default: by dtype, and exact for integers)")
+    add("--atol", type=_tolerance, help="absolute tolerance (likewise)")
+    add("--repeat", type=_count, default=1, metavar="N", help="time N runs on the same input, and give the median")
+    add("--timeout", type=_seconds, default=60, metavar="SECONDS", help="for each wait (default: %(default)s)")
+    _add_machine(parser)
+    parser.add_argument("--allow-cpu", action="store_true", help="take the cpu route if there is no usable GPU")
+    return parser
+
+
+def _add_machine(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("--route", choices=("auto", "nv", "nvx", "stream", "cpu"), default="auto", help="where kernels run")
+    add("--device", type=_device, help="a CUDA ordinal or a UUID; on the cpu route, a Vulkan index")
+    add("--validate", action="store_true", help="use the Vulkan validation layer")
+    add("--json", action="store_true", help="print one JSON object in place of text")
+
+
+def _checked(convert: Callable[[str], Any], accept: Callable[[Any], bool], wanted: str) -> Callable[[str], Any]:
+    def read(word: str) -> Any:
+        try:
+            if accept(value := convert(word)):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"takes {wanted}, not {word!r}")
+
+    return read
+
+
+def _ordinal_or_uuid(word: str) -> int | str:
+    from uuid import UUID
+
+    return int(word) if word.isdecimal() else str(UUID(word.removeprefix("GPU-").removeprefix("MIG-")))
+
+
+_count = _checked(int, lambda count: count > 0, "a whole number from 1 up")
+_seconds = _checked(float, lambda seconds: 0 < seconds <= 1e6, "a number of seconds above 0, up to a million")
+_tolerance = _checked(float, lambda tolerance: 0 <= tolerance < float("inf"), "a number from 0 up")
+_device = _checked(_ordinal_or_uuid, lambda _: True, "an ordinal or a UUID")
+_pair = _checked(lambda word: word.partition("=")[::2], all, "NAME=VALUE")
+_sizes = _checked(
+    lambda word: tuple(map(int, re.split("[,x]", word))),
+    lambda sizes: len(sizes) <= 3 and min(sizes) > 0,
+    "one to three sizes from 1 up, such as 16,16",
+)
+
+_COMMANDS = {
+    "demo": ("step a simulation in CUDA, draw it in Vulkan, and check it", _demo),
+    "doctor": ("say whether this machine can share a GPU, and what it lacks", _doctor),
+    "run": ("run one kernel or shader on .npy files", _run),
+}
