@@ -24,7 +24,7 @@ def matmul(a, b, out, ROWS: tl.constexpr, INNER: tl.constexpr, COLUMNS: tl.const
 
 
 def build(kernel: triton.JITFunction, capability: tuple[int, int], **constants: int) -> CompiledKernel:
-    """Compile a kernel whose other arguments are float32 pointers. `kernel.warmup(...)` gives the same kind of thing."""
+    """Compile a kernel whose other arguments are float32 pointers. What `kernel.warmup` returns serves as well."""
     signature = {name: "constexpr" if name in constants else "*fp32" for name in kernel.arg_names}
     major, minor = capability
     return triton.compile(ASTSource(kernel, signature, constants), GPUTarget("cuda", 10 * major + minor, 32))

@@ -63,7 +63,7 @@ def triangles() -> NDArray[np.uint32]:
 
 def camera() -> NDArray[Any]:
     """From the world, where z is up, to Vulkan's clip space, where y is down."""
-    eye, target, zoom, near = np.array([1.25, -2.6, 1.7]), np.array([0.04, 0, -0.2]), 3.5, 0.5
+    eye, target, zoom, near = np.array([1.25, -2.6, 1.7]), np.array([-0.1, -0.06, -0.18]), 3.5, 0.5
     forward = (target - eye) / np.linalg.norm(target - eye)
     right = np.cross(forward, [0, 0, 1]) / np.linalg.norm(forward[:2])
     axes = np.stack([right * zoom * HEIGHT / WIDTH, np.cross(forward, right) * zoom, forward, forward])

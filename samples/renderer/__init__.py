@@ -1,0 +1,1 @@
+"""A small renderer on the `vulkan` package. Only galaxy.py imports `gpu`."""
