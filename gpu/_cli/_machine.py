@@ -7,6 +7,7 @@ from argparse import Namespace
 
 from .._errors import UnavailableError
 from ..interop._bridge import Bridge
+from ._outcome import brief
 
 _ROUTES = {
     "nv": "CUDA kernels run in the Vulkan queue, through VK_NV_cuda_kernel_launch",
@@ -23,7 +24,7 @@ def open_bridge(options: Namespace, *, allow_cpu: bool) -> Bridge:
     except UnavailableError as error:
         if options.route != "auto":
             raise
-        cause = str(error).partition(". With allow_cpu")[0]
+        cause = brief(str(error))
     if not allow_cpu:
         raise UnavailableError(
             f"no usable NVIDIA GPU: {cause}\nPass --allow-cpu to go on without one. `vkcuda doctor` says more."

@@ -40,6 +40,7 @@ arguments in order, and a shader's buffers in binding order or by name.
 
 arguments:
   x.npy              a buffer with that file's data
+  f4:x.npy           the same, converted to that dtype
   zeros:480x640:f4   a new buffer of that shape and dtype
   2.5  7  true       a number
   1,2,3,4            a vector, such as a float4
@@ -52,8 +53,8 @@ arguments:
 
 _RUN_EXAMPLES = """\
 examples:
-  vkcuda run saxpy.cu 2.0 x.npy y.npy 1000 --grid 4 --block 256 --expect y=want.npy
-  vkcuda run scale.comp x.npy out=zeros:1000:f4 --grid 16 --push gain=2 --save out=y.npy
+  vkcuda run axpy.cu 2.0 x.npy y.npy 1000 --grid 4 --block 256 --expect y=z.npy
+  vkcuda run mul.comp x.npy y=zeros:1000:f4 --grid 16 --push k=2 --save y=y.npy
 
 """
 

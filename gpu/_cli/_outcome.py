@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ class Outcome(NamedTuple):
     """One result in two forms: `facts` for --json, and `lines` for people."""
 
     exit: Exit
-    facts: dict[str, object]
+    facts: Mapping[str, object]
     lines: list[str]
 
 
@@ -30,6 +31,11 @@ def duration(seconds: float) -> str:
     if seconds < 1e-3:
         return f"{seconds * 1e6:.1f} us"
     return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
+def brief(cause: str) -> str:
+    """Why there is no GPU, less the advice that is meant for Python code or only repeats it."""
+    return cause.partition(". With allow_cpu")[0].partition(': "cuda" is an NVIDIA driver library')[0]
 
 
 def table(rows: list[tuple[str, str]]) -> list[str]:

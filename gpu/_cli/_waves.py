@@ -27,7 +27,7 @@ FADE = 0.6
 """The share of the exposure that outlasts a frame."""
 
 _STIFFNESS = 0.49  # the square of the cells crossed in a step; above 0.5 the scheme is unstable
-_REFRACTIVE_INDEX = 1.33
+_REFRACTIVE_INDEX = 1.3
 _BEADS = 21
 
 
@@ -47,9 +47,9 @@ def make_scene() -> Scene:
         angle, away = bead * math.pi * (3 - math.sqrt(5)), 85 + 13 * bead
         across, down = x - LAMP[0] - away * math.cos(angle), y - LAMP[1] - 0.7 * away * math.sin(angle)
         np.maximum(glass, 24 + 0.9 * bead - np.sqrt(across**2 + down**2), out=glass)
-    index = 1 + (_REFRACTIVE_INDEX - 1) * np.clip(glass / 4 + 0.5, 0, 1)
+    index = 1 + (_REFRACTIVE_INDEX - 1) * np.clip(glass / 5 + 0.4, 0, 1)
     inset = np.minimum(np.minimum(x, SHAPE[1] - 1 - x), np.minimum(y, SHAPE[0] - 1 - y))
-    keep = 1 - 0.4 * np.clip(1 - inset / MARGIN, 0, 1) ** 2
+    keep = 1 - 0.3 * np.clip(1 - inset / MARGIN, 0, 1) ** 1.7
     return Scene((_STIFFNESS / index**2).astype("f4"), keep.astype("f4"), glass)
 
 

@@ -23,14 +23,14 @@ void main() {
 
     // Light thins out with distance. Undoing most of that keeps the far beams in view.
     float away = distance(vec2(cell), lamp);
-    float level = light * (away + 25.0) * 1.1;
+    float level = light * (away + 40.0) * 0.62;
     float crest = phasor.x * inversesqrt(dot(phasor, phasor) + 1e-9);
     level *= 1.0 + 0.45 * crest;
 
-    vec3 colour = vec3(0.002, 0.003, 0.010) + vec3(0.015, 0.07, 0.22) * level / (0.5 + level * level)
-                + vec3(0.13, 0.035, 0.006) * level * level;
+    vec3 colour = vec3(0.001, 0.002, 0.006) + vec3(0.004, 0.05, 0.16) * level * level / (0.25 + level * level)
+                + vec3(0.075, 0.016, 0.002) * level * level * level;
     float rim = exp(-0.6 * glass[i] * glass[i]);
     float body = clamp(glass[i], 0.0, 1.0) * (0.2 + exp(-0.15 * abs(glass[i])));
-    colour += vec3(0.10, 0.22, 0.30) * rim + vec3(0.005, 0.04, 0.06) * body;
+    colour += vec3(0.16, 0.32, 0.42) * rim + vec3(0.005, 0.04, 0.06) * body;
     imageStore(picture, pixel, vec4(sqrt(1.0 - exp(-colour)), 1.0));
 }

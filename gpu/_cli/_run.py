@@ -1,0 +1,243 @@
+"""`vkcuda run`: one kernel or shader, from .npy files to .npy files."""
+
+from __future__ import annotations
+
+import os
+import re
+import statistics
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from .._errors import ArgumentError, UnsupportedError
+from ..code._bindings import Binding
+from ..code._module import ModuleCode, load
+from ..code._spirv import is_spirv
+from ..code._text import decode, read_input
+from ..interop._bridge import Bridge
+from ..interop._buffer import Buffer
+from ..interop._work import Recording
+from ._arguments import Argument, as_elements, read_argument, read_number, read_value
+from ._files import check_writable, read_array, write_array
+from ._machine import describe_route, open_bridge
+from ._outcome import Exit, Outcome, duration, table
+
+_CUDA_SUFFIXES = (".cu", ".cuh", ".cpp", ".ptx", ".cubin", ".fatbin")
+_SHADER_SUFFIXES = (".comp", ".glsl", ".spv", ".vert", ".frag")
+_ONLY_FOR = {"cuda": ("block", "shared_bytes", "template", "option", "compiler"), "shader": ("push", "constant")}
+_STEP = "step"
+
+
+class Measured(NamedTuple):
+    """What ran, where, the seconds of each run, and the buffers that were asked for."""
+
+    name: str
+    device: str
+    route: str
+    seconds: list[float]
+    results: dict[str, NDArray[Any]]
+
+
+def execute(options: Namespace) -> Outcome:
+    """Check the whole command and read its files, then run, save and compare."""
+    is_kernel = _language(options) == "cuda"
+    arguments = [read_argument(word, position) for position, word in enumerate(options.arguments, 1)]
+    pushed = [Argument(read_value(text), name, True) for name, text in _once(options.push, "--push").items()]
+    wanted = {name: _find([*arguments, *pushed], name) for name, _ in (*options.save, *options.expect)}
+    saves = [(name, Path(file)) for name, file in options.save]
+    _once([(os.path.realpath(path), name) for name, path in saves], "--save")
+    for _, path in saves:
+        check_writable(path)
+    expectations = [(name, file, read_array(Path(file))) for name, file in options.expect]
+
+    run = _measure(options, _load_kernels(options) if is_kernel else None, arguments, pushed, wanted)
+    for name, path in saves:
+        write_array(path, run.results[name])
+    comparisons = [
+        {"name": name, "file": file, "difference": _difference(run.results[name], expected, options)}
+        for name, file, expected in expectations
+    ]
+
+    seconds = statistics.median(run.seconds)
+    on_processor = is_kernel and run.route == "cpu"
+    among = f", the median of {len(run.seconds)}" if len(run.seconds) > 1 else ""
+    rows = [("kernel" if is_kernel else "shader", run.name), ("device", run.device)]
+    rows += [("route", describe_route(run.route))] * is_kernel
+    rows += [("time", f"{duration(seconds)} on the {'processor' if on_processor else 'device'}{among}")]
+    rows += [("saved", f"{name} to {path}") for name, path in saves]
+    for each in comparisons:
+        subject = f"{each['name']} and {each['file']}"
+        rows.append(("DIFFER", f"{subject}\n{each['difference']}") if each["difference"] else ("agree", subject))
+    facts = {
+        "name": run.name,
+        "device": run.device,
+        "route": run.route,
+        "seconds": seconds,
+        "all_seconds": run.seconds,
+        "saved": [{"name": name, "file": str(path)} for name, path in saves],
+        "compared": comparisons,
+    }
+    return Outcome(Exit.WRONG if any(each["difference"] for each in comparisons) else Exit.OK, facts, table(rows))
+
+
+def _language(options: Namespace) -> str:
+    """Whether the file holds "cuda" or a "shader". Refuses the options of the other."""
+    language: str = options.language or _tell_language(options.file)
+    other = "shader" if language == "cuda" else "cuda"
+    for name in _ONLY_FOR[other]:
+        if getattr(options, name) not in (None, []):
+            kind = "shaders" if other == "shader" else "CUDA kernels"
+            raise ArgumentError(f"--{name.replace('_', '-')} is for {kind}, and {options.file.name} is not one")
+    return language
+
+
+def _tell_language(path: Path) -> str:
+    if path.suffix.lower() in _CUDA_SUFFIXES:
+        return "cuda"
+    if path.suffix.lower() in _SHADER_SUFFIXES:
+        return "shader"
+    if path.suffix.lower() == ".npy":
+        raise ArgumentError(f"the kernel or shader comes first, before arguments such as {path.name}")
+    data = read_input(path)
+    return "shader" if is_spirv(data) or re.search(r"^[ \t]*#[ \t]*version\b", decode(data), re.MULTILINE) else "cuda"
+
+
+def _once(pairs: Sequence[tuple[str, str]], option: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ArgumentError(f"{option} names {key!r} twice")
+        found[key] = value
+    return found
+
+
+def _find(arguments: list[Argument], name: str) -> int:
+    """The index of the buffer with that name, or else at that position."""
+    buffers = {index: each.name for index, each in enumerate(arguments) if each.is_buffer}
+    found = [index for index in buffers if buffers[index] == name] or [i for i in buffers if str(i + 1) == name]
+    if not found:
+        raise ArgumentError(f"there is no buffer {name!r}; the buffers are: {', '.join(buffers.values()) or 'none'}")
+    if len(found) > 1:
+        raise ArgumentError(f"{len(found)} buffers are called {name!r}: name them, as in a=x.npy b=x.npy")
+    return found[0]
+
+
+def _defines(options: Namespace) -> dict[str, str | None]:
+    parts = (word.partition("=") for word in options.defines)
+    return {name: value if equals else None for name, equals, value in parts}
+
+
+def _load_kernels(options: Namespace) -> ModuleCode:
+    if options.block is None:
+        raise ArgumentError("a kernel needs --block, the threads in a block, such as --block 256")
+    return load(
+        options.file,
+        options=options.option,
+        defines=_defines(options),
+        include_dirs=options.include_dirs,
+        templates=options.template,
+        compiler=options.compiler or "nvrtc",
+    )
+
+
+def _measure(
+    options: Namespace,
+    kernels: ModuleCode | None,
+    arguments: list[Argument],
+    pushed: list[Argument],
+    wanted: dict[str, int],
+) -> Measured:
+    timeout, everything = options.timeout, [*arguments, *pushed]
+    with ExitStack() as cleanup:
+        bridge = open_bridge(options, allow_cpu=options.allow_cpu)
+        cleanup.callback(bridge.close, timeout)
+        values = [bridge.array(each.value, label=each.name) if each.is_buffer else each.value for each in everything]
+        with bridge.record(timed=True) as work:
+            if kernels:
+                name, route = _launch(bridge, work, kernels, options, values)
+            else:
+                name, route = _dispatch(bridge, work, options, arguments, pushed, values), bridge.route
+
+        seconds: list[float] = []
+        for _ in range(options.repeat):
+            for value, argument in zip(values, everything, strict=True):
+                if seconds and isinstance(value, Buffer):
+                    value.write(argument.value)
+            work.submit(timeout=timeout)
+            seconds.append(work.timings(timeout)[_STEP])
+        results = {name: values[index].numpy(timeout=timeout) for name, index in wanted.items()}
+        return Measured(name, bridge.device.info.name, route, seconds, results)
+
+
+def _launch(
+    bridge: Bridge, work: Recording, kernels: ModuleCode, options: Namespace, values: list[Any]
+) -> tuple[str, str]:
+    """Record the kernel. Returns its name and its route, which under "auto" need not be the bridge's."""
+    function = bridge.module(kernels).function(options.entry)
+    work.launch(function, options.grid, options.block, *values, shared_bytes=options.shared_bytes, label=_STEP)
+    geometry = function._kernel.geometry(options.grid, options.block, options.shared_bytes)
+    program, _ = function._module._choose(function._kernel.symbol, geometry, None)
+    return function.name, program.route
+
+
+def _dispatch(
+    bridge: Bridge,
+    work: Recording,
+    options: Namespace,
+    arguments: list[Argument],
+    pushed: list[Argument],
+    values: list[Any],
+) -> str:
+    """Record the shader, and return its name."""
+    constants = {
+        int(key) if key.isdecimal() else key: read_number(text, f"--constant {key}")
+        for key, text in _once(options.constant, "--constant").items()
+    }
+    shader = bridge.shader(
+        options.file,
+        constants=constants,
+        entry=options.entry or "main",
+        defines=_defines(options),
+        include_dirs=options.include_dirs,
+    )
+    resources = _in_binding_order(shader._code.bindings, arguments, values)
+    push = {each.name: value for each, value in zip(pushed, values[len(arguments) :], strict=True)}
+    work.dispatch(shader, options.grid, *resources, push=push, label=_STEP)
+    return shader._code.name
+
+
+def _in_binding_order(bindings: Sequence[Binding], arguments: list[Argument], values: list[Any]) -> list[Any]:
+    """A buffer that the user named after a binding goes there, and the others fill the rest in order."""
+    if any(not each.is_buffer for each in arguments):
+        raise ArgumentError("a shader's arguments are buffers: give numbers as --push NAME=NUMBER")
+    if images := [binding.name for binding in bindings if not binding.blocks]:
+        raise UnsupportedError(f"the shader binds an image ({images[0]}), and this command passes only buffers")
+    if len(arguments) != (count := sum(binding.count for binding in bindings)):
+        names = ", ".join(binding.name for binding in bindings) or "none"
+        raise ArgumentError(f"the shader takes {count} buffers ({names}), not {len(arguments)}")
+    groups: list[list[Any]] = [[] for _ in bindings]
+    others: list[Any] = []
+    for argument, value in zip(arguments, values, strict=False):
+        homes = [i for i, binding in enumerate(bindings) if argument.named and argument.name in binding.names]
+        if homes and len(groups[homes[0]]) == bindings[homes[0]].count:
+            raise ArgumentError(f"binding {bindings[homes[0]].name!r} was given twice")
+        (groups[homes[0]] if homes else others).append(value)
+    for binding, group in zip(bindings, groups, strict=True):
+        group += [others.pop(0) for _ in range(binding.count - len(group))]
+    return groups
+
+
+def _difference(actual: NDArray[Any], expected: NDArray[Any], options: Namespace) -> str | None:
+    """A report, or None if they agree."""
+    from ..testing import assert_close
+
+    tolerances = {name: getattr(options, name) for name in ("rtol", "atol") if getattr(options, name) is not None}
+    try:
+        assert_close(actual, as_elements(expected, actual.dtype), **tolerances)
+    except AssertionError as report:
+        return str(report)
+    return None
