@@ -1,6 +1,6 @@
 """What is measured, against what, and the targets."""
 
-from .cases import bridge, host, peers, scaling, waits
+from .cases import bridge, frames, host, peers, scaling, waits
 from .contender import Case, Contender
 from .report import Row, Target
 
@@ -8,6 +8,9 @@ _WORKER = "benchmarks.worker"
 OURS = Contender("ours")
 OURS_WITH_TORCH = Contender("ours with torch", (_WORKER, "--torch"), requires=("torch",))
 PEER = Contender("peer")
+PEER_WITH_TORCH = Contender("peer with torch", (_WORKER, "--torch"), requires=("torch",))
+OURS_WITH_TRITON = Contender("ours with Triton", requires=("triton",))
+PEER_WITH_TRITON = Contender("peer with Triton", requires=("triton",))
 SLANGPY = Contender("SlangPy", (_WORKER, "--torch"), requires=("slangpy", "torch"))
 CUDA_CORE = Contender("cuda.core", requires=("cuda.core",))
 HOST = Contender("ours on two cores", (_WORKER, "--cores", "2"), timeout=90)
@@ -66,6 +69,21 @@ ROWS = [
     Row("spin", "gpu", "launch, then spin on a mapped word", "µs", OURS.python(waits.launch_and_wait, "spin"), [
         Target("cuStreamSynchronize", [PEER.python(waits.launch_and_wait, "synchronize")]),
     ]),
+    Row("tensor-image", "gpu", "1920×1080 RGBA8 frame from a tensor to an image", "µs",
+        OURS_WITH_TORCH.python(frames.tensor_to_image, "direct"), [
+        Target("through pinned memory", [PEER_WITH_TORCH.python(frames.tensor_to_image, "pinned")], "faster", 5),
+    ], samples=7),
+    Row("wave-frame", "gpu", "a frame of the wave mesh sample", "µs", OURS.python(frames.wave_frame), [
+        Target("stream route", [PEER.python(frames.wave_frame, "stream")], "faster"),
+    ], samples=7),
+    Row("triton-recorded", "gpu", "Triton sample, 200 rounds in one recording", "µs",
+        OURS_WITH_TRITON.python(frames.triton_round, "recorded"), [
+        Target("stream route", [PEER_WITH_TRITON.python(frames.triton_round, "recorded", "stream")], "faster", 10),
+    ], samples=7),
+    Row("triton-submitted", "gpu", "the same, one submit() a round", "µs",
+        OURS_WITH_TRITON.python(frames.triton_round, "submitted"), [
+        Target("stream route", [PEER_WITH_TRITON.python(frames.triton_round, "submitted", "stream")], "faster", 10),
+    ], samples=7),
     Row("saxpy", "cpu", "16M saxpy on the cpu route", "ms", HOST.python(host.saxpy), [
         Target("loop in C", [HOST_PEER.python(host.saxpy_in_c)], "at most", 2),
     ], samples=7),

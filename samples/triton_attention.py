@@ -10,9 +10,9 @@ TOKENS, WIDTH, TILE = 32, 16, 16
 
 
 class Attention:
-    """Each `round.submit()` adds softmax(q kᵀ / √width) v to `total`."""
+    """Each round of `work` adds softmax(q kᵀ / √width) v to `total`."""
 
-    def __init__(self, bridge: gpu.Bridge) -> None:
+    def __init__(self, bridge: gpu.Bridge, rounds: int = 1) -> None:
         from .triton_kernels import build, matmul, softmax
 
         assert bridge.context is not None
@@ -27,11 +27,12 @@ class Attention:
         attended, self.total = (bridge.zeros((TOKENS, WIDTH), "f4") for _ in range(2))
 
         with bridge.record() as work:
-            work.dispatch(score, TOKENS, q, k, scores)
-            work.launch(normalize, TOKENS, None, scores, weights)  # None: the block that Triton chose
-            work.launch(multiply, TOKENS // TILE, None, weights, v, attended)
-            work.dispatch(add, TOKENS, attended, self.total)
-        self.round = work
+            for _ in range(rounds):
+                work.dispatch(score, TOKENS, q, k, scores)
+                work.launch(normalize, TOKENS, None, scores, weights)  # None: the block that Triton chose
+                work.launch(multiply, TOKENS // TILE, None, weights, v, attended)
+                work.dispatch(add, TOKENS, attended, self.total)
+        self.work = work
 
 
 def main() -> None:
@@ -43,9 +44,9 @@ def main() -> None:
         import torch
 
         attention = Attention(bridge)
-        print(attention.round.explain())
+        print(attention.work.explain())
         for _ in range(3):
-            attention.round.submit()
+            attention.work.submit()
         total = torch.from_numpy(attention.total.numpy())
 
     q, k, v = torch.from_numpy(attention.inputs)

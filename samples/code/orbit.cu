@@ -10,13 +10,13 @@ __device__ float chance(unsigned star, unsigned stream) {
 __global__ void orbit(float* stars, int count, float time) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= count) return;
-    float radius = -0.17f * logf(chance(i, 0) * chance(i, 1));
-    float angle = 6.2832f * chance(i, 2) + time / (radius + 0.2f), turn = 7 * radius + 0.35f * chance(i, 3);
+    float radius = -0.19f * logf(chance(i, 0) * chance(i, 1));
+    float angle = 6.2832f * chance(i, 2) + time / (radius + 0.2f), turn = 8 * radius + 0.6f * chance(i, 3);
     float along = radius * cosf(angle), across = 0.72f * radius * sinf(angle);
     float x = along * cosf(turn) - across * sinf(turn), y = along * sinf(turn) + across * cosf(turn);
 
-    float core = expf(-6 * radius), light = 0.12f + 2.5f * powf(chance(i, 4), 60);
+    float core = expf(-6 * radius), light = 0.2f + 3 * powf(chance(i, 4), 60);
     float* star = stars + 5 * i;
-    star[0] = 0.85f * x, star[1] = 0.8f * y - 0.3f * x;
-    star[2] = light * (0.35f + 0.75f * core), star[3] = light * 0.55f, star[4] = light * (1.15f - 1.05f * core);
+    star[0] = 0.9f * x, star[1] = y - 0.35f * x;
+    star[2] = light * (0.35f + 0.75f * core), star[3] = light * 0.55f, star[4] = light * (1.15f - 0.9f * core);
 }

@@ -5,7 +5,7 @@ from gpu.vk import requirements as requirements
 
 from ..common import CODE
 
-STARS = 1 << 17
+STARS = 1 << 18
 
 
 class Galaxy:

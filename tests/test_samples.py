@@ -1,0 +1,89 @@
+"""Every sample runs as a user would run it. Each checks its own answer, and says so last."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PICTURES = {
+    "one_buffer": 0,
+    "one_buffer_torch": 0,
+    "one_buffer_vulkan": 0,
+    "wave_mesh": 3,
+    "image_filter": 1,
+    "two_processes": 1,
+    "training": 1,
+    "renderer": 1,
+    "triton_attention": 0,
+}
+ON_A_GPU = pytest.mark.needs("cuda")
+
+
+def run(name, out, *options, prefix=()):
+    command = [*prefix, sys.executable, "-m", f"samples.{name}", "--out", out, *options]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=180)
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
+    assert "Traceback" not in result.stderr and "ResourceWarning" not in result.stderr, result.stderr
+    pictures = list(out.glob("*.png"))
+    assert len(pictures) == PICTURES[name]
+    for path in pictures:
+        with PIL.Image.open(path) as picture:
+            assert np.asarray(picture).std() > 5, f"{path.name} is blank"
+    return result.stdout.splitlines()
+
+
+def assert_checked(lines, route=""):
+    assert f", route {route}" in lines[0] and lines[0].endswith("validation on"), lines
+    assert lines[-1].startswith("Checked: "), lines
+
+
+# Only the test layer offers the nv route, and it must be told to from inside the process.
+@pytest.mark.routes("nvx", "stream", "cpu")
+@pytest.mark.parametrize(
+    "name", ["one_buffer", "wave_mesh", "two_processes", "renderer", pytest.param("image_filter", marks=ON_A_GPU)]
+)
+def test_on_each_route(name, route, tmp_path):
+    assert_checked(run(name, tmp_path, "--route", route), route)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("one_buffer_vulkan", marks=ON_A_GPU),
+        pytest.param("one_buffer_torch", marks=pytest.mark.needs("torch")),
+        pytest.param("training", marks=pytest.mark.needs("torch")),
+        pytest.param("triton_attention", marks=pytest.mark.needs("cuda", "torch", "triton")),
+    ],
+)
+def test_on_the_best_route(name, tmp_path, request):
+    lines = run(name, tmp_path)
+    assert_checked(lines)
+    if request.config.getoption("--require-gpu"):
+        assert ", route nv" in lines[0]
+
+
+@pytest.mark.routes("cpu")
+@pytest.mark.parametrize("name", ["one_buffer_vulkan", "image_filter", "triton_attention"])
+def test_those_that_need_a_gpu_say_so(name, route, tmp_path):
+    assert run(name, tmp_path, "--route", route)[-1].startswith("Stopping here: this needs an NVIDIA GPU")
+
+
+@pytest.mark.needs("glfw")
+@pytest.mark.routes("cpu")
+@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
+def test_the_renderer_in_a_window(route, tmp_path):
+    lines = run("renderer", tmp_path, "--route", route, "--window", "--frames", "10", prefix=["xvfb-run", "-a"])
+    assert_checked(lines, route)
+
+
+def test_every_sample_is_run_and_listed():
+    folder = ROOT / "samples"
+    found = {path.stem for path in folder.glob("*.py") if '__name__ == "__main__"' in path.read_text()}
+    found |= {path.parent.name for path in folder.glob("*/__main__.py")}
+    assert found == set(PICTURES)
+    assert all(f"[`{name}`]" in (folder / "README.md").read_text() for name in found)
