@@ -1,0 +1,138 @@
+"""`assert_close`: comparing a buffer, image or array with what it should hold."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._array import Operand
+from .._dlpack import is_on_gpu
+from .._errors import ArgumentError
+from .._host import as_host_array
+from ..interop._image import Image
+from ._checked import CheckedBuffer
+from ._differences import Tolerance, compare, index_text
+from ._failure import UPDATE_VARIABLE, CheckError
+from ._golden import Golden, draw_difference
+from ._guards import name_of
+from ._poison import Mask
+
+_HOW_TO_UPDATE = f"run pytest with --gpu-update-golden, or set {UPDATE_VARIABLE}=1"
+
+
+def assert_close(
+    actual: object,
+    expected: object,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    ulps: int | None = None,
+    equal_nan: bool = False,
+    update: bool | None = None,
+    diff: str | os.PathLike[str] | None = None,
+) -> None:
+    """Raise `CheckError` unless each element is within `atol + rtol * abs(expected)`, or within `ulps` steps. Blocks.
+
+    Both sides may be buffers, images, arrays or tensors. `expected` may also be one number, or the path of a golden
+    file, which `update` rewrites in place of failing. With no tolerance given, floats get one that suits their type
+    and integers must be equal. `diff` is where to draw wrong pixels; an image's golden file gets that picture anyway.
+    """
+    __tracebackhide__ = True
+    tolerance = Tolerance(atol, rtol, ulps, equal_nan)
+    result = _Result(actual, None if diff is None else Path(diff))
+    if isinstance(expected, str | os.PathLike):
+        if update is None:
+            update = os.environ.get(UPDATE_VARIABLE, "") not in ("", "0")
+        report = result.against_file(expected, tolerance, update)
+    elif update:
+        raise ArgumentError("update= rewrites a golden file, so expected must be a path")
+    else:
+        report = result.against(_on_host(expected), tolerance)
+    if report:
+        raise CheckError("\n  ".join(report))
+
+
+class _Result:
+    """What is being judged. Its methods return the lines of a report, or none if all is well."""
+
+    def __init__(self, actual: object, diff: Path | None) -> None:
+        self._actual, self._diff = actual, diff
+        self._name = name_of(actual._record) if isinstance(actual, Operand) else "the array"
+        self._data = data = actual._read_unchecked() if isinstance(actual, CheckedBuffer) else _on_host(actual)
+        self._unwritten = actual._unwritten(data) if isinstance(actual, CheckedBuffer) else None
+        self._is_drawable = data.ndim >= 2 and not data.dtype.names
+        if diff is not None and not self._is_drawable:
+            raise ArgumentError(f"diff= draws numbers of height × width, not {data.dtype}{list(data.shape)}")
+
+    def against(self, expected: NDArray[Any], tolerance: Tolerance) -> list[str]:
+        data = self._data
+        if self._unwritten:
+            return [self._unwritten]
+        if expected.ndim and data.shape not in (expected.shape, (*expected.shape, 1)):
+            return [f"{self._name} has shape {data.shape}, expected {expected.shape}"]
+        expected = expected.reshape(data.shape) if expected.ndim else np.broadcast_to(expected, data.shape)
+        differences = compare(data, expected, tolerance)
+        if not (count := int(differences.wrong.sum())):
+            return []
+        first = index_text(np.argmax(differences.wrong), data.shape)
+        report = [
+            f"{self._name}: {count} of {data.size} elements differ ({count / data.size:.2%}), the first at {first}",
+            *differences.details,
+            *self._poison_among(differences.wrong),
+        ]
+        if self._diff:
+            draw_difference(self._diff, expected, differences.wrong)
+            report.append(f"the wrong pixels are red in {self._diff}")
+        return report
+
+    def against_file(self, path: str | os.PathLike[str], tolerance: Tolerance, update: bool) -> list[str]:
+        if self._unwritten:  # and it must never become the golden file
+            return [self._unwritten]
+        format = self._actual.format if isinstance(self._actual, Image) else ""
+        golden = Golden(path, self._data, is_image=bool(format), is_bgra=format.startswith("bgra"))
+        if update:
+            self._diff = None
+            if not self._matches(golden, tolerance):
+                golden.save(self._data, golden.path)
+            golden.forget_failure()  # only now: a pass on one route must not remove what another's failure left
+        elif not golden.path.exists():
+            return [f"there is no golden file {golden.path}: to write it, {_HOW_TO_UPDATE}"]
+        else:
+            if format or golden.path.suffix.lower() == ".png":
+                self._diff = self._diff or golden.diff_path
+            if report := self.against(golden.load(), tolerance):
+                golden.save(self._data, golden.actual_path)
+                return [*report, f"the result is in {golden.actual_path}: to make it {golden.path}, {_HOW_TO_UPDATE}"]
+        return []
+
+    def _matches(self, golden: Golden, tolerance: Tolerance) -> bool:
+        try:
+            return not self.against(golden.load(), tolerance)
+        except ArgumentError:  # missing, damaged or of another type
+            return False
+
+    def _poison_among(self, wrong: Mask) -> list[str]:
+        """Poison that is too sparse to stand out by itself is telling where the wrong elements are the ones with it."""
+        if not isinstance(self._actual, CheckedBuffer):
+            return []
+        stale = wrong & self._actual._holds_poison(self._data)
+        if 2 * stale.sum() < wrong.sum():
+            return []
+        first = index_text(np.argmax(stale), stale.shape)
+        return [f"{stale.sum()} of them, the first at {first}, hold their poison, so were most likely never written"]
+
+
+def _on_host(data: Any) -> NDArray[Any]:
+    if isinstance(data, Operand):
+        if not hasattr(data, "numpy"):
+            raise ArgumentError(f"{data!r} has no contents to compare: give its buffer or image")
+        return np.asarray(data.numpy())
+    if not is_on_gpu(data):
+        return as_host_array(data)
+    if hasattr(data, "cpu"):  # PyTorch
+        return as_host_array(data.cpu())
+    return as_host_array(data.get() if hasattr(data, "get") else data)  # CuPy; JAX copies by itself

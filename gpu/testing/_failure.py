@@ -1,0 +1,10 @@
+"""What the checks and the plugin share, with nothing costly to import."""
+
+from .._errors import Error
+
+UPDATE_VARIABLE = "VKCUDA_UPDATE_GOLDEN"
+"""Set in the environment, this makes `assert_close` rewrite golden files."""
+
+
+class CheckError(Error, AssertionError):
+    """A result is wrong, a guard band was written, an element was never written, or a test left a handle behind."""
