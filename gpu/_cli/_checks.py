@@ -40,7 +40,10 @@ class Check(NamedTuple):
 
 def unanswered(name: str, answer: Answer, fix: str) -> Check:
     """The finding for a probe that did not end well."""
-    return Check(name, "failed" if answer.died else "missing", str(answer.problem), fix)
+    problem = str(answer.problem)
+    if problem.startswith("hung"):
+        fix += "; on a busy machine, first try a longer --timeout"
+    return Check(name, "failed" if answer.died else "missing", problem, fix)
 
 
 def loader(vulkan: Answer) -> Check:
@@ -56,6 +59,8 @@ def loader(vulkan: Answer) -> Check:
 
 def cuda_driver(cuda: Answer, system: System) -> Check:
     name = "CUDA driver"
+    if cuda.died:
+        return unanswered(name, cuda, REINSTALL)
     if not cuda.problem and cuda.facts["devices"]:
         listing = (
             "{ordinal}: {name}, sm_{compute_capability[0]}{compute_capability[1]}".format_map(device)
@@ -64,9 +69,7 @@ def cuda_driver(cuda: Answer, system: System) -> Check:
         return Check(name, "ok", "\n".join([f"CUDA {_cuda_version(cuda)}", *listing]))
     problem = brief(cuda.problem or "CUDA sees no device")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if cuda.died:
-        fix = REINSTALL
-    elif "cuda-bindings" in problem:
+    if "cuda-bindings" in problem:
         fix = "pip install cuda-bindings"
     elif "offers CUDA version" in problem:
         fix = "update the NVIDIA driver to version 525 or later"
@@ -80,7 +83,7 @@ def cuda_driver(cuda: Answer, system: System) -> Check:
         fix = REINSTALL
     else:
         fix = "install the NVIDIA driver, version 525 or later, on a machine with an NVIDIA GPU"
-    return Check(name, "failed" if cuda.died else "missing", problem, fix)
+    return Check(name, "missing", problem, fix)
 
 
 def surroundings(system: System, gpu: Device | None, driver_files_found: bool) -> Iterator[Check]:

@@ -129,8 +129,7 @@ def _round_trip(children: Children, route: str, uuid: str, second_step: str) -> 
         fix = "try another C++ compiler in $CXX, or another Vulkan driver in VK_DRIVER_FILES"
     else:
         fix = f"name a route that works with route=, or {REINSTALL}"
-    slow = "; on a busy machine, first try a longer --timeout" * answer.problem.startswith("hung")
-    return Check(name, "failed", answer.problem, fix + slow)
+    return _checks.unanswered(name, answer, fix)._replace(status="failed")
 
 
 def _harmless(check: Check) -> Check:

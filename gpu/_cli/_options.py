@@ -138,6 +138,8 @@ def _run() -> _Parser:
     add("--expect", **pairs, metavar="NAME=FILE", help="compare a buffer with a .npy file")
     add("--rtol", type=_tolerance, help="relative tolerance (default: by dtype, and exact for integers)")
     add("--atol", type=_tolerance, help="absolute tolerance (likewise)")
+    add("--ulps", type=_count, metavar="N", help="tolerance in steps between neighbouring numbers")
+    add("--equal-nan", action="store_true", help="let a NaN agree with a NaN")
     add("--repeat", type=_count, default=1, metavar="N", help="time N runs on the same input, and give the median")
     add("--timeout", type=_seconds, default=60, metavar="SECONDS", help="for each wait (default: %(default)s)")
     _add_machine(parser)

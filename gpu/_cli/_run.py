@@ -6,8 +6,8 @@ import os
 import re
 import statistics
 from argparse import Namespace
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -156,7 +156,7 @@ def _measure(
         bridge = open_bridge(options, allow_cpu=options.allow_cpu)
         cleanup.callback(bridge.close, timeout)
         values = [bridge.array(each.value, label=each.name) if each.is_buffer else each.value for each in everything]
-        with bridge.record(timed=True) as work:
+        with _advice_for_files(), bridge.record(timed=True) as work:
             if kernels:
                 name, route = _launch(bridge, work, kernels, options, values)
             else:
@@ -171,6 +171,17 @@ def _measure(
             seconds.append(work.timings(timeout)[_STEP])
         results = {name: values[index].numpy(timeout=timeout) for name, index in wanted.items()}
         return Measured(name, bridge.device.info.name, route, seconds, results)
+
+
+@contextmanager
+def _advice_for_files() -> Iterator[None]:
+    """The library's remedy for a wrong dtype, the commonest mistake here, is Python code."""
+    try:
+        yield
+    except ArgumentError as error:
+        if "view(" not in str(error):
+            raise
+        raise ArgumentError(f"{error}\nOn the command line, a dtype before a file converts it: f4:x.npy") from None
 
 
 def _launch(
@@ -235,7 +246,7 @@ def _difference(actual: NDArray[Any], expected: NDArray[Any], options: Namespace
     """A report, or None if they agree."""
     from ..testing import assert_close
 
-    tolerances = {name: getattr(options, name) for name in ("rtol", "atol") if getattr(options, name) is not None}
+    tolerances = {name: getattr(options, name) for name in ("rtol", "atol", "ulps", "equal_nan")}
     try:
         assert_close(actual, as_elements(expected, actual.dtype), **tolerances)
     except AssertionError as report:

@@ -47,9 +47,9 @@ def make_scene() -> Scene:
         angle, away = bead * math.pi * (3 - math.sqrt(5)), 85 + 13 * bead
         across, down = x - LAMP[0] - away * math.cos(angle), y - LAMP[1] - 0.7 * away * math.sin(angle)
         np.maximum(glass, 24 + 0.9 * bead - np.sqrt(across**2 + down**2), out=glass)
-    index = 1 + (_REFRACTIVE_INDEX - 1) * np.clip(glass / 5 + 0.4, 0, 1)
+    index = 1 + (_REFRACTIVE_INDEX - 1) * np.clip(glass / 7 + 0.4, 0, 1)
     inset = np.minimum(np.minimum(x, SHAPE[1] - 1 - x), np.minimum(y, SHAPE[0] - 1 - y))
-    keep = 1 - 0.3 * np.clip(1 - inset / MARGIN, 0, 1) ** 1.7
+    keep = 1 - 0.4 * np.clip(1 - inset / MARGIN, 0, 1) ** 2
     return Scene((_STIFFNESS / index**2).astype("f4"), keep.astype("f4"), glass)
 
 

@@ -89,7 +89,8 @@ def test_every_form_of_value(on_route):
 def test_files_are_converted_on_request(on_cpu):
     np.save("x.npy", X.astype("f8"))
     refused = on_cpu(AXPY, "2 x.npy y.npy 12")
-    assert refused.status == 2 and "float32" in refused.err
+    assert refused.status == 2 and "float32" in refused.err and "f4:x.npy" in refused.err
+    assert "f4:x.npy" in on_cpu(SHADE, "x.npy y.npy").err
     assert on_cpu(AXPY, "2 f4:x.npy y.npy 12 --expect y=want.npy --save x=out.npy").status == 0
     assert np.load("out.npy").dtype == "f4"
 
@@ -109,6 +110,15 @@ def test_a_difference_fails_unless_it_is_tolerated(on_cpu, tolerance, status):
     assert result.status == status and ("DIFFER" in result.out) == bool(status)
     assert "not on a GPU" in result.out and "on the processor" in result.out
     assert np.array_equal(np.load("out.npy"), 2 * X + 1)
+
+
+def test_ulps_and_nans(on_cpu):
+    x = np.where(X == 5, np.nan, X + 1)
+    np.save("x.npy", x)
+    np.save("want.npy", np.nextafter(x, np.float32(0)))
+    command = f"{AXPY} 1 x.npy y=zeros:3x4:f4 12 --expect y=want.npy"
+    statuses = [on_cpu(command, more).status for more in ("--ulps 1", "--equal-nan --atol 0", "--equal-nan --ulps 1")]
+    assert statuses == [1, 1, 0]
 
 
 def test_an_expected_file_of_another_shape_differs(on_cpu):
