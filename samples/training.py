@@ -1,5 +1,7 @@
 """Render a fresh batch for each step, train a small PyTorch denoiser on it, and composite the network's output."""
 
+from functools import partial
+
 import numpy as np
 
 import gpu
@@ -37,8 +39,8 @@ def main() -> None:
             return [gpu.torch.tensor(image)[..., :3].permute(0, 3, 1, 2) for image in (noisy, clean)]
 
         torch.manual_seed(0)
-        layers = [nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3, padding=1), nn.ReLU()]
-        network = nn.Sequential(*layers, nn.Conv2d(16, 3, 3, padding=1)).to(device)
+        convolve = partial(nn.Conv2d, kernel_size=3, padding=1, padding_mode="replicate")
+        network = nn.Sequential(convolve(3, 16), nn.ReLU(), convolve(16, 16), nn.ReLU(), convolve(16, 3)).to(device)
         optimizer = torch.optim.Adam(network.parameters(), lr=0.01)
         for _ in range(STEPS):
             inputs, targets = next_batch()

@@ -17,5 +17,5 @@ void main() {
     if (dot(place, place) > 1) discard;
     vec3 normal = vec3(place, sqrt(1 - dot(place, place)));
     clean = vec4(tint * (0.3 + 0.7 * max(dot(normal, vec3(-0.48, -0.6, 0.64)), 0)), 1);
-    noisy = vec4(clean.rgb + 0.6 * noise(uvec3(gl_FragCoord.xy, floatBitsToUint(tint.r))), 1);
+    noisy = vec4(clean.rgb + 0.5 * noise(uvec3(gl_FragCoord.xy, floatBitsToUint(tint.r))), 1);
 }

@@ -7,7 +7,7 @@ import pytest
 
 import gpu
 from samples.renderer.device import Instance
-from tests.support import layer, leaks
+from tests.support import layer, leaks, standin
 
 from .owner import Owner, open_device
 
@@ -16,7 +16,7 @@ from .owner import Owner, open_device
 def _renderer_devices():
     with contextlib.ExitStack() as stack:
         instance = stack.enter_context(Instance())
-        if gpu.cuda.devices():
+        if gpu.cuda.devices() and not standin.active():
             stack.enter_context(gpu.cuda.Context())  # keeps the primary context from being rebuilt for each test
         yield functools.cache(lambda route: stack.enter_context(open_device(instance, route)))
 
