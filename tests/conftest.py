@@ -46,6 +46,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*what): a real GPU, a driver, the stand-in or packages")
+    config.addinivalue_line("markers", "gpu: set on every test that uses a GPU where there is one")
     config.addinivalue_line("markers", "routes(*names): the routes that a test applies to")
 
 
@@ -60,7 +61,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("route", routes or [pytest.param(None, marks=_absent(mark.args), id="none")])
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if set(_needs(item)) & {"cuda", "driver"} or "route" in item.fixturenames or item.path.parent.name == "vk":
+            item.add_marker("gpu")
     if standin.active():  # the other tests have run in the first process already
         wanted = [item for item in items if _uses_standin(item)]
         config.hook.pytest_deselected(items=[item for item in items if not _uses_standin(item)])
@@ -103,6 +108,8 @@ def _devices():
 def device(_devices, route):
     """A validating device for the route. The test must leave nothing on it, and break no rule of a stand-in's."""
     device = _devices(route)
+    for queue in device._queues.values():
+        queue._own_lane()  # made on first use, and no test's leak
     with leaks.checked():
         yield device
 

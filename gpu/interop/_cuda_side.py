@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from .._errors import ContextLostError, DeviceLostError
+from .._errors import ContextLostError, VulkanError
 from .._handles import exported, native_kind
 from .._lifetime import Record, Resource, lock
 from ..vk._external import export_handle
@@ -79,7 +79,7 @@ class CudaSide(Resource):
         except ContextLostError:
             for timeline in self.timelines():
                 if not timeline._has_reached(timeline.submitted):
-                    with suppress(DeviceLostError):
+                    with suppress(VulkanError):  # the device may be lost too, or the signal have come after all
                         timeline.signal(timeline.submitted)
 
     def watcher(self) -> Callable[[], None]:

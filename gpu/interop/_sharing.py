@@ -87,6 +87,8 @@ def import_image(bridge: Bridge, given: Exported, label: str | None) -> Image:
 
         def make() -> Image:
             native = create_image(bridge._hub.core, spec, placement, label, made)
+            # The layer never saw the exporter put the image in GENERAL, and doing that again could discard its contents.
+            native.core.excuse(native.record, "DrawState-InvalidImageLayout", native.raw)
             return Image(bridge, native, Side.SHARED, handle=given.handle)
 
         return allocate(make, placement.size, bridge._pool.trim)

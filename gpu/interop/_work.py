@@ -281,6 +281,7 @@ class Recording(Steps):
             return self._timers.read()
 
     def _finish(self) -> None:
+        self._choices.clear()  # it refers back to this object, which would delay the release of a dropped one
         self._late = [step for step in self._steps if step.late]
         self._names = {late.name for step in self._late for late in step.late}
         if "timeout" in self._names:

@@ -41,6 +41,7 @@ class Core:
         """Covers command pools, queues and timeline values. It is also the lock of every bridge on this device."""
         self.queue_lock: AbstractContextManager[Any] | None = None
         self.messages: deque[str] = deque()
+        self.excused: set[tuple[str, str]] = set()
         self.debug_utils = False
         self.borrowed = False
         self.lost = False
@@ -113,7 +114,15 @@ class Core:
         if self.messages:
             messages = dict.fromkeys(self.messages)
             self.messages.clear()
-            raise ValidationError("\n".join(messages))
+            excused = list(self.excused)
+            if real := [m for m in messages if not any(name in m and handle in m for name, handle in excused)]:
+                raise ValidationError("\n".join(real))
+
+    def excuse(self, record: Record, message_id: str, handle: Raw) -> None:
+        """Ignore one kind of message about one object, where the layer is known to be wrong."""
+        entry = message_id, hex(to_int(handle))
+        self.excused.add(entry)
+        record.on_destroy(lambda: self.excused.discard(entry))
 
     def name_object(self, handle: Raw, object_type: int, label: str | None) -> None:
         """Show a label in validation messages and debuggers."""

@@ -32,5 +32,6 @@ def checked():
     _lifetime.trim()
     if set(_lifetime.records()) - before:
         settle()
-    assert not [str(each) for each in _lifetime.describe(set(_lifetime.records()) - before)]
-    assert not [violation for control in controls() for violation in control.take_violations()]
+    problems = [str(each) for each in _lifetime.describe(set(_lifetime.records()) - before)]
+    problems += [violation for control in controls() for violation in control.take_violations()]
+    assert not problems, "\n".join(problems)

@@ -42,4 +42,11 @@ def _disconnect():
         kernels.disconnect()
 
 
-sys.meta_path.insert(0, _Watcher)
+class _WatcherFirst(list):
+    """pytest puts its own finder first, and claims every package that has a plugin."""
+
+    def insert(self, index, finder):
+        super().insert(max(index, 1), finder)
+
+
+sys.meta_path = _WatcherFirst([_Watcher, *sys.meta_path])
