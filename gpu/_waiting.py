@@ -16,7 +16,7 @@ class Deadline:
     """One timeout shared by several waits."""
 
     def __init__(self, timeout: float | None) -> None:
-        if timeout is not None and not (isinstance(timeout, Real) and float(timeout) >= 0):
+        if timeout is not None and not (isinstance(timeout, float | int | Real) and float(timeout) >= 0):
             raise ArgumentError(f"timeout must be None or a number of seconds that is not negative, not {timeout!r}")
         self._end = math.inf if timeout is None else time.monotonic() + timeout
 
@@ -32,4 +32,20 @@ def wait_in_slices(attempt: Callable[[float], bool], timeout: float | None) -> b
     while not attempt(min(deadline.left, _SLICE)):
         if not deadline.left:
             return False
+    return True
+
+
+def poll(done: Callable[[], bool], timeout: float | None, spin: float) -> bool:
+    """Ask until `done` or out of time, for what has no interruptible wait.
+
+    After `spin` seconds it sleeps between questions, for a 200th of the time so far and at most a millisecond.
+    """
+    deadline = Deadline(timeout)
+    start = time.monotonic()
+    while not done():
+        if not deadline.left:
+            return False
+        waited = time.monotonic() - start
+        if waited >= spin:
+            time.sleep(min(waited / 200, 0.001))
     return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,9 +14,9 @@ from .. import _dlpack
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, CudaError, WaitTimeoutError
 from .._lifetime import Record, Resource, allocate, holding, lock, trim
+from .._waiting import poll
 from ._driver import call
 from ._memory import HOST, Memory, free, pointer_kind
-from ._native import poll
 
 if TYPE_CHECKING:
     from ._context import Context
@@ -121,8 +121,8 @@ class HostMemory(Memory):
         """
         if self.size != 1 or self._dtype.kind not in "iu":
             raise ArgumentError(f"only one integer can be waited on, such as flags[0], not {self!r}")
-        limits = np.iinfo(self._dtype)
-        value = whole_number(value, f"a value for {self._dtype}", limits.min, limits.max)
+        word_type, least, most = _word(self._dtype)
+        value = whole_number(value, "the awaited value", least, most)
         check_alive = self._context._check_alive
 
         def reached() -> bool:
@@ -130,6 +130,13 @@ class HostMemory(Memory):
             return bool(word.value >= value if at_least else word.value == value)
 
         with holding(self):
-            word = np.ctypeslib.as_ctypes_type(self._dtype).from_address(self._host_address + self._start)
+            word = word_type.from_address(self._host_address + self._start)
             if not poll(reached, timeout, math.inf):
                 raise WaitTimeoutError(f"{self._name()} holds {word.value} after {timeout} s of waiting for {value}")
+
+
+@cache
+def _word(dtype: np.dtype[Any]) -> tuple[Any, int, int]:
+    """An integer dtype's ctypes type and range, which NumPy takes longer to work out than a kernel takes to run."""
+    limits = np.iinfo(dtype)
+    return np.ctypeslib.as_ctypes_type(dtype), limits.min, limits.max

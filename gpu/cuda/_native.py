@@ -6,13 +6,12 @@ Destroy callbacks may refer to a `Native`, which owns no record, but not to the 
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from .._errors import ContextLostError, CudaError, WaitTimeoutError
 from .._lifetime import lock
-from .._waiting import Deadline
+from .._waiting import Deadline, poll
 from ._driver import NOT_READY, call, check, failure, ffi, raw
 
 DISABLE_TIMING = 2
@@ -20,22 +19,6 @@ _CAPTURE_UNSUPPORTED = 900
 _CAPTURE_IMPLICIT = 906
 _GONE = (4, 201, 709)  # CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_CONTEXT_IS_DESTROYED
 _SPIN_SECONDS = {"spin": math.inf, "blocking": 0.0}
-
-
-def poll(done: Callable[[], bool], timeout: float | None, spin: float) -> bool:
-    """Ask until `done` or out of time, which unlike the driver's own waits answers Ctrl-C.
-
-    After `spin` seconds it sleeps between questions, for a fiftieth of the time so far and at most a millisecond.
-    """
-    deadline = Deadline(timeout)
-    start = time.monotonic()
-    while not done():
-        if not deadline.left:
-            return False
-        waited = time.monotonic() - start
-        if waited >= spin:
-            time.sleep(min(waited / 50, 0.001))
-    return True
 
 
 class Native:

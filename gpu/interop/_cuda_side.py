@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from .._errors import ContextLostError, VulkanError
 from .._handles import exported, native_kind
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from ..cuda._native import Native
     from ..vk import Device
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 _MAX_STREAM_TIMELINES = 32
 
 
@@ -29,8 +32,11 @@ class CudaSide(Resource):
     def __init__(self, device: Device, context: Context) -> None:
         self.context = context
         self._device = device
-        self._imports: dict[Timeline, ExternalSemaphore] = {}
-        self._by_stream: dict[int, Timeline] = {}
+        self.stream_id = context._stream_id
+        self.semaphores: dict[Timeline, ExternalSemaphore] = _MadeOnDemand(self.share)
+        """CUDA's import of each timeline."""
+        self.timelines: dict[int, Timeline] = _MadeOnDemand(self._timeline_for)
+        """The timeline of each stream, by id since handles are reused. Two streams on one could signal out of order."""
         self.strided_copy: Function | None = None
         with Record("CUDA side of a bridge", needs=[context]) as record, context.stream(label="bridge") as stream:
             record.need(stream)
@@ -49,35 +55,22 @@ class CudaSide(Resource):
         imported._record.need(memory.record)
         return imported
 
-    def semaphore(self, timeline: Timeline) -> ExternalSemaphore:
-        """CUDA's import of a timeline."""
-        imported = self._imports.get(timeline)
-        if imported is None:
-            with exported(export_handle(timeline.core, "Semaphore", timeline._raw), native_kind()) as handle:
-                imported = self.context.import_semaphore(handle, label=timeline.record.label)
-            imported._record.need(timeline.record)
-            self._record.own(imported)
-            self._imports[timeline] = imported
+    def share(self, timeline: Timeline) -> ExternalSemaphore:
+        """Import a timeline, or its twin, into `semaphores`."""
+        source = timeline.twin or timeline
+        with exported(export_handle(source.core, "Semaphore", source._raw), native_kind()) as handle:
+            imported = self.context.import_semaphore(handle, label=source.record.label)
+        imported._record.need(source.record)
+        self._record.own(imported)
+        self.semaphores[timeline] = imported
         return imported
-
-    def timeline(self, stream: int) -> Timeline:
-        """The timeline that `stream` signals. Two streams never share one, since they could signal out of order."""
-        identity = self.context._stream_id(stream)  # handles are reused, ids are not
-        timeline = self._by_stream.get(identity)
-        if timeline is None:
-            timeline = self._by_stream[identity] = self._idle_timeline() or self._new_timeline()
-        return timeline
-
-    def timelines(self) -> list[Timeline]:
-        """Every stream's timeline."""
-        return list(self._by_stream.values())
 
     def abandon_if_lost(self) -> None:
         """Signal what a lost context never will, so that Vulkan's queues can drain."""
         try:
             _check_healthy(self.context._native, self.stream)
         except ContextLostError:
-            for timeline in self.timelines():
+            for timeline in self.timelines.values():
                 if not timeline._has_reached(timeline.submitted):
                     with suppress(VulkanError):  # the device may be lost too, or the signal have come after all
                         timeline.signal(timeline.submitted)
@@ -86,19 +79,25 @@ class CudaSide(Resource):
         """A check for long host waits, which a lost context would otherwise leave waiting for ever."""
         return partial(_check_healthy, self.context._native, self.stream, self._record)
 
-    def _idle_timeline(self) -> Timeline | None:
-        """Take over a timeline with nothing pending, so that short-lived streams do not pile semaphores up."""
-        if len(self._by_stream) >= _MAX_STREAM_TIMELINES:
-            for identity, timeline in self._by_stream.items():
-                if timeline._has_reached(timeline.submitted):
-                    return self._by_stream.pop(identity)
-        return None
-
-    def _new_timeline(self) -> Timeline:
+    def _timeline_for(self, identity: int) -> Timeline:
+        """Past a few dozen, take over one with nothing pending, so that short-lived streams pile up no semaphores."""
+        if len(self.timelines) >= _MAX_STREAM_TIMELINES:
+            for other, timeline in self.timelines.items():
+                if timeline._has_reached(timeline.taken):
+                    return self.timelines.pop(other)
         with TimelineSemaphore(self._device, exportable=True, label="CUDA stream") as semaphore:
-            self.semaphore(semaphore._timeline)
+            self.share(semaphore._timeline)
         semaphore._timeline.watch = self.watcher()
         return semaphore._timeline
+
+
+class _MadeOnDemand(dict[K, V]):
+    def __init__(self, make: Callable[[K], V]) -> None:
+        self._make = make
+
+    def __missing__(self, key: K) -> V:
+        value = self[key] = self._make(key)
+        return value
 
 
 def _check_healthy(native: Native, stream: int, owner: Record | None = None) -> None:

@@ -60,7 +60,7 @@ class Handoff(Claim):
         with hub.lock:
             self._stage = "left"
             self._unclaim()
-            hub.return_timeline(self._point)
+            hub.return_timeline(self._point[0])
             self._bridge._handoffs.discard(self)
         while self._recordings:
             self._recordings.pop().close()
@@ -78,7 +78,8 @@ class Handoff(Claim):
     def signals(self) -> list[tuple[int, int]]:
         """The (timeline VkSemaphore, value) pairs that the submission must signal."""
         self._expect("signals", "entered", "acquired", "released")
-        return [(to_int(self._point[0]._raw), self._point[1])]
+        timeline, value = self._point
+        return [(to_int(each._raw), value) for each in (timeline, timeline.twin) if each]
 
     def acquire(self, command_buffer: object) -> None:
         """Record the barrier that brings the resources to the renderer's queue."""

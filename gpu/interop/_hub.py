@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from .._errors import ArgumentError, ContextLostError, DeviceLostError, DriverError
+from .._errors import ArgumentError, ContextLostError, DeviceLostError
 from .._lifetime import Record, Resource, holding
 from .._steps import Engine
 from .._waiting import Deadline
 from ..vk._barriers import Barrier
 from ..vk._lane import Lane, SemaphoreUse
-from ..vk._semaphore import TimelineSemaphore
+from ..vk._semaphore import own_timeline
 from ..vk._timeline import Point, Timeline, wait_for
 from ._cuda_side import CudaSide
 from ._plan import Side, stream_turn, waits_for
@@ -39,20 +39,20 @@ class Hub(Resource):
         self.core = core = device._core
         self.lock = core.lock
         self.cuda: CudaSide | None = None
-        self._lent_timelines: list[tuple[Timeline, int]] = []
-        self._all_lent: list[Timeline] = []
+        self._spare: list[Timeline] = []
+        self._for_renderers: list[Timeline] = []
         self._check_context = context._check_alive if context else None
         with core.child("bridge queues") as record, core.lock:
             made = {}
             for queue in dict.fromkeys(device._queues.values()):
-                made[queue] = Lane(queue, f"{queue._engine.name.lower()} queue", exportable=context is not None)
+                made[queue] = Lane(queue, f"{queue._engine.name.lower()} queue", shared=context is not None)
                 record.own(made[queue])
             self.lanes = {engine: made[queue] for engine, queue in device._queues.items()}
             if context is not None:
                 self.cuda = cuda = CudaSide(device, context)
                 record.own(cuda)
                 for lane in made.values():
-                    cuda.semaphore(lane.timeline)
+                    cuda.share(lane.timeline)
                     lane.timeline.watch = cuda.watcher()
         self._record = record
 
@@ -97,34 +97,32 @@ class Hub(Resource):
                         track.claim = None
         wait_for([last for track in idle if (last := track.last)], deadline.left)
 
-    def enter_stream(self, tracks: Sequence[Track], stream: int) -> Timeline:
-        """Make `stream` wait for the last uses of `tracks`. Returns its timeline. The context is current."""
+    def enter_stream(self, tracks: Sequence[Track], stream: int) -> int:
+        """Make `stream` wait for the last uses of `tracks`, and return its id. The context is current."""
         cuda = self.cuda
         assert cuda is not None
-        timeline = cuda.timeline(stream)
+        identity = cuda.stream_id(stream)
+        timeline = cuda.timelines[identity]
         for track in tracks:
             if track.side is _VULKAN:
                 self.release([track for track in tracks if track.side is _VULKAN])
                 break
         for other, value in waits_for(tracks, timeline).items():
-            cuda.semaphore(other)._wait(stream, value)
-        return timeline
+            cuda.semaphores[other]._wait(stream, value)
+        return identity
 
-    def leave_stream(self, tracks: Sequence[Track], stream: int, timeline: Timeline) -> Point:
+    def leave_stream(self, tracks: Sequence[Track], stream: int, identity: int) -> Point:
         """Signal after the work now in `stream`, and make that the last use of `tracks`. The context is current."""
-        assert self.cuda is not None
-        semaphore = self.cuda.semaphore(timeline)
-        timeline.submitted = value = timeline.submitted + 1
+        cuda = self.cuda
+        assert cuda is not None
         try:
-            semaphore._signal(stream, value)
-        except BaseException as error:
-            # The work is in the stream all the same, and only synchronizing can now tell when it ends.
-            timeline.submitted -= isinstance(error, DriverError)
-            if not isinstance(error, DriverError):
-                timeline.submitted = value + 1
-                semaphore._signal(stream, value + 1)
-            self.escape(tracks)
+            timeline = cuda.timelines[identity]
+            timeline.taken = value = timeline.taken + 1
+            cuda.semaphores[timeline]._signal(stream, value)
+        except BaseException:
+            self.escape(tracks)  # the work is in the stream all the same, and only synchronizing can tell when it ends
             raise
+        timeline.submitted = value
         point = timeline, value
         for track in tracks:
             track.last = point
@@ -146,7 +144,7 @@ class Hub(Resource):
         try:
             Barrier(self.core, transfers(self.core, tracks, acquire=False)).run(cmd)
             lane.end(cmd)
-            point = lane.submit(cmd, waits_for(tracks, lane.timeline))
+            point = lane.submit(cmd, waits_for(tracks, lane.timeline), True)
         finally:
             lane.spare.append((lane.timeline.submitted, cmd))
         for track in tracks:
@@ -164,26 +162,23 @@ class Hub(Resource):
 
     def borrow_timeline(self) -> Point:
         """A timeline with nothing pending, and a value never given out before, for one submission by a renderer."""
-        for index, (timeline, value) in enumerate(self._lent_timelines):
-            if timeline._has_reached(timeline.submitted):
-                del self._lent_timelines[index]
-                return timeline, value + 1
-        semaphore = TimelineSemaphore(self.device, exportable=self.cuda is not None, label="hand-off")
-        self._record.own(semaphore)
-        timeline = semaphore._timeline
-        if not self.core.borrowed:
-            semaphore._record.at_exit = timeline.drain
-        self._all_lent.append(timeline)
-        return timeline, 1
+        idle = (timeline for timeline in self._spare if timeline._has_reached(timeline.submitted))
+        if timeline := next(idle, None):
+            self._spare.remove(timeline)
+        else:
+            timeline = own_timeline(self.device, self._record, "hand-off", twin=self.cuda is not None)
+            self._for_renderers.append(timeline)
+        timeline.taken += 1
+        return timeline, timeline.taken
 
-    def return_timeline(self, point: Point) -> None:
+    def return_timeline(self, timeline: Timeline) -> None:
         """Take back what `borrow_timeline` gave, whether or not it was submitted."""
-        self._lent_timelines.append(point)
+        self._spare.append(timeline)
 
     def everything(self) -> list[Point]:
         """The points after which all work submitted so far has ended."""
-        timelines = [*(lane.timeline for lane in self.lanes.values()), *self._all_lent]
-        timelines += self.cuda.timelines() if self.cuda else []
+        timelines = [*(lane.timeline for lane in self.lanes.values()), *self._for_renderers]
+        timelines += self.cuda.timelines.values() if self.cuda else []
         return [(timeline, timeline.submitted) for timeline in dict.fromkeys(timelines)]
 
     def drain(self, timeout: float | None) -> None:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .._array import Operand
 from .._errors import ArgumentError, ContextLostError, UnsupportedError
-from .._lifetime import Record, holding, trim
+from .._lifetime import Record, trim
 from .._waiting import Deadline
 from ..code._scalars import refuse
-from ..vk._timeline import Timeline
 from ._hub import Hub
 from ._plan import Side
 from ._track import Claim, Escape, Track
 
 if TYPE_CHECKING:
+    from ..cuda import Context
     from ._bridge import Bridge
 
 _PRIVATE = Side.PRIVATE
@@ -38,7 +38,7 @@ def tracks_of(bridge: Record, resources: Sequence[Any], what: str) -> list[Track
 class Loan(Claim):
     """The block of `Bridge.on_cuda`. `stream` is the CUstream that has the resources, or None on the cpu route."""
 
-    __slots__ = ("_bridge", "_given", "_hold", "_resources", "_strayed", "_timeout", "_tracks", "stream")
+    __slots__ = ("_bridge", "_given", "_identity", "_resources", "_strayed", "_timeout", "_tracks", "stream")
     holder = "on_cuda"
 
     def __init__(self, bridge: Bridge, resources: Sequence[Operand], stream: object, timeout: float | None) -> None:
@@ -46,97 +46,94 @@ class Loan(Claim):
         self._resources = resources
         self._given = stream
         self._timeout = timeout
+        self._tracks: Sequence[Track] = ()
+        self._strayed: Sequence[Track] = ()
         self.stream: int | None = None
 
     def __enter__(self) -> Self:
         bridge = self._bridge
-        hub = bridge._hub
-        self._tracks = tracks = tracks_of(bridge._record, self._resources, "on_cuda")
-        self._strayed: Sequence[Track] = ()
-        hold = holding(bridge, *self._resources)
-        try:
-            if hub.cuda is None:
-                hub.when_free(tracks, self._claim, self._timeout, idle=True)
-            else:
-                self.stream = stream = hub.cuda.context._stream(self._given)
-                while not self._begin(hub, stream):
-                    hub.resolve(tracks, (), Deadline(self._timeout))
-        except BaseException:
-            self._unclaim()
-            hold.__exit__()
-            raise
-        self._hold = hold
-        return self
+        hub, context = bridge._hub, bridge._context
+        tracks = tracks_of(bridge._record, self._resources, "on_cuda")
+        if context is None:
+            hub.when_free(tracks, lambda: self._begin(hub, tracks, None), self._timeout, idle=True)
+            return self
+        self.stream = context._stream(self._given)
+        while True:
+            with hub.lock:
+                for track in tracks:
+                    if track.claim is not None:
+                        break
+                else:
+                    self._begin(hub, tracks, context)
+                    return self
+            hub.resolve(tracks, (), Deadline(self._timeout))
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        hub = self._bridge._hub
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+        hub, context, stream = self._bridge._hub, self._bridge._context, self.stream
         try:
             with hub.lock:
-                self._unclaim()
-                if self.stream is not None:
-                    self._end(hub, self.stream)
+                try:
+                    if context is not None and stream is not None:
+                        self._signal(hub, context, stream)
+                finally:
+                    self._end()
         except ContextLostError:
             if kind is None:
                 raise
         finally:
-            self._hold.__exit__()
-            if not hub._record.owned and hub.cuda:
-                trim(hub.cuda.context._record)  # the bridge was closed inside the block, and this finishes that
+            if not hub._record.owned:  # the bridge was closed inside the block, and this finishes that
+                trim(context._record if context else hub._record)
 
-    def _begin(self, hub: Hub, stream: int) -> bool:
-        assert hub.cuda is not None
-        context = hub.cuda.context
-        with hub.lock:
-            for track in self._tracks:
-                if track.claim is not None:
-                    return False
-                if track.side is _PRIVATE:
+    def _begin(self, hub: Hub, tracks: Sequence[Track], context: Context | None) -> None:
+        self._tracks = tracks
+        try:
+            # Claiming comes first: a resource that another thread closes after this is kept until the block ends.
+            for track in tracks:
+                track.claim = self
+                if context is not None and track.side is _PRIVATE:
                     raise UnsupportedError(f"{track} is not shared with CUDA: copy it to a buffer that is")
-            if hub.core.lost or not hub._record.owned:
-                self._bridge._check_open()
-                hub.check()
-            pushed = context._enter()
-            try:
-                if context._is_capturing(stream):
-                    raise ArgumentError(_CAPTURE)
-                hub.enter_stream(self._tracks, stream)
-            finally:
-                context._leave(pushed)
-            self._claim()
-            return True
+            for resource in self._resources:
+                if resource._view_closed or not resource._record.owned:
+                    resource._check_open()
+            if hub.core.lost or not self._bridge._record.owned:
+                self._bridge._check_usable()
+            if context is not None and (stream := self.stream) is not None:
+                pushed = context._enter()
+                try:
+                    if context._is_capturing(stream):
+                        raise ArgumentError(_CAPTURE)
+                    self._identity = hub.enter_stream(tracks, stream)
+                finally:
+                    if pushed:
+                        context._leave(pushed)
+        except BaseException:
+            self._end()
+            raise
 
-    def _end(self, hub: Hub, stream: int) -> None:
-        assert hub.cuda is not None
+    def _signal(self, hub: Hub, context: Context, stream: int) -> None:
         if not hub._record.owned:
             hub.escape(self._tracks)
             return
-        context = hub.cuda.context
         pushed = context._enter()
         try:
-            hub.leave_stream(self._tracks, stream, self._timeline(hub, stream))
+            if context._is_capturing(stream):
+                hub.escape(self._tracks)
+                raise ArgumentError(f"{_CAPTURE}: end the capture inside the block")
+            hub.leave_stream(self._tracks, stream, self._identity)
         finally:
-            context._leave(pushed)
+            if pushed:
+                context._leave(pushed)
         if self._strayed:
             hub.escape(self._strayed)
 
-    def _timeline(self, hub: Hub, stream: int) -> Timeline:
-        assert hub.cuda is not None
-        try:
-            if hub.cuda.context._is_capturing(stream):
-                raise ArgumentError(f"{_CAPTURE}: end the capture inside the block")
-            return hub.cuda.timeline(stream)
-        except BaseException:
-            hub.escape(self._tracks)
-            raise
-
-    def _claim(self) -> None:
-        for track in self._tracks:
-            track.claim = self
-
-    def _unclaim(self) -> None:
+    def _end(self) -> None:
         for track in self._tracks:
             if track.claim is self:
                 track.claim = None
+        self._tracks = self._strayed = ()
+
+    def _has_reached(self, value: int) -> bool:
+        return not self._tracks
 
 
 def prepare_export(hub: Hub, track: Track, stream: int | None) -> int | None:

@@ -63,7 +63,7 @@ def split(steps: Iterable[Step]) -> list[Segment]:
     """Cut steps into segments. Neighbouring Vulkan steps share one, on the narrowest queue that can run them all."""
     segments: list[Segment] = []
     segment, graphics = None, Engine.GRAPHICS
-    since_barrier: dict[Any, bool] = {}
+    since_barrier: dict[Any, bool] = {}  # what has been used since the last barrier, and whether written
     for step in steps:
         engine = step.engine
         if segment is None or engine is not segment.engine:
@@ -72,20 +72,20 @@ def split(steps: Iterable[Step]) -> list[Segment]:
             else:
                 segments.append(segment := Segment(engine))
                 since_barrier = {}
-        touched, hazard = {}, False
-        for operand in step.reads:
-            record = operand._record
-            touched[record] = False
-            hazard |= since_barrier.get(record, False)
-            segment.resources.setdefault(record, False)
-        for operand in step.writes:
-            record = operand._record
-            touched[record] = segment.resources[record] = True
-            hazard |= record in since_barrier
+        reads, writes, hazard = step.reads, step.writes, False
+        for operand in writes:
+            if operand._record in since_barrier:
+                hazard = True
+        for operand in reads:
+            if since_barrier.get(operand._record):
+                hazard = True
         if hazard:
-            since_barrier = touched
-        else:
-            since_barrier.update(touched)
+            since_barrier.clear()
+        for operand in reads:
+            since_barrier[operand._record] = False
+            segment.resources.setdefault(operand._record, False)
+        for operand in writes:
+            since_barrier[operand._record] = segment.resources[operand._record] = True
         segment.steps.append(step)
         segment.barriers.append(hazard)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, Protocol, TypeAlias
 
 from .._lifetime import Record
@@ -20,6 +21,7 @@ Wrap: TypeAlias = Callable[[Step], Run]
 """Gives the call that runs a step, with its label and timers."""
 
 _MAX_ENCODINGS = 8
+_side = attrgetter("side")
 
 
 class Runner(Protocol):
@@ -51,16 +53,18 @@ def bracket(
     after = transfers(core, release, acquire=False) + layout_changes(tracks, to_general=False)
     to_host = any(track.mapped for track in tracks)
     closing = [Barrier(core, after, memory=False, to_host=to_host).run] if after or to_host else []
-    return [Barrier(core, before).run, *calls, *closing]
+    # Acquiring a resource orders it already, and a barrier on all memory is dear just after a switch from CUDA.
+    return [Barrier(core, before, memory=len(acquire) < len(tracks)).run, *calls, *closing]
 
 
 class _Encoding:
     """A Vulkan segment with one choice of ownership transfers. `cmd` is None where it is recorded for each submit."""
 
-    __slots__ = ("calls", "cmd")
+    __slots__ = ("calls", "cmd", "releases")
 
-    def __init__(self, calls: list[Run]) -> None:
+    def __init__(self, calls: list[Run], releases: bool) -> None:
         self.calls = calls
+        self.releases = releases
         self.cmd: Raw | None = None
 
 
@@ -75,7 +79,7 @@ class VulkanRunner:
         self._core = hub.core
         self._calls = program(hub.core, plan, wrap)
         self._dynamic = any(step.late for step in plan.steps)
-        self._by_sides: dict[tuple[Side, ...], tuple[_Encoding, tuple[Side, ...] | None]] = {}
+        self._by_sides: dict[tuple[Side, ...], tuple[_Encoding, tuple[Side, ...]]] = {}
         self._encodings: dict[object, _Encoding] = {}
         self._recorded: list[Raw] = []
         recorded, spare = self._recorded, lane.spare
@@ -84,52 +88,49 @@ class VulkanRunner:
 
     def enqueue(self, points: list[Point]) -> bool:
         lane, tracks = self.lane, self.tracks
-        sides = tuple([track.side for track in tracks])
+        sides = (*map(_side, tracks),)
         encoding, after = self._by_sides.get(sides) or self._prepare(sides)
         cmd = encoding.cmd or self._record(encoding.calls, once=True)
         timeline = lane.timeline
         before = timeline.submitted
+        point = None
         try:
-            self._publish(lane.submit(cmd, waits_for(tracks, timeline)), after, points)
+            point = lane.submit(cmd, waits_for(tracks, timeline), encoding.releases)
         except BaseException as error:
-            if point := lane.settle(before, error):
-                self._publish(point, after, points)
+            point = lane.settle(before, error)
             raise
         finally:
             if self._dynamic:
                 lane.spare.append((timeline.submitted, cmd))
+            if point is not None:
+                points.append(point)
+                index = 0
+                for track in tracks:
+                    track.last, track.side = point, after[index]
+                    index += 1  # noqa: SIM113 (zip and enumerate are slow to start)
+                written(self._written)
         return True
 
-    def moves(self) -> tuple[list[Track], list[Track]]:
+    def _moves(self) -> tuple[list[Track], list[Track]]:
         """What a submit would acquire and release now."""
         turns = {track: vulkan_turn(track.side, track in self.plan.stream_next) for track in self.tracks}
         return [t for t, turn in turns.items() if turn.acquire], [t for t, turn in turns.items() if turn.release]
 
-    def _publish(self, point: Point, sides: tuple[Side, ...] | None, points: list[Point]) -> None:
-        points.append(point)
-        if sides is None:
-            for track in self.tracks:
-                track.last = point
-        else:
-            for track, side in zip(self.tracks, sides):  # noqa: B905 (strict= costs a third of this method)
-                track.last, track.side = point, side
-        written(self._written)
-
-    def _prepare(self, sides: tuple[Side, ...]) -> tuple[_Encoding, tuple[Side, ...] | None]:
+    def _prepare(self, sides: tuple[Side, ...]) -> tuple[_Encoding, tuple[Side, ...]]:
         if len(self._by_sides) >= _MAX_ENCODINGS:
             self.lane.spare.extend((self.lane.timeline.submitted, cmd) for cmd in self._recorded)
             for table in (self._by_sides, self._encodings, self._recorded):
                 table.clear()
-        acquire, release = self.moves()
+        acquire, release = self._moves()
         key = (tuple(acquire), tuple(release))
         if key not in self._encodings:
-            encoding = _Encoding(bracket(self._core, self._calls, self.tracks, acquire, release))
+            encoding = _Encoding(bracket(self._core, self._calls, self.tracks, acquire, release), bool(release))
             if not self._dynamic:
                 encoding.cmd = self._record(encoding.calls, once=False)
                 self._recorded.append(encoding.cmd)
             self._encodings[key] = encoding
         after = tuple(vulkan_turn(track.side, track in self.plan.stream_next).after for track in self.tracks)
-        prepared = self._by_sides[sides] = self._encodings[key], None if after == sides else after
+        prepared = self._by_sides[sides] = self._encodings[key], after
         return prepared
 
     def _record(self, calls: list[Run], *, once: bool) -> Raw:
@@ -160,13 +161,13 @@ class StreamRunner:
         hub, stream = self._hub, self._stream
         pushed = self._context._enter()
         try:
-            timeline = hub.enter_stream(self.tracks, stream)
+            identity = hub.enter_stream(self.tracks, stream)
             try:
                 for call in self._calls:
                     call(stream)
             finally:  # the launches before a failed one still run
                 written(self._written)
-                points.append(hub.leave_stream(self.tracks, stream, timeline))
+                points.append(hub.leave_stream(self.tracks, stream, identity))
         finally:
             self._context._leave(pushed)
         return True

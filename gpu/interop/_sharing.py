@@ -87,7 +87,7 @@ def import_image(bridge: Bridge, given: Exported, label: str | None) -> Image:
 
         def make() -> Image:
             native = create_image(bridge._hub.core, spec, placement, label, made)
-            # The layer never saw the exporter put the image in GENERAL, and doing that again could discard its contents.
+            # The layer never saw the exporter put this in GENERAL, and doing that again could discard its contents.
             native.core.excuse(native.record, "DrawState-InvalidImageLayout", native.raw)
             return Image(bridge, native, Side.SHARED, handle=given.handle)
 

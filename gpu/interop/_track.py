@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from .._lifetime import Record, Resource
+from .._lifetime import Counter, Record, Resource
 from ..vk._api import QUEUE_FAMILY_EXTERNAL, QUEUE_FAMILY_IGNORED, Raw, vk
 from ..vk._barriers import move_buffer, move_image
 from ..vk._core import Core
@@ -14,14 +14,18 @@ from ..vk._storage import Storage
 from ._plan import Side
 
 if TYPE_CHECKING:
-    from ..vk._timeline import Point, Timeline
+    from ..vk._timeline import Point
 
 
 class Claim:
-    """Says that code outside this library has a resource. The base class is a claim that only its block can end."""
+    """Says that code outside this library has a resource."""
 
     __slots__ = ()
     holder = ""
+
+    def _has_reached(self, value: int) -> bool:
+        """Whether the resource may be destroyed. A claim that keeps it in some other way always says so."""
+        return True
 
 
 class Escape(Claim):
@@ -60,7 +64,9 @@ class Track(Record):
         """The layout that a renderer keeps its image in, if that is not GENERAL."""
         Record.__init__(self, kind, label, needs=needs, nbytes=nbytes, group=bridge)
 
-    def pending(self) -> tuple[Timeline, int] | None:
+    def pending(self) -> tuple[Counter, int] | None:
+        if (claim := self.claim) is not None and not claim._has_reached(0):
+            return claim, 0
         last = self.last
         return last if last is not None and not last[0]._has_reached(last[1]) else None
 

@@ -173,7 +173,8 @@ class Steps(Recorder):
         if record not in self._held or not record.owned or operand._view_closed:
             self._hold(operand)
         if isinstance(operand, Buffer):
-            return operand._device_address()
+            address = operand._storage.address
+            return address + operand._start if address else operand._device_address()
         image, sampling = _for_kernel(operand)
         return image._kernel_handle(sampling)
 

@@ -30,7 +30,12 @@ class Launch(Step):
         self.data, self.reads, self.writes, self.late = packed
 
     def run(self, target: Raw) -> None:
-        self.function._encode(target, self.geometry, self.data)
+        # The driver copies the arguments while recording, so each function has one block, used under the device's lock.
+        function = self.function
+        function._block[:] = self.data
+        if self.geometry != function._geometry:
+            function._set_geometry(self.geometry)
+        function._launch(target, function._info)
 
     def __str__(self) -> str:
         return f"launch {self.function._kernel.name}"

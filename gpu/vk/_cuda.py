@@ -172,7 +172,6 @@ class CudaFunction(Resource):
             self._launch = getattr(core.fn, names.launch)
         self._record = record
 
-        # The driver copies all of this while recording, so one copy serves every launch.
         self._block = memoryview(bytearray(kernel.size))
         start = vk.ffi.from_buffer(self._block)
         pointers = [start + parameter.offset for parameter in kernel.parameters]
@@ -191,13 +190,9 @@ class CudaFunction(Resource):
         """The device that this belongs to."""
         return self._device
 
-    def _encode(self, cmd: Raw, geometry: tuple[int, ...], data: bytes | bytearray) -> None:
-        """Record a launch. The caller holds the device's lock."""
-        self._block[:] = data
-        if geometry is not self._geometry:
-            _GEOMETRY.pack_into(self._dimensions, 0, *geometry)
-            self._geometry = geometry
-        self._launch(cmd, self._info)
+    def _set_geometry(self, geometry: tuple[int, ...]) -> None:
+        _GEOMETRY.pack_into(self._dimensions, 0, *geometry)
+        self._geometry = geometry
 
 
 def choose_routes(core: Core, route: str | None) -> tuple[str, ...]:

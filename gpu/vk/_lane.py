@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._errors import ArgumentError, DriverError
 from .._lifetime import Resource, holding
 from ._api import Raw, new, vk
-from ._semaphore import Semaphore, TimelineSemaphore
+from ._semaphore import Semaphore, own_timeline
 from ._timeline import Point, Timeline
 
 if TYPE_CHECKING:
     from ._queue import Queue
 
 SemaphoreUse: TypeAlias = Semaphore | tuple[Semaphore, int | None]
+
+_NONE: Mapping[Any, int] = MappingProxyType({})
 
 
 class Lane(Resource):
@@ -24,28 +27,24 @@ class Lane(Resource):
     Callers hold the device's lock for every method.
     """
 
-    def __init__(self, queue: Queue, label: str, *, exportable: bool = False) -> None:
+    def __init__(self, queue: Queue, label: str, *, shared: bool = False) -> None:
         self.queue = queue
         self.core = core = queue._core
-        with (
-            TimelineSemaphore(queue.device, exportable=exportable, label=label) as semaphore,
-            core.child("VkCommandPool", label, needs=[semaphore]) as record,
-        ):
+        with core.child("VkCommandPool", label) as record:
+            self.timeline = own_timeline(queue.device, record, label, twin=shared)
             flags = vk.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT
             info = new("VkCommandPoolCreateInfo", flags=flags, queueFamilyIndex=queue.family)
             self._pool = core.create(record, "CommandPool", info)
         self._record = record
         self._guard = core.lock
-        self.timeline = timeline = semaphore._timeline
         self._uses = record.uses
-        if not core.borrowed:
-            record.at_exit = timeline.drain
 
         self.spare: deque[tuple[int, Raw]] = deque()
         """Command buffers, each free again once the timeline reaches its value. Anyone may append."""
         self._once = new("VkCommandBufferBeginInfo", flags=vk.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
         self._again = new("VkCommandBufferBeginInfo", flags=vk.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
-        self._batch = _Batch(timeline._raw, 4)
+        self._batches: dict[object, _Batch] = {}
+        self._submit = core.fn.vkQueueSubmit
 
     def begin(self, *, once: bool) -> Raw:
         """A command buffer, ready to record into. Return it through `spare`."""
@@ -72,26 +71,36 @@ class Lane(Resource):
         while self.spare and self.timeline._has_reached(self.spare[0][0]):
             self.discard(self.spare.popleft()[1])
 
-    def submit(self, cmd: Raw | None, waits: Mapping[Any, int], signals: Sequence[tuple[Any, int]] = ()) -> Point:
+    def submit(
+        self, cmd: Raw | None, waits: Mapping[Any, int], share: bool = False, signals: Mapping[Any, int] = _NONE
+    ) -> Point:
         """Enqueue a command buffer after `waits`, and signal the timeline's next value, then `signals`.
 
-        Both name a `Timeline` or a `Semaphore`, with a value.
+        Both map a `Timeline` or a `Semaphore` to a value. With `share`, CUDA can wait for the point too.
         """
-        batch, timeline = self._batch, self.timeline
-        if waits or signals or batch.dirty or cmd is None:
-            batch = self._batch = batch.prepare(cmd, waits, signals)
-        batch.commands[0] = cmd or vk.NULL
+        timeline = self.timeline
+        shape = (cmd is not None, len(waits), share, len(signals))
+        batch = self._batches.get(shape) or self._new_batch(shape)
+        if cmd is not None:
+            batch.commands[0] = cmd
+        index = 0
+        for awaited, value in waits.items():
+            batch.waits[index], batch.wait_values[index] = awaited._raw, value
+            index += 1  # noqa: SIM113 (enumerate costs a tenth of this method)
+        if signals:
+            for index, (signalled, value) in enumerate(signals.items(), batch.own):
+                batch.signals[index], batch.signal_values[index] = signalled._raw, value
         # Taken before the call: an interrupt just after it must not let the value be signalled twice.
-        batch.signal_values[0] = timeline.submitted = value = timeline.submitted + 1
-        core = self.core
-        if core.queue_lock is None:
-            result = core.fn.vkQueueSubmit(self.queue._raw, 1, batch.info, vk.NULL)
+        timeline.submitted = value = timeline.submitted + 1
+        batch.signal_values[0] = batch.signal_values[batch.own - 1] = value
+        if self.core.queue_lock is None:
+            result = self._submit(*batch.arguments)
         else:
-            with core.queue_lock:
-                result = core.fn.vkQueueSubmit(self.queue._raw, 1, batch.info, vk.NULL)
+            with self.core.queue_lock:
+                result = self._submit(*batch.arguments)
         if result:
             timeline.submitted = value - 1
-            core.check(result, "vkQueueSubmit")
+            self.core.check(result, "vkQueueSubmit")
         self._uses[timeline] = value
         return timeline, value
 
@@ -107,7 +116,7 @@ class Lane(Resource):
         with holding(*waiting, *signalling):
             wait_values = {semaphore: semaphore._check_wait(value) for semaphore, value in waiting.items()}
             signal_values = {semaphore: semaphore._check_signal(value) for semaphore, value in signalling.items()}
-            point = self.submit(cmd, dict([*after.items(), *wait_values.items()]), list(signal_values.items()))
+            point = self.submit(cmd, dict([*after.items(), *wait_values.items()]), True, signal_values)
             for signalled, values in ((False, wait_values), (True, signal_values)):
                 for semaphore, value in values.items():
                     semaphore._note(value, signalled=signalled)
@@ -118,7 +127,7 @@ class Lane(Resource):
         """After an interrupt around a submit, return a point that follows it whether or not it was enqueued."""
         if isinstance(cause, DriverError) or self.timeline.submitted == before:
             return None
-        return self.submit(None, {})
+        return self.submit(None, {}, True)
 
     def _unpack(self, uses: Sequence[SemaphoreUse]) -> dict[Semaphore, int | None]:
         unpacked: dict[Semaphore, int | None] = {}
@@ -133,6 +142,12 @@ class Lane(Resource):
             unpacked[semaphore] = value
         return unpacked
 
+    def _new_batch(self, shape: tuple[bool, int, bool, int]) -> _Batch:
+        commands, waits, share, signals = shape
+        own = [self.timeline, *([self.timeline.twin] if share and self.timeline.twin else [])]
+        batch = self._batches[shape] = _Batch(self.queue._raw, int(commands), waits, own, signals)
+        return batch
+
     def _allocate(self) -> Raw:
         out = vk.ffi.new("VkCommandBuffer *")
         info = new("VkCommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1)
@@ -141,47 +156,31 @@ class Lane(Resource):
 
 
 class _Batch:
-    """A VkSubmitInfo built once and overwritten for each submission. Its first signal is the lane's own."""
+    """A VkSubmitInfo of one shape, built once and overwritten for each submission. Its first signals are the lane's."""
 
-    def __init__(self, own: Raw, capacity: int) -> None:
-        make = vk.ffi.new
-        self.capacity = capacity
-        self.dirty = True
+    def __init__(self, queue: Raw, commands: int, waits: int, own: Sequence[Timeline], signals: int) -> None:
+        make, signals = vk.ffi.new, len(own) + signals
+        self.own = len(own)
         self.commands = make("VkCommandBuffer[1]")
-        self.wait_semaphores = make("VkSemaphore[]", capacity)
-        self.wait_values = make("uint64_t[]", capacity)
-        self.signal_semaphores = make("VkSemaphore[]", capacity + 1)
-        self.signal_values = make("uint64_t[]", capacity + 1)
-        self.signal_semaphores[0] = own
-        self.counts = (-1, -1, -1)
-        self.values = new(
+        self.waits, self.wait_values = make("VkSemaphore[]", waits), make("uint64_t[]", waits)
+        self.signals, self.signal_values = make("VkSemaphore[]", signals), make("uint64_t[]", signals)
+        self.signals[0 : self.own] = [timeline._raw for timeline in own]
+        values = new(
             "VkTimelineSemaphoreSubmitInfo",
+            waitSemaphoreValueCount=waits,
             pWaitSemaphoreValues=self.wait_values,
+            signalSemaphoreValueCount=signals,
             pSignalSemaphoreValues=self.signal_values,
         )
-        self.info = new(
+        info = new(
             "VkSubmitInfo",
-            pNext=self.values,
-            pWaitSemaphores=self.wait_semaphores,
-            pWaitDstStageMask=[vk.PIPELINE_STAGE_ALL_COMMANDS_BIT] * capacity,
+            pNext=values,
+            waitSemaphoreCount=waits,
+            pWaitSemaphores=self.waits,
+            pWaitDstStageMask=[vk.PIPELINE_STAGE_ALL_COMMANDS_BIT] * waits,
+            commandBufferCount=commands,
             pCommandBuffers=self.commands,
-            pSignalSemaphores=self.signal_semaphores,
+            signalSemaphoreCount=signals,
+            pSignalSemaphores=self.signals,
         )
-
-    def prepare(self, cmd: Raw | None, waits: Mapping[Any, int], signals: Sequence[tuple[Any, int]]) -> _Batch:
-        counts = (len(waits), len(signals) + 1, int(cmd is not None))
-        if counts != self.counts:
-            if max(counts) > self.capacity:
-                return _Batch(self.signal_semaphores[0], 2 * max(counts)).prepare(cmd, waits, signals)
-            self.info.waitSemaphoreCount = self.values.waitSemaphoreValueCount = counts[0]
-            self.info.signalSemaphoreCount = self.values.signalSemaphoreValueCount = counts[1]
-            self.info.commandBufferCount = counts[2]
-            self.counts = counts
-            self.dirty = counts != (0, 1, 1)
-        for index, (awaited, value) in enumerate(waits.items()):
-            self.wait_semaphores[index] = awaited._raw
-            self.wait_values[index] = value
-        for index, (signalled, value) in enumerate(signals, 1):
-            self.signal_semaphores[index] = signalled._raw
-            self.signal_values[index] = value
-        return self
+        self.arguments = (queue, 1, info, vk.NULL)

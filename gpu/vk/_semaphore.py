@@ -88,6 +88,7 @@ class TimelineSemaphore(Semaphore):
     def __init__(self, device: Device, initial: int = 0, **options: Any) -> None:
         super().__init__(device, whole_number(initial, "a timeline's value"), **options)
         self._timeline = Timeline(self._core, self._record, self._raw, initial)
+        self._timeline.polled = self._exportable or self._outside
 
     @property
     def value(self) -> int:
@@ -160,6 +161,21 @@ class BinarySemaphore(Semaphore):
         if not allowed and not self._outside:
             raise ArgumentError(f"{self._name()} {complaint}")
         return 0
+
+
+def own_timeline(device: Device, owner: Record, label: str, *, twin: bool) -> Timeline:
+    """A timeline for a Vulkan queue to signal, which lives as long as `owner`."""
+
+    def make(exportable: bool) -> Timeline:
+        with TimelineSemaphore(device, exportable=exportable, label=label) as semaphore:
+            owner.need(semaphore)
+            return semaphore._timeline
+
+    timeline = make(False)
+    timeline.twin = make(True) if twin else None
+    if not timeline.core.borrowed:
+        timeline.record.at_exit = timeline.drain
+    return timeline
 
 
 def _create_info(initial: int | None, exportable: bool) -> Raw:

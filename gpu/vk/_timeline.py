@@ -8,11 +8,12 @@ from typing import TypeAlias
 from .. import _lifetime
 from .._errors import WaitTimeoutError
 from .._lifetime import Record, check_usable, collect, holding
-from .._waiting import Deadline, wait_in_slices
+from .._waiting import Deadline, poll, wait_in_slices
 from ._api import DEVICE_LOST, Raw, new, vk
 from ._core import Core
 
 _EVERYTHING = 1 << 64
+_SPIN = 0.001
 
 
 class Timeline:
@@ -24,8 +25,17 @@ class Timeline:
         self._raw = raw
         self.submitted = initial
         """The highest value that some enqueued work will signal. Changed under the device's lock."""
+        self.taken = initial
+        """The highest value given out for a signal that may or may not get enqueued. None is given out twice."""
         self.watch: Callable[[], None] | None = None
         """Called during long waits; raises if the signaller has died."""
+        self.twin: Timeline | None = None
+        """An exportable semaphore that is signalled alongside, whenever CUDA might wait for the value.
+
+        The validation layer loses track of a queue whose progress it only sees through an exported semaphore.
+        """
+        self.polled = False
+        """Whether CUDA may signal it. NVIDIA's vkWaitSemaphores can take milliseconds to notice that."""
         self._reached = initial
         self._out = vk.ffi.new("uint64_t *")
         self._query = core.fn.vkGetSemaphoreCounterValue
@@ -55,7 +65,9 @@ class Timeline:
         self.core.check_not_lost()
 
     def wait_briefly(self, value: int, seconds: float) -> bool:
-        """One uninterruptible wait. The caller keeps the semaphore alive."""
+        """One short wait. The caller keeps the semaphore alive."""
+        if self.polled:
+            return poll(lambda: self._has_reached(value), seconds, _SPIN)
         info = new("VkSemaphoreWaitInfo", semaphoreCount=1, pSemaphores=[self._raw], pValues=[value])
         if self.core.call("vkWaitSemaphores", info, int(seconds * 1e9), subject=self.record):
             return False

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import gpu
+from gpu._steps import Engine
 from tests.support import layer, leaks, standin
 
 from .helpers import ADD, KERNELS, child, latched, recorded, run
@@ -89,11 +90,13 @@ def test_a_close_that_times_out_frees_nothing_under_the_gpu(device, route):
     assert gate.handle
     bridge.wait(gate, x, value=1, trusted=True)
     submission = run(bridge, "fill", x, 1)
-    with pytest.raises(gpu.WaitTimeoutError):
-        bridge.close(timeout=0.01)
-    assert bridge.closed
-    assert "x" in {each.label for each in gpu.live_objects()}
-    gate.signal(1)
+    try:
+        with pytest.raises(gpu.WaitTimeoutError):
+            bridge.close(timeout=0.01)
+        assert bridge.closed
+        assert "x" in {each.label for each in gpu.live_objects()}
+    finally:
+        gate.signal(1)
     submission.wait(10)
 
 
@@ -107,15 +110,15 @@ def test_ctrl_c_ends_a_wait_and_the_bridge_goes_on(bridge):
 
 
 def test_ctrl_c_just_after_a_submit_still_orders_the_work(bridge, shader, monkeypatch):
-    x, fn = bridge.zeros(64, "i4"), bridge.device._core.fn
-    work, submit = recorded(bridge, "dispatch", shader, 1, x, push=(1,)), fn.vkQueueSubmit
+    x, lane = bridge.zeros(64, "i4"), bridge._hub.lanes[Engine.COMPUTE]
+    work, submit = recorded(bridge, "dispatch", shader, 1, x, push=(1,)), lane._submit
 
     def interrupted(*arguments):
-        monkeypatch.setattr(fn, "vkQueueSubmit", submit)
+        monkeypatch.setattr(lane, "_submit", submit)
         submit(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(fn, "vkQueueSubmit", interrupted)
+    monkeypatch.setattr(lane, "_submit", interrupted)
     with pytest.raises(KeyboardInterrupt):
         work.submit()
     work.close()

@@ -42,6 +42,8 @@ from pathlib import Path
 from . import native
 
 NAME = "VK_LAYER_VKCUDA_test"
+VALIDATE_ABOVE = "VKCUDA_TEST_VALIDATE_ABOVE"
+"""Set this variable to put validation above this layer, where it sees exported semaphores as on a real GPU."""
 _LIBRARY = "libVkLayer_vkcuda_test.so"
 _MARK = "VKCUDA_TEST_LAYER_LIBRARY"
 
@@ -73,6 +75,9 @@ def environment(base=None, *, simulate=None):
     search = "VK_LAYER_PATH" if result.get("VK_LAYER_PATH") else "VK_ADD_LAYER_PATH"
     result[search] = native.prepend(folder, result.get(search))
     result["VK_INSTANCE_LAYERS"] = native.prepend(NAME, result.get("VK_INSTANCE_LAYERS"))
+    if result.get(VALIDATE_ABOVE):  # older loaders order the environment's layers by where they find them
+        result[search] = native.prepend("/usr/share/vulkan/explicit_layer.d", result[search])
+        result["VK_INSTANCE_LAYERS"] = native.prepend("VK_LAYER_KHRONOS_validation", result["VK_INSTANCE_LAYERS"])
     if simulate is not None:
         result["VKCUDA_TEST_LAYER_UUID"] = simulate.hex
     return result
