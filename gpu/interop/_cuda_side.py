@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
@@ -29,7 +29,8 @@ _MAX_STREAM_TIMELINES = 32
 class CudaSide(Resource):
     """Callers hold the bridge's lock, except for `import_memory`."""
 
-    def __init__(self, device: Device, context: Context) -> None:
+    def __init__(self, device: Device, context: Context, queues: Sequence[Timeline]) -> None:
+        self._queues = queues
         self.context = context
         self._device = device
         self.stream_id = context._stream_id
@@ -87,7 +88,7 @@ class CudaSide(Resource):
                     return self.timelines.pop(other)
         with TimelineSemaphore(self._device, exportable=True, label="CUDA stream") as semaphore:
             self.share(semaphore._timeline)
-        semaphore._timeline.watch = self.watcher()
+        semaphore._timeline.watch, semaphore._timeline.upstream = self.watcher(), self._queues
         return semaphore._timeline
 
 

@@ -40,7 +40,6 @@ class Hub(Resource):
         self.lock = core.lock
         self.cuda: CudaSide | None = None
         self._spare: list[Timeline] = []
-        self._for_renderers: list[Timeline] = []
         self._check_context = context._check_alive if context else None
         with core.child("bridge queues") as record, core.lock:
             made = {}
@@ -48,8 +47,9 @@ class Hub(Resource):
                 made[queue] = Lane(queue, f"{queue._engine.name.lower()} queue", shared=context is not None)
                 record.own(made[queue])
             self.lanes = {engine: made[queue] for engine, queue in device._queues.items()}
+            self._of_queues = [lane.timeline for lane in made.values()]
             if context is not None:
-                self.cuda = cuda = CudaSide(device, context)
+                self.cuda = cuda = CudaSide(device, context, self._of_queues)
                 record.own(cuda)
                 for lane in made.values():
                     cuda.share(lane.timeline)
@@ -167,7 +167,7 @@ class Hub(Resource):
             self._spare.remove(timeline)
         else:
             timeline = own_timeline(self.device, self._record, "hand-off", twin=self.cuda is not None)
-            self._for_renderers.append(timeline)
+            self._of_queues.append(timeline)
         timeline.taken += 1
         return timeline, timeline.taken
 
@@ -177,9 +177,8 @@ class Hub(Resource):
 
     def everything(self) -> list[Point]:
         """The points after which all work submitted so far has ended."""
-        timelines = [*(lane.timeline for lane in self.lanes.values()), *self._for_renderers]
-        timelines += self.cuda.timelines.values() if self.cuda else []
-        return [(timeline, timeline.submitted) for timeline in dict.fromkeys(timelines)]
+        timelines = [*self._of_queues, *(self.cuda.timelines.values() if self.cuda else ())]
+        return [(timeline, timeline.submitted) for timeline in timelines]
 
     def drain(self, timeout: float | None) -> None:
         """Block until all work has ended or can no longer run, as closing needs."""

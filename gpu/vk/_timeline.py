@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from .. import _lifetime
@@ -34,6 +34,8 @@ class Timeline:
 
         The validation layer loses track of a queue whose progress it only sees through an exported semaphore.
         """
+        self.upstream: Sequence[Timeline] = ()
+        """Queues that a CUDA stream may have waited for. Validation cannot see that, so they are polled after it."""
         self.polled = False
         """Whether CUDA may signal it. NVIDIA's vkWaitSemaphores can take milliseconds to notice that."""
         self._reached = initial
@@ -46,8 +48,10 @@ class Timeline:
         with _lifetime.lock:  # which keeps the semaphore from being destroyed meanwhile
             if self._reached != _EVERYTHING and not self.core.lost:
                 result = self._query(self.core.raw, self._raw, self._out)
-                if result == 0:
-                    self._reached = max(self._reached, self._out[0])
+                if result == 0 and self._out[0] > self._reached:
+                    self._reached = self._out[0]
+                    for other in self.upstream:
+                        other.poll()
                 self.core.lost |= result == DEVICE_LOST
             return self._reached
 
