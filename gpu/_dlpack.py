@@ -215,7 +215,8 @@ def _from_dlpack(obj: Any, stream: int) -> Foreign:
     dtype = as_dtype(name)
     shape = tuple(tensor.shape[: tensor.ndim])
     if tensor.strides:
-        strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
+        # CuPy divides a negative stride as if it were unsigned. Wrapping to 64 bits gives it back.
+        strides = tuple(ctypes.c_int64(stride * dtype.itemsize).value for stride in tensor.strides[: tensor.ndim])
     else:
         strides = _packed_strides(shape, dtype)
     ordinal = tensor.device_id if tensor.device_type == CUDA else None

@@ -2,9 +2,12 @@
 
 | Kind           | An export gives                      | A successful import | A failed import |
 |----------------|--------------------------------------|---------------------|-----------------|
-| descriptor     | a new descriptor each time           | takes it            | leaves it       |
+| descriptor     | a new descriptor each time           | takes it            | may take it     |
 | NT handle      | a handle, once only for each object  | leaves it           | leaves it       |
 | KMT handle     | a name that holds nothing            | nothing to close    | nothing to close|
+
+NVIDIA's Vulkan driver closes the descriptor in some failed imports, and closing it again could hit another thread's
+file. So imports take turns, use a number that nothing else is likely to get, and close it only if it is still theirs.
 """
 
 from __future__ import annotations
@@ -13,11 +16,15 @@ import enum
 import operator
 import os
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ._errors import ArgumentError, UnavailableError
+
+_OUT_OF_THE_WAY = 900
+_importing = threading.RLock()
 
 
 class HandleKind(enum.Enum):
@@ -74,15 +81,27 @@ def importing(handle: int, kind: HandleKind) -> Iterator[int]:
             raise ArgumentError("the handle is null")
         yield handle
         return
+    with _importing:
+        copy = duplicate(handle, _OUT_OF_THE_WAY)
+        try:
+            yield copy
+        except Exception:  # not KeyboardInterrupt, which may follow a successful import
+            with suppress(OSError):
+                if os.path.sameopenfile(copy, handle):
+                    os.close(copy)
+            raise
+
+
+def duplicate(descriptor: int, lowest: int = 0) -> int:
+    """A copy of a descriptor, numbered from `lowest` where the process's limit allows that."""
+    import fcntl
+
     try:
-        copy = os.dup(handle)
-    except (OSError, OverflowError) as error:
-        raise ArgumentError(f"descriptor {handle} cannot be imported: {error}") from None
-    try:
-        yield copy
-    except Exception:  # not KeyboardInterrupt, which may follow a successful import
-        os.close(copy)
-        raise
+        with suppress(OSError):
+            return fcntl.fcntl(operator.index(descriptor), fcntl.F_DUPFD_CLOEXEC, lowest)
+        return os.dup(descriptor)
+    except (OSError, OverflowError, TypeError, ValueError) as error:
+        raise ArgumentError(f"descriptor {descriptor!r} cannot be imported: {error}") from None
 
 
 def _winapi() -> Any:

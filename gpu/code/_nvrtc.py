@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,9 @@ _HEADER_PACKAGES = (
     ("cuda/std/type_traits", "cccl", "cuda_cccl"),
     ("crt/mma.h", "nvcc", "cuda_nvcc"),
 )
+_DEFAULT_DEVICE = "-default-device"
+_LAMBDA_AS_HOST_CODE = re.compile(r"considered a host function.*\n.*\]\s*\(")
+"""NVRTC 13.0 and older take a generic lambda inside a kernel for host code, which nvcc does not."""
 
 
 class Nvrtc:
@@ -59,7 +63,10 @@ class Nvrtc:
                 self._call(api.nvrtcAddNameExpression, program, template.encode())
             (result,) = api.nvrtcCompileProgram(program, len(flags), [os.fsencode(flag) for flag in flags])
             if result:
-                raise Rejected(_text(self._fetch(program, "ProgramLog")) or result.name)
+                log = _text(self._fetch(program, "ProgramLog"))
+                if _LAMBDA_AS_HOST_CODE.search(log) and _DEFAULT_DEVICE not in options:
+                    return self.compile(unit, [*options, _DEFAULT_DEVICE], templates, target, assemble=assemble)
+                raise Rejected(log or result.name)
             symbols = {name: self._call(api.nvrtcGetLoweredName, program, name.encode()).decode() for name in templates}
             return Output(_text(self._fetch(program, "PTX")), self._fetch(program, "CUBIN"), symbols)
         finally:

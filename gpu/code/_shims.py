@@ -82,7 +82,7 @@ def _headers() -> dict[str, str]:
     basics = _macros({"NULL": "nullptr"}) + _in_std(["size_t"])
     headers |= {
         "algorithm": _ALGORITHM,
-        "cassert": "",
+        "cassert": "#ifdef NDEBUG\n#undef assert\n#define assert(condition) ((void)0)\n#endif\n",
         "cfloat": "#include <cuda/std/cfloat>\n" + _macros(_float_limits()),
         "climits": "#include <cuda/std/climits>\n",
         "cinttypes": "#include <cstdint>\n",

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 Address: TypeAlias = Literal["clamp", "repeat", "mirror", "border"]
 
 _ADDRESS_MODES = {"repeat": 0, "clamp": 1, "mirror": 2, "border": 3}
-_LAYERED = 0x1
 _READ_AS_INTEGER = 0x1
 _NORMALIZED_COORDINATES = 0x2
 _SRGB = 0x10
@@ -28,7 +27,6 @@ class MipmappedArray(Resource):
     def __init__(self, memory: ExternalMemory, description: Any) -> None:
         context = memory._context
         self._native = native = context._native
-        self._description = description
         self._objects: dict[object, int] = {}
         self._making = threading.Lock()
         with Record("CUDA image", memory.label, needs=[memory, context], stalls=context._record) as record:
@@ -51,7 +49,7 @@ class MipmappedArray(Resource):
     def texture(
         self, *, linear: bool, address: Address, normalized_read: bool, srgb: bool, levels: tuple[int, int]
     ) -> int:
-        """A texture object with normalized coordinates, over `levels`: the first, and how many."""
+        """A texture object with normalized coordinates, over `levels` (the first, and how many): one, or all."""
         flags = _NORMALIZED_COORDINATES | (0 if normalized_read else _READ_AS_INTEGER) | (_SRGB if srgb else 0)
         key = (linear, address, flags, *levels)
         return self._cached(key, partial(self._make_texture, *key), "cuTexObjectDestroy")
@@ -74,18 +72,15 @@ class MipmappedArray(Resource):
     def _make_texture(self, linear: bool, address: Address, flags: int, first: int, count: int) -> int:
         driver = bindings()
         resource = driver.CUDA_RESOURCE_DESC()
-        resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
-        resource.res.mipmap.hMipmappedArray = driver.CUmipmappedArray(self.handle)
+        if count == 1:
+            resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
+            resource.res.array.hArray = driver.CUarray(self.level(first))
+        else:
+            resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
+            resource.res.mipmap.hMipmappedArray = driver.CUmipmappedArray(self.handle)
         sampling = driver.CUDA_TEXTURE_DESC()
         sampling.addressMode = [driver.CUaddress_mode(_ADDRESS_MODES[address])] * 3
         sampling.filterMode = sampling.mipmapFilterMode = driver.CUfilter_mode(int(linear))
         sampling.flags = flags
         sampling.maxMipmapLevelClamp = count - 1
-        view = None
-        if first:  # a view, and not a clamp, so that level 0 in a kernel is `first`, as it is in Vulkan
-            array = self._description.arrayDesc
-            view = driver.CUDA_RESOURCE_VIEW_DESC()
-            view.width, view.height, view.depth = array.Width, array.Height, array.Depth
-            view.firstMipmapLevel, view.lastMipmapLevel = first, first + count - 1
-            view.lastLayer = array.Depth - 1 if array.Flags & _LAYERED else 0
-        return int(call("cuTexObjectCreate", resource, sampling, view))
+        return int(call("cuTexObjectCreate", resource, sampling, None))

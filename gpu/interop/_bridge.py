@@ -25,7 +25,6 @@ from ..vk._memory import Placement
 from ..vk._timeline import Submission, wait_for
 from . import _sharing, _wrapping
 from ._buffer import Buffer
-from ._copies import describe_tensor
 from ._exported import Exported
 from ._handoff import Handoff
 from ._hub import Hub, written
@@ -34,6 +33,7 @@ from ._lending import Loan, tracks_of
 from ._module import Module
 from ._opening import open_both
 from ._slabs import STAGING, Pool, check_memory_kind
+from ._tensor_copies import describe_tensor
 from ._work import Recording
 from ._wrapping import BorrowedMemory
 
@@ -409,8 +409,9 @@ class Bridge(Resource):
         buffer._place(self, track, slab.storage, slab.pointer)
         return buffer
 
-    def _staging(self, shape: ShapeLike, dtype: object) -> Buffer:
-        return Bridge._allocate(self, shape, dtype, STAGING, False, "staging")
+    def _scratch(self, shape: ShapeLike, dtype: object, memory: str = STAGING) -> Buffer:
+        """A buffer for the library's own use, which a subclass does not guard or poison."""
+        return Bridge._allocate(self, shape, dtype, memory, False, "staging")
 
     def _check_can_leave(self, deadline: Deadline) -> None:
         self._hub.drain(deadline.left)

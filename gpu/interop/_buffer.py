@@ -13,6 +13,7 @@ from ..vk._storage import BufferRange, Storage
 from . import _copies
 from ._lending import Loan, prepare_export
 from ._routes import ROUTES
+from ._tensor_copies import copy_buffer
 from ._track import Track
 
 if TYPE_CHECKING:
@@ -137,6 +138,4 @@ class Buffer(BufferRange):
         return Record("exported tensor", self.label, needs=[self._record])
 
     def _copy_tensor(self, tensor: object, stream: object, *, into_tensor: bool) -> None:
-        described, handle = _copies.describe_tensor(self._bridge, tensor, stream)
-        _copies.check_tensor(self, described, into_tensor=into_tensor)
-        _copies.exchange(self, described, handle, into_tensor=into_tensor)
+        copy_buffer(self, tensor, stream, into_tensor=into_tensor)

@@ -38,7 +38,8 @@ class CudaSide(Resource):
         """CUDA's import of each timeline."""
         self.timelines: dict[int, Timeline] = _MadeOnDemand(self._timeline_for)
         """The timeline of each stream, by id since handles are reused. Two streams on one could signal out of order."""
-        self.strided_copy: Function | None = None
+        self.functions: dict[object, Function] = {}
+        """The library's own kernels, once built."""
         with Record("CUDA side of a bridge", needs=[context]) as record, context.stream(label="bridge") as stream:
             record.need(stream)
             self.stream = stream.handle

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from .._errors import ArgumentError, UnavailableError, WaitTimeoutError
-from .._handles import HandleKind, importing, native_kind
+from .._handles import HandleKind, duplicate, native_kind
 from .._lifetime import Record, Resource, holding
 from .._waiting import Deadline
 
@@ -32,9 +32,9 @@ class Exported(Resource):
         if not isinstance(description, Mapping):
             raise ArgumentError(f"a description is a mapping, not a {type(description).__name__}")
         self._description = copy.deepcopy(dict(description))
-        with Record("descriptor") as record, importing(handle, HandleKind.FD) as duplicate:
-            self._handle = duplicate
-            record.on_destroy(lambda: os.close(duplicate))
+        with Record("descriptor") as record:
+            self._handle = ours = duplicate(handle)
+            record.on_destroy(lambda: os.close(ours))
         self._record = record
 
     @property
@@ -88,8 +88,8 @@ def parse_description(text: bytes) -> Any:
         raise ArgumentError(f"the description is not JSON: {error}") from None
 
 
-def _rebuild(description: dict[str, object], duplicate: Any) -> Exported:
-    handle = duplicate.detach()
+def _rebuild(description: dict[str, object], received: Any) -> Exported:
+    handle = received.detach()
     try:
         return Exported(description, handle)
     finally:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from .._errors import ArgumentError, ContextLostError, DeviceLostError
-from .._lifetime import Record, Resource, holding
+from .._lifetime import Resource, holding
 from .._steps import Engine
 from .._waiting import Deadline
 from ..vk._barriers import Barrier
@@ -205,12 +205,3 @@ def written(tracks: Sequence[Track]) -> None:
     for track in tracks:
         if track.on_write is not None:
             track.on_write()
-
-
-def keep_until(point: Point | None, kind: str, owner: object, needs: Sequence[Record] = ()) -> None:
-    """Keep a Python object alive until the GPU has reached `point`."""
-    record = Record(kind, needs=needs)
-    record.on_destroy([owner].clear)
-    if point is not None:
-        record.uses[point[0]] = point[1]
-    record.disown()

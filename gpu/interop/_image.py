@@ -16,13 +16,12 @@ from ..vk._image import ImageRange, ImageSpec, NativeImage, Sampling, create_ima
 from ..vk._memory import Placement
 from . import _copies
 from ._plan import Side
+from ._tensor_copies import copy_image
 from ._track import Track
 
 if TYPE_CHECKING:
     from ..cuda._image import MipmappedArray
     from ._bridge import Bridge
-    from ._buffer import Buffer
-    from ._work import Recording
 
 T = TypeVar("T")
 
@@ -48,7 +47,6 @@ class Image(ImageRange):
         self._levels, self._layers = native.spec.levels, native.spec.layers
         self._array: MipmappedArray | None = None
         self._exportable = False
-        self._routes: dict[object, tuple[Buffer, Recording]] = {}
         cuda, label = bridge._hub.cuda, native.record.label
         try:
             with ExitStack() as parts:
@@ -105,13 +103,6 @@ class Image(ImageRange):
         """Always raises, naming the copy to use."""
         raise ArgumentError(f"{self._name()} {_TILED}")
 
-    def close(self) -> None:
-        """End the use of this image. Its memory goes once no work or recording needs it."""
-        while self._base is None and self._routes:
-            for helper in reversed(self._routes.popitem()[1]):
-                helper.close()
-        super().close()
-
     def __dlpack_device__(self) -> NoReturn:
         raise BufferError(f"{self._name()} {_TILED}")
 
@@ -142,26 +133,7 @@ class Image(ImageRange):
         )
 
     def _copy_tensor(self, tensor: object, stream: object, *, into_tensor: bool) -> None:
-        """Go through a buffer. It and its recording are kept, since a frame loop does this again and again."""
-        bridge = self._bridge
-        described, handle = _copies.describe_tensor(bridge, tensor, stream)
-        _copies.check_tensor(self, described, into_tensor=into_tensor)
-        key = (self._part(), self.shape, into_tensor)
-        route = self._routes.pop(key, None)  # taken out, so that another thread makes its own
-        if route is None or route[1].closed:
-            buffer = bridge.empty(self.shape, self.dtype, label=self.label)
-            with bridge.record() as work:
-                work.copy(src=self if into_tensor else buffer, dst=buffer if into_tensor else self)
-            route = buffer, work
-        buffer, work = route
-        try:
-            if into_tensor:
-                work.submit()
-            _copies.exchange(buffer, described, handle, into_tensor=into_tensor)
-            if not into_tensor:
-                work.submit()
-        finally:
-            self._routes[key] = route
+        copy_image(self, tensor, stream, into_tensor=into_tensor)
 
 
 def new_image(bridge: Bridge, spec: ImageSpec, exportable: bool, label: str | None) -> Image:

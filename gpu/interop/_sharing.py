@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from .._errors import ArgumentError
+from .._errors import ArgumentError, OutOfMemoryError
 from .._handles import exported, native_kind
 from .._lifetime import allocate, holding
 from ..vk import BinarySemaphore, TimelineSemaphore
@@ -70,7 +72,7 @@ def import_buffer(bridge: Bridge, given: Exported, label: str | None) -> Buffer:
     shape, dtype, offset = description.array()
     buffer = Buffer()
     buffer._set_layout(shape, dtype)
-    with holding(given):
+    with holding(given), _explaining_size():
         placement = _placement(description, given.handle, mapped=bridge.context is None)
         slab, track = bridge._pool.alone(offset + buffer.nbytes, "vulkan", label, placement)
     track.side, track.offset, track.nbytes = Side.SHARED, offset, buffer.nbytes
@@ -82,7 +84,7 @@ def import_image(bridge: Bridge, given: Exported, label: str | None) -> Image:
     """See `Bridge.import_image`."""
     description = _checked(bridge, given, "image")
     spec, made = description.image(), (description.number("usage", 1), description.optional("flags") or 0)
-    with holding(given):
+    with holding(given), _explaining_size():
         placement = _placement(description, given.handle, mapped=False)
 
         def make() -> Image:
@@ -99,6 +101,15 @@ def import_semaphore(bridge: Bridge, given: Exported, label: str | None) -> Time
     kind = TimelineSemaphore if _checked(bridge, given, "semaphore").flag("timeline", True) else BinarySemaphore
     with holding(given):
         return kind(bridge.device, imported=given.handle, label=label, group=bridge._record)
+
+
+@contextmanager
+def _explaining_size() -> Iterator[None]:
+    try:
+        yield
+    except OutOfMemoryError as error:
+        message = f"{error}. A driver also says this when the description's size is above the memory's own"
+        raise OutOfMemoryError(message, error.call, error.code) from None
 
 
 def _package(description: dict[str, object], handle: int) -> Exported:

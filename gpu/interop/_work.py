@@ -197,7 +197,7 @@ class Steps(Recorder):
         self._private.add(operand._record)
 
     def _stage(self, data: Any) -> Buffer:
-        with self._bridge._staging(data.shape, data.dtype) as buffer:
+        with self._bridge._scratch(data.shape, data.dtype) as buffer:
             buffer._host_array()[...] = data
             self._hold_private(buffer)
             return buffer

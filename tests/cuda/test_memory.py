@@ -214,7 +214,7 @@ def test_the_spin_wait_lets_threads_run_and_times_out(context):
     setter.join()
     with pytest.raises(gpu.WaitTimeoutError, match=r"'frame' holds 9 after 0\.01 s of waiting for 3"):
         word.wait_until(3, timeout=0.01)
-    with pytest.raises(gpu.ArgumentError, match="must be from 0"):
+    with pytest.raises(gpu.ArgumentError, match="integer from 0"):
         word.wait_until(-1)
     for bad in (word.view("u4"), word.view("f8")):
         with pytest.raises(gpu.ArgumentError, match="only one integer"):

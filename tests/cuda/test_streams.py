@@ -124,7 +124,7 @@ def test_whatever_stands_for_a_stream_is_accepted(context, stream):
     [
         ("fast", "not a stream"),
         (1.0, "not a stream"),
-        (-1, "must be from 0"),
+        (-1, "integer from 0"),
         (True, "must be an integer"),
         (SimpleNamespace(__cuda_stream__=lambda: (1, 5)), r"must give \(0, handle\)"),
         (SimpleNamespace(cuda_stream=0, device_index=1), "on CUDA device 1"),

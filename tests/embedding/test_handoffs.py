@@ -36,8 +36,9 @@ def test_the_submission_waits_for_our_work_and_ours_for_it(owner, bridge, x):
     with owner.frame(bridge, y) as (handoff, _):
         waits, signals = handoff.waits, handoff.signals
     x.write(y)
-    assert [list(wait) for wait in waits] == ours
-    assert len(signals) == 1 and list(signals[0]) in control.log("submit")[-1]["waits"]
+    assert [list(wait) for wait in waits] == ours[:1]
+    assert len(signals) == (2 if bridge.context else 1)  # the second is for CUDA
+    assert list(signals[0]) in control.log("submit")[-1]["waits"]
 
 
 def test_steps_run_between_the_renderers_commands(owner, bridge, route, x):

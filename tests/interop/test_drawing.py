@@ -77,7 +77,8 @@ def test_a_kernel_writes_the_vertices(bridge, kernels):
 
 
 def test_a_draw_with_no_buffers_samples_a_texture(bridge):
-    vertex = "#version 460\nvoid main() { gl_Position = vec4(gl_VertexIndex % 2 * 4 - 1, gl_VertexIndex / 2 * 4 - 1, 0, 1); }"
+    vertex = """#version 460
+    void main() { gl_Position = vec4(gl_VertexIndex % 2 * 4 - 1, gl_VertexIndex / 2 * 4 - 1, 0, 1); }"""
     fragment = """#version 460
     layout(binding = 0) uniform sampler2D picture;
     layout(location = 0) out vec4 colour;

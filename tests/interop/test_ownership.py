@@ -182,7 +182,8 @@ def test_after_somebody_elses_reset(route):
         assert not driver.cuDevicePrimaryCtxReset(0)[0]
         with gpu.Bridge(route=ROUTE) as new:
             y = new.array([7, 8], "i4")
-            for use in (work.submit, buffers[0].numpy, lambda: bridge.empty(1, "u1"), bridge.on_cuda(buffers[0]).__enter__):
+            x = buffers[0]
+            for use in (work.submit, x.numpy, lambda: bridge.empty(1, "u1"), bridge.on_cuda(x).__enter__):
                 try:
                     use()
                 except gpu.ContextLostError:

@@ -134,7 +134,10 @@ def test_a_wrong_description_never_reaches_the_driver(bridge, change, words):
 
 
 def test_a_size_that_the_memory_does_not_have_is_refused(bridge):
-    with bridge.export(bridge.empty(4, "i4", exportable=True)) as good, pytest.raises(gpu.Error):
+    with (
+        bridge.export(bridge.empty(4, "i4", exportable=True)) as good,
+        pytest.raises(gpu.Error, match="description's size"),
+    ):
         bridge.import_buffer(gpu.Exported({**good.description, "size": 1 << 28, "shape": [1 << 26]}, good.handle))
 
 

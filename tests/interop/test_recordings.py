@@ -37,7 +37,7 @@ def test_a_kernel_and_a_shader_share_a_buffer(bridge, kernels, route):
     assert bridge.route == route
     assert f"launch scale: route {route}" in work.explain()
     assert work.explain().count("segment") == (1 if route in ("nv", "nvx") else 2)
-    assert {each["route"] for each in layer.Control().log("launch")} == {route} & {"nv", "nvx"}
+    assert ("nv" in {each["route"] for each in layer.Control().log("launch")}) == (route == "nv")
 
 
 def test_many_rounds_in_one_recording(bridge, add, shader):

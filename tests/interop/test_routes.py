@@ -210,7 +210,9 @@ def test_a_block_that_needs_too_many_registers_is_refused(bridge):
     __global__ void hungry(float *x, int n) {
         float v[120];
         _Pragma("unroll") for (int i = 0; i < 120; i++) v[i] = x[i * n];
-        for (int k = 0; k < n; k++) { _Pragma("unroll") for (int i = 0; i < 120; i++) v[i] = v[i] * v[(i + 7) % 120] + k; }
+        for (int k = 0; k < n; k++) {
+            _Pragma("unroll") for (int i = 0; i < 120; i++) v[i] = v[i] * v[(i + 7) % 120] + k;
+        }
         _Pragma("unroll") for (int i = 0; i < 120; i++) x[i * n] = v[i];
     }"""
     with pytest.raises(gpu.ArgumentError, match="registers"):

@@ -91,7 +91,7 @@ class Machine(RuleBasedStateMachine):
     def submit(self, recording, n, wait):
         work, done = recording
         with unless_closed(work):
-            submission = work.submit(**{"n": n for kind, _, _ in done if kind in ("kernel", "other")})
+            submission = work.submit(**({"n": n} if {"kernel", "other"} & {each[0] for each in done} else {}))
             for kind, a, b in done:
                 if kind == "copy":
                     a[:LINE] = b[:LINE]

@@ -58,15 +58,21 @@ def module_on(device, path=None, **options):
     return device.cuda_module(path, **{"target": target, "source": None if path else PTX, **options})
 
 
+def is_logged(device):
+    """A real driver's own extension passes the layer by."""
+    return device.label == "nv" or not has_gpu()
+
+
 def check_launch(device, function, control):
     x = device.buffer(4, "u4")
     x.write([0] * 4)
     with device.record() as commands:
         commands.launch(function, (2, 3), 32, x[2:], 77, shared_bytes=16)
     commands.submit().wait()
-    launch = control.log("launch")[-1]
-    assert (launch["route"], launch["geometry"]) == (device.cuda_routes[0], [2, 3, 1, 32, 1, 1, 16])
-    assert bytes.fromhex(launch["parameters"]) == struct.pack("<QI", x.address + 8, 77)
+    if is_logged(device):
+        launch = control.log("launch")[-1]
+        assert (launch["route"], launch["geometry"]) == (device.cuda_routes[0], [2, 3, 1, 32, 1, 1, 16])
+        assert bytes.fromhex(launch["parameters"]) == struct.pack("<QI", x.address + 8, 77)
     assert x.numpy().tolist() == [0, 0, 77 * has_gpu(), 0]
 
 
@@ -85,7 +91,8 @@ def test_one_interface_for_both_extensions(device, control):
 
 def test_source_is_compiled_to_what_the_route_takes(device, control):
     function = module_on(device, KERNELS).function("scale")
-    assert control.log("module")[-1]["format"] == {"nv": "ptx", "nvx": "cubin"}[device.label]
+    if is_logged(device):
+        assert control.log("module")[-1]["format"] == {"nv": "ptx", "nvx": "cubin"}[device.label]
     x = device.buffer(4, "f4")
     x.write(np.ones(4, "f4"))
     with device.record() as commands:
@@ -148,9 +155,9 @@ def test_nvx_has_no_cache_and_takes_what_nv_refuses(control):
 
 
 def test_a_missing_extension_or_target_is_named(control):
-    with control.advertise(nvx=False), gpu.vk.Device() as device:
-        with pytest.raises(gpu.UnavailableError, match="VK_NV_cuda_kernel_launch or VK_NVX_binary_import"):
-            module_on(device)
+    both = "VK_NV_cuda_kernel_launch or VK_NVX_binary_import"
+    with control.advertise(nvx=False), gpu.vk.Device() as device, pytest.raises(gpu.UnavailableError, match=both):
+        module_on(device)
     if not has_gpu():
         with open_device("nvx") as device, pytest.raises(gpu.UnavailableError, match="target="):
             device.cuda_module(source=PTX)
