@@ -31,6 +31,8 @@ def as_host_array(data: Any) -> NDArray[Any]:
 
 def check_fit(shape: tuple[int, ...], wanted: tuple[int, ...], name: str) -> None:
     """Raise unless two shapes hold the same elements in the same order: equal but for ones, or one of them flat."""
+    if shape == wanted:
+        return
     ours, theirs = ([size for size in each if size != 1] for each in (wanted, shape))
     if ours != theirs and not (math.prod(ours) == math.prod(theirs) and min(len(ours), len(theirs)) <= 1):
         raise ArgumentError(f"{name} has shape {wanted}, which data of shape {shape} does not fit")

@@ -184,5 +184,5 @@ def _describe(native: NativeImage) -> dict[str, int]:
         "format": _ARRAY_FORMATS[f"{dtype.kind}{dtype.itemsize}"],
         "channels": spec.format.channels,
         "flags": flags | _COLOUR_ATTACHMENT * native.allows("COLOR_ATTACHMENT"),
-        "levels": spec.levels,
+        "levels": native.levels,
     }

@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     from ..code._module import ModuleCode
     from ._bridge import Bridge
 
+_NO_SAMPLERS = (
+    "it samples a texture, which in a queue needs PTX that the driver can read (so an NVRTC no newer than the driver), "
+    "and a module without __device__ variables"
+)
+
 
 class Globals(Operand):
     """Stands for a module's variables in the planner, so that launches which share them are ordered."""
@@ -138,7 +143,8 @@ class Module(Resource):
                 assert bridge.context is not None
                 self._loaded[route] = OnStream(self._record, bridge.context, self._code)
             else:
-                self._loaded[route] = InQueue(route, self._record, bridge.device, self._code)
+                module = bridge.device.cuda_module(self._code, route=route, label=self._record.label)
+                self._loaded[route] = InQueue(route, self._record, module, self._code)
         return self._loaded[route]
 
     def _keep_together(self) -> None:
@@ -149,7 +155,9 @@ class Module(Resource):
                     for route in QUEUE_ROUTES:
                         self._obstacles.setdefault(route, f"it shares variables with {name}, and {obstacle}")
 
-    def _choose(self, symbol: str, geometry: Geometry, asked: str | None) -> tuple[Program, str]:
+    def _choose(
+        self, symbol: str, geometry: Geometry, asked: str | None, textures: bool = False
+    ) -> tuple[Program, str]:
         """The program for a launch, and the reason for its route. The caller holds the record and the bridge's lock."""
         if asked is not None and asked not in ROUTES:
             raise ArgumentError(f"route must be one of {ROUTES}, not {asked!r}")
@@ -161,14 +169,16 @@ class Module(Resource):
                 obstacle = f"its module has variables, which are in use on the {self._pinned} route"
             if obstacle is None:
                 try:
-                    obstacle = self._load(route).obstacle(symbol, geometry)
+                    loaded = self._load(route).for_textures() if textures else self._load(route)
+                    obstacle = loaded.obstacle(symbol, geometry) if loaded else _NO_SAMPLERS
                 except CompileError as error:
                     if route == routes[-1]:
                         raise
                     obstacle = self._obstacles[route] = str(error).splitlines()[0]
             if obstacle is None:
+                assert loaded is not None
                 why = "; ".join(f"not {other}: {reason}" for other, reason in reasons.items())
-                return self._loaded[route].program(symbol), why or ("asked for" if asked else "the bridge's route")
+                return loaded.program(symbol), why or ("asked for" if asked else "the bridge's route")
             reasons[route] = obstacle
         refusals = "; ".join(f"on the {route} route, {reason}" for route, reason in reasons.items())
         raise UnsupportedError(f"kernel {self._binary.kernel(symbol).name!r} cannot run: {refusals}")

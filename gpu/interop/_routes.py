@@ -12,14 +12,13 @@ from .._lifetime import Record
 from .._steps import Engine, Step
 from ..code._packed import Packed
 from ..vk._compute import Launch
-from ..vk._cuda import CudaFunction, queue_obstacle
+from ..vk._cuda import CudaFunction, CudaModule, queue_obstacle
 
 if TYPE_CHECKING:
     from ..code._binary import Binary
     from ..code._kernel import Geometry, Kernel
     from ..code._module import ModuleCode
     from ..cuda import Context
-    from ..vk import Device
 
 QUEUE_ROUTES = ("nv", "nvx")
 ROUTES = (*QUEUE_ROUTES, "stream", "cpu")
@@ -51,6 +50,10 @@ class Loaded(ABC):
             self._programs[symbol] = self._make(self.binary.kernel(symbol))
         return self._programs[symbol]
 
+    def for_textures(self) -> Loaded | None:
+        """The code on this route that can sample textures, if any."""
+        return self
+
     @abstractmethod
     def obstacle(self, symbol: str, geometry: Geometry) -> str | None:
         """Why this route cannot run a launch that another could. Raises for one that no route could."""
@@ -62,11 +65,24 @@ class Loaded(ABC):
 class InQueue(Loaded):
     """The nv and nvx routes."""
 
-    def __init__(self, route: str, record: Record, device: Device, code: ModuleCode) -> None:
+    def __init__(self, route: str, record: Record, module: CudaModule, code: ModuleCode) -> None:
         super().__init__(route, record)
-        self._module = device.cuda_module(code, route=route, label=record.label)
-        record.own(self._module)
-        self.binary = self._module._binary
+        self._module, self._code = module, code
+        record.own(module)
+        self.binary = module._binary
+        self._from_ptx: InQueue | None = self if self.binary.format == "ptx" else None
+
+    def for_textures(self) -> Loaded | None:
+        """In a queue, a cubin ignores a texture's sampler. Only code that the driver built from PTX obeys it."""
+        module, code = self._module, self._code
+        if self._from_ptx is None and not self.binary.has_mutable_globals:  # a second module would copy the variables
+            target, version = module._target, module._driver_version
+            if code.build(target, want="ptx", driver_version=version).format == "ptx":
+                second = CudaModule(
+                    module.device, code, self.route, target=target, driver_version=version, prefer_ptx=True
+                )
+                self._from_ptx = InQueue(self.route, self._record, second, code)
+        return self._from_ptx if self._from_ptx and self._from_ptx.binary.format == "ptx" else None
 
     def obstacle(self, symbol: str, geometry: Geometry) -> str | None:
         return queue_obstacle(self._module._core, self.binary.kernel(symbol), geometry)

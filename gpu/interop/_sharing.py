@@ -75,8 +75,9 @@ def import_buffer(bridge: Bridge, given: Exported, label: str | None) -> Buffer:
     with holding(given), _explaining_size():
         placement = _placement(description, given.handle, mapped=bridge.context is None)
         slab, track = bridge._pool.alone(offset + buffer.nbytes, "vulkan", label, placement)
-    track.side, track.offset, track.nbytes = Side.SHARED, offset, buffer.nbytes
+    track.side = Side.SHARED
     buffer._place(bridge, track, slab.storage, slab.pointer)
+    buffer._start = offset
     return buffer
 
 

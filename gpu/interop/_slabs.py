@@ -47,7 +47,8 @@ class Slab(Resource):
         self.pointer = 0
         self.allocator = "vulkan"
         self.side = Side.PRIVATE if hub.cuda is None or memory == STAGING else Side.FRESH
-        self.free: list[int] = []
+        self.free: list[tuple[int, Side]] = []
+        """The offset of each free slot, and the side that its last buffer left it on."""
         self.slots = 0
         try:
             with Record("slab", label, needs=[hub]) as record, ExitStack() as parts:
@@ -129,9 +130,11 @@ class Pool:
             with lock:
                 for slab in shelf:
                     free = slab.free
-                    offset = free[-1]
-                    track = Track("Buffer", label, self._bridge, (slab,), slab.side, slab.storage, offset, nbytes)
-                    track.on_destroy(partial(_give_back, shelf, slab, free.pop()))
+                    offset, side = free[-1]
+                    track = Track("Buffer", label, self._bridge, (slab,), side, slab.storage, offset, nbytes)
+                    track.span = slot
+                    track.on_destroy(partial(_give_back, shelf, slab, track))
+                    free.pop()
                     if not free:
                         del shelf[slab]
                     return slab, track
@@ -160,7 +163,7 @@ class Pool:
         size = slot if slot > _LARGEST_SLOT else _round_up(8 * slot, _SLAB)
         slab = allocate(partial(Slab, self._hub, memory, size, memory), nbytes, self.trim)
         slab.slots = size // slot
-        slab.free = list(range((slab.slots - 1) * slot, -1, -slot))
+        slab.free = [(index * slot, slab.side) for index in reversed(range(slab.slots))]
         with lock:
             self._slabs[slab] = shelf
             shelf[slab] = None
@@ -184,9 +187,9 @@ def check_memory_kind(memory: object, exportable: bool) -> None:
         raise ArgumentError('memory="host" cannot be exported: use multiprocessing.shared_memory, or another kind')
 
 
-def _give_back(shelf: dict[Slab, None], slab: Slab, offset: int) -> None:
+def _give_back(shelf: dict[Slab, None], slab: Slab, track: Track) -> None:
     with lock:
-        slab.free.append(offset)
+        slab.free.append((track.offset, min(track.side, Side.RELEASED)))
         if slab._record.owned:
             shelf[slab] = None
 

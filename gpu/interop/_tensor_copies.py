@@ -12,7 +12,7 @@ import numpy as np
 from .._dlpack import Foreign, foreign
 from .._errors import ArgumentError
 from .._host import check_dtype, check_fit
-from .._lifetime import Record
+from .._lifetime import Record, collect
 from ._hub import written
 
 if TYPE_CHECKING:
@@ -66,9 +66,9 @@ def copy_buffer(buffer: Buffer, given: object, stream: object, *, into_tensor: b
 def copy_image(image: Image, given: object, stream: object, *, into_tensor: bool) -> None:
     """Enqueue the copy between an image and a tensor: straight to a 2D surface, and otherwise through a buffer."""
     tensor, handle = _checked(image, given, stream, into_tensor)
-    bridge, native, itemsize = image._bridge, image._native, tensor.dtype.itemsize
+    bridge, native, itemsize, shape = image._bridge, image._native, tensor.dtype.itemsize, image.shape
     plain = image._array is not None and not (native.spec.layers or native.spec.depth) and native.allows("STORAGE")
-    if not plain or tensor.shape not in (image.shape, image.shape[:2]):
+    if not plain or tensor.shape not in (shape, shape[:2]):
         with bridge._scratch(image.shape, image.dtype, "vulkan") as buffer:
             if into_tensor:
                 buffer.write(image)
@@ -76,9 +76,9 @@ def copy_image(image: Image, given: object, stream: object, *, into_tensor: bool
             if not into_tensor:
                 image.write(buffer)
         return
-    height, width, channels = image.shape
+    height, width, channels = shape
     strides = (*tensor.strides, itemsize)[:3]
-    arguments = (image._cuda_object(None), tensor.pointer, width, height, *strides, itemsize, into_tensor)
+    arguments = (image._cuda_object(None), tensor.pointer, width, height, *strides, itemsize, int(into_tensor))
     grid = (-(-width // _TILE[0]), -(-height // _TILE[1]))
     launch = _launcher(bridge, "texels", _TEXELS[channels * itemsize], grid, _TILE, arguments, handle)
     _on_stream(image, tensor, handle, into_tensor, launch)
@@ -107,6 +107,7 @@ def _on_stream(
             native.order(first=tensor.stream, then=stream)
         enqueue()
         written([] if into_tensor else [track])
+    collect()
     keeper = Record("copied tensor")  # not every allocator knows about streams
     keeper.on_destroy([tensor.owner].clear)
     keeper.uses.update([track.last] if track.last else [])

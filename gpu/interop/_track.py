@@ -40,7 +40,7 @@ class Track(Record):
     Everything here changes only under the bridge's lock.
     """
 
-    __slots__ = ("claim", "last", "layout", "memory", "offset", "on_write", "side")
+    __slots__ = ("claim", "last", "layout", "memory", "offset", "on_write", "side", "span")
 
     def __init__(
         self,
@@ -60,6 +60,8 @@ class Track(Record):
         """Told of each write by this library."""
         self.memory = memory
         self.offset = offset
+        self.span = nbytes
+        """The bytes from `offset` that change sides together."""
         self.layout: int | None = None
         """The layout that a renderer keeps its image in, if that is not GENERAL."""
         Record.__init__(self, kind, label, needs=needs, nbytes=nbytes, group=bridge)
@@ -83,8 +85,8 @@ def transfers(core: Core, tracks: Iterable[Track], *, acquire: bool) -> list[Raw
     for track in tracks:
         if isinstance(track.memory, NativeImage):
             moves.append(move_image(track.memory, families, (vk.IMAGE_LAYOUT_GENERAL,) * 2))
-        elif track.memory is not None and track.nbytes:
-            moves.append(move_buffer(track.memory, track.offset, track.nbytes, families))
+        elif track.memory is not None and track.span:
+            moves.append(move_buffer(track.memory, track.offset, track.span, families))
     return moves
 
 

@@ -40,7 +40,7 @@ class Steps(Recorder):
 
     def __init__(self, bridge: Bridge, label: str | None) -> None:
         self._bridge, self._hub = bridge, bridge._hub
-        self._choices: dict[object, tuple[Program, Locate, int]] = {}
+        self._choices: dict[object, tuple[Program, Locate]] = {}
         self._reasons: dict[object, str] = {}
         self._private: set[Record] = set()
         """The tracks that steps use and the user never named: staging, scratch images and modules' variables."""
@@ -72,11 +72,8 @@ class Steps(Recorder):
         if uses and route is None:
             raise ArgumentError("stored addresses hold on one route only: give route= along with uses=")
         geometry = function._kernel.geometry(grid, block, shared_bytes)
-        key = (function, route, geometry[3:])
-        choice = self._choices.get(key)
-        if choice is None or geometry[0] > choice[2]:
-            choice = self._choose(key, function, geometry, route)
-        program, locate, _ = choice
+        key = (function, geometry, route, Texture in map(type, arguments))
+        program, locate = self._choices.get(key) or self._choose(*key)
         step = program.step(program.function, geometry, program.kernel.pack(arguments, locate))
         module = function._module
         if uses or module._globals:
@@ -147,21 +144,19 @@ class Steps(Recorder):
         packed = pipeline._pushed.pack(push, self._address)
         self._add(Draw(pipeline, geometry, targets, sets, matched, packed), label, uses)
 
-    def _choose(self, key: object, function: Function, geometry: Any, route: str | None) -> tuple[Program, Locate, int]:
+    def _choose(self, function: Function, geometry: Any, route: str | None, textures: bool) -> tuple[Program, Locate]:
         if function._module._bridge is not self._bridge:
             raise ArgumentError(f"{function._name()} belongs to another bridge")
         self._hold_program(function, self._core)
         with self._hub.lock:
-            program, reason = function._module._choose(function._kernel.symbol, geometry, route)
+            program, reason = function._module._choose(function._kernel.symbol, geometry, route, textures)
         self._check_route(program, reason)
         self._reasons[program.function] = f"route {program.route} ({reason})"
         if variables := function._module._globals:
             self._hold_private(variables)
-        in_queue = program.route in QUEUE_ROUTES
-        widest = self._core.limits.maxComputeWorkGroupCount[0] if in_queue else geometry[0]
-        choice = program, self._in_queue if in_queue else self._outside_queue, widest
-        if geometry[0] <= self._core.limits.maxComputeWorkGroupCount[0] and not variables:
-            self._choices[key] = choice
+        choice = program, self._in_queue if program.route in QUEUE_ROUTES else self._outside_queue
+        if not variables:  # whose route another recording may pin meanwhile
+            self._choices[function, geometry, route, textures] = choice
         return choice
 
     def _check_route(self, program: Program, reason: str) -> None:

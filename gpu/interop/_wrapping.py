@@ -73,7 +73,7 @@ def wrap_buffer(
         trim(hub.cuda.context._record if hub.cuda else bridge._record)
         raise
     record.disown()
-    track.offset, track.nbytes = offset, buffer.nbytes
+    track.offset, track.nbytes, track.span = offset, buffer.nbytes, buffer.nbytes
     buffer._place(bridge, track, storage, pointer)
     return buffer
 
@@ -93,6 +93,8 @@ def wrap_image(
     if layout in (vk.IMAGE_LAYOUT_UNDEFINED, vk.IMAGE_LAYOUT_PREINITIALIZED) or (memory and not general):
         raise ArgumentError("a wrapped image needs a layout to return to, and one shared with CUDA needs GENERAL")
     shared = memory is not None and bridge.context is not None and not spec.format.is_depth
+    if shared and spec.levels != spec.shareable_levels:
+        raise ArgumentError(f"CUDA finds the layers of this image only with 1 or {spec.shareable_levels} mip levels")
     with core.child("borrowed VkImage", label) as record:
         native = NativeImage(core, record, from_user(handle, "VkImage"), spec, whole_number(usage, "usage"), flags)
         if memory is not None and shared:

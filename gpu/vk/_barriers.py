@@ -55,7 +55,7 @@ def move_image(image: NativeImage, families: tuple[int, int], layouts: tuple[int
         image=image.raw,
         oldLayout=layouts[0],
         newLayout=layouts[1],
-        subresourceRange=(spec.format.aspect, 0, spec.levels, 0, spec.layers or 1),
+        subresourceRange=(spec.format.aspect, 0, image.levels, 0, spec.layers or 1),
         **_access(),
         **_between(families),
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from .._errors import ArgumentError, UnavailableError, VulkanError
 from .._lifetime import Resource, holding, make_room
@@ -31,7 +31,6 @@ class _Names(NamedTuple):
     function: str
     launch_info: str
     launch: str
-    input: str
 
     @property
     def module_info(self) -> str:
@@ -43,8 +42,8 @@ class _Names(NamedTuple):
 
 
 _NAMES = {
-    "nv": _Names(NV_LAUNCH, "CudaModuleNV", "CudaFunctionNV", "VkCudaLaunchInfoNV", "vkCmdCudaLaunchKernelNV", "ptx"),
-    "nvx": _Names(NVX_LAUNCH, "CuModuleNVX", "CuFunctionNVX", "VkCuLaunchInfoNVX", "vkCmdCuLaunchKernelNVX", "cubin"),
+    "nv": _Names(NV_LAUNCH, "CudaModuleNV", "CudaFunctionNV", "VkCudaLaunchInfoNV", "vkCmdCudaLaunchKernelNV"),
+    "nvx": _Names(NVX_LAUNCH, "CuModuleNVX", "CuFunctionNVX", "VkCuLaunchInfoNVX", "vkCmdCuLaunchKernelNVX"),
 }
 
 
@@ -80,12 +79,14 @@ class CudaModule(Resource):
         target: int,
         driver_version: int | None,
         cache: bytes | None = None,
+        prefer_ptx: bool = False,
         allocator: object = None,
         label: str | None = None,
     ) -> None:
         self._device = device
         self._core = core = device._core
         self._route = route
+        self._target, self._driver_version = target, driver_version
         self._allocator = _Allocator(allocator)
         names = _NAMES[route]
         self._from_cache = False
@@ -102,7 +103,8 @@ class CudaModule(Resource):
                         raise
                     return None
 
-            self._binary = code.build(target, want=names.input, driver_version=driver_version)  # type: ignore[arg-type]
+            want: Literal["ptx", "cubin"] = "ptx" if prefer_ptx or route == "nv" else "cubin"
+            self._binary = code.build(target, want=want, driver_version=driver_version)
             raw = None
             if cache is not None and route == "nv" and (payload := _open_cache(cache, self._binary.data)):
                 raw = load(payload)

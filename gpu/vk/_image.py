@@ -54,9 +54,14 @@ class ImageSpec:
         if self.levels > most:
             raise ArgumentError(f"an image of {self.extent(0)} has at most {most} mip levels, not {self.levels}")
 
+    @property
+    def shareable_levels(self) -> int:
+        """NVIDIA's Vulkan spaces layers as if a mip chain were complete, and CUDA does not, so such chains are."""
+        return max(self.extent(0)).bit_length() if self.layers and self.levels > 1 else self.levels
+
     def extent(self, level: int) -> tuple[int, int, int]:
         """Width, height and depth of a mip level."""
-        return max(self.width >> level, 1), max(self.height >> level, 1), max((self.depth or 1) >> level, 1)
+        return self.width >> level or 1, self.height >> level or 1, (self.depth or 1) >> level or 1
 
 
 class Sampling(NamedTuple):
@@ -74,6 +79,8 @@ class NativeImage:
         self.record = record
         self.raw = raw
         self.spec = spec
+        self.levels = spec.levels
+        """Those that the VkImage has, which may be more than its users see."""
         self.usage = usage
         self.flags = flags
         self.memory: Memory | None = None
@@ -150,7 +157,7 @@ def create_image(
         imageType=kind,
         format=format.raw,
         extent=spec.extent(0),
-        mipLevels=spec.levels,
+        mipLevels=spec.shareable_levels,
         arrayLayers=spec.layers or 1,
         samples=1,
         usage=usage,
@@ -158,6 +165,7 @@ def create_image(
     )
     with core.child("VkImage", label) as record:
         image = NativeImage(core, record, core.create(record, "Image", info), spec, usage, flags)
+        image.levels = spec.shareable_levels
         core.name_object(image.raw, vk.OBJECT_TYPE_IMAGE, label)
         needed = new("VkMemoryRequirements")
         core.fn.vkGetImageMemoryRequirements(core.raw, image.raw, needed)
@@ -204,9 +212,10 @@ class ImageRange(Operand):
     @property
     def shape(self) -> tuple[int, ...]:
         """(height, width, channels), after the depth or the number of layers where there is one."""
-        width, height, depth = self._extent
-        leading = depth if self._native.spec.depth else self._layers
-        return (*([leading] if leading else []), height, width, self._native.spec.format.channels)
+        spec = self._native.spec
+        width, height, depth = spec.extent(self._level)
+        leading = depth if spec.depth else self._layers
+        return (leading, height, width, spec.format.channels) if leading else (height, width, spec.format.channels)
 
     @property
     def handle(self) -> int:

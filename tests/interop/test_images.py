@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import gpu
+from gpu.code._module import load
 from gpu.vk._formats import formats
 
 from .helpers import recorded, run
@@ -264,3 +265,24 @@ def test_kernels_on_the_cpu_route_cannot_take_images(bridge):
     function = bridge.module(source="__global__ void k(unsigned long long surface) {}").function()
     with pytest.raises(gpu.UnsupportedError, match="copy it to a buffer"):
         recorded(bridge, "launch", function, 1, 1, bridge.image(width=1, height=1))
+
+
+@pytest.mark.needs("cuda")
+@pytest.mark.routes("nvx")
+def test_a_cubin_samples_on_the_stream_since_a_queue_would_ignore_its_sampler(auto_bridge, bridge):
+    major, minor = bridge.context.device.compute_capability
+    cubin = load(source=TEXTURES).build(10 * major + minor).data
+
+    def sample(bridge):
+        image, out = bridge.image(width=2, height=1, format="rgba32f"), bridge.empty(4, "f4")
+        image.write(np.float32([[[0] * 4, [2] * 4]]))
+        function, at = bridge.module(source=cubin).function("sample"), bridge.array([0.5, 0.5, 0, 0], "f4")
+        work = recorded(bridge, "launch", function, 1, 1, image.texture(), at, out, 0)
+        work.submit()
+        return work.explain(), out.numpy().tolist()
+
+    plan, colour = sample(auto_bridge)
+    assert "route stream (not nvx: it samples a texture" in plan
+    assert colour == [1.0] * 4
+    with pytest.raises(gpu.UnsupportedError, match="needs PTX"):
+        sample(bridge)

@@ -8,7 +8,7 @@ import pytest
 import gpu
 from gpu.cuda._driver import call
 from gpu.cuda._external import ExternalSemaphore
-from tests.support import standin
+from tests.support import layer, standin
 
 from .helpers import KERNELS, recorded, run
 
@@ -187,3 +187,18 @@ def test_cuda_memory_is_written_and_read_with_any_strides(bridge, cuda):
                 x.read(out=Strided(target, cut(whole), whole), stream=cuda[0])
                 x.wait()
                 np.testing.assert_array_equal(cut(target.numpy()), cut(whole))
+
+
+@pytest.mark.routes("stream")
+def test_a_recycled_slot_changes_sides_properly(bridge):
+    """The layer reports a range that is released, or acquired, twice running."""
+    for size, order in enumerate(["vc", "vc", "cv", "cv", "c", "v", "c"], 1):
+        with bridge.empty(size, "i4") as x:
+            for side in order:
+                if side == "v":
+                    run(bridge, "fill", x, size)
+                else:
+                    with bridge.on_cuda(x):
+                        pass
+            x.wait()
+    assert not layer.Control().violations()

@@ -1,10 +1,10 @@
 // Copies between a 2D surface and a height x width x channels tensor with any strides. TEXEL has a texel's size.
 
-__global__ void copy(cudaSurfaceObject_t surface, char *tensor, int width, int height, long long row, long long column,
-                     long long channel, int itemsize, bool into_tensor) {
+__global__ void copy(cudaSurfaceObject_t surface, unsigned long long tensor, int width, int height, long long row,
+                     long long column, long long channel, int itemsize, int into_tensor) {
     int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
     if (x >= width || y >= height) return;
-    char *at = tensor + y * row + x * column;
+    char *at = (char *)tensor + y * row + x * column;
     union { TEXEL whole; char bytes[sizeof(TEXEL)]; } texel;
     if (into_tensor) texel.whole = surf2Dread<TEXEL>(surface, x * sizeof(TEXEL), y);
 
