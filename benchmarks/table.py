@@ -45,6 +45,10 @@ ROWS = [
         Target("floor", floor("stream_then_shader"), "at most", 1.03),
         Target("SlangPy", SLANGPY_SHADER, "faster"),
     ]),
+    Row("torch-compute", "gpu", "the same, on Device(graphics=False)", "µs",
+        OURS_WITH_TORCH.python(bridge.torch_round, "shader", "without"), [
+        Target("floor", floor("stream_then_shader"), "at most", 1.03),
+    ]),
     Row("torch-copy", "gpu", "torch op in on_cuda, then a Vulkan copy", "µs",
         OURS_WITH_TORCH.python(bridge.torch_round, "copy"), [
         Target("floor", floor("stream_then_copy", "transfer")),

@@ -167,6 +167,8 @@ class Foreign:
 
 def is_on_gpu(obj: Any) -> bool:
     """Whether `obj` is a tensor in CUDA memory."""
+    if type(obj).__module__ == "torch":
+        return bool(getattr(obj, "is_cuda", False))
     if hasattr(type(obj), "__dlpack_device__"):
         return obj.__dlpack_device__()[0] in (CUDA, _CUDA_MANAGED)
     return hasattr(obj, "__cuda_array_interface__")

@@ -1,10 +1,11 @@
-"""Element types and shapes, as users give them."""
+"""Element types, shapes and other plain arguments, as users give them."""
 
 from __future__ import annotations
 
+import math
 import operator
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -14,12 +15,13 @@ from ._errors import ArgumentError
 DType: TypeAlias = np.dtype[Any]
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
+_MAX_DIMENSIONS = 32
 _known: dict[object, DType] = {}
 
 
 def as_dtype(dtype: object) -> DType:
     """Turn a string, a NumPy dtype or a torch dtype into a NumPy dtype in native byte order."""
-    if not isinstance(dtype, str | type):
+    if not isinstance(dtype, (str, type)) and type(dtype).__module__ != "torch":
         return _convert(dtype)
     if dtype not in _known:
         _known[dtype] = _convert(dtype)
@@ -36,6 +38,8 @@ def as_shape(shape: ShapeLike) -> tuple[int, ...]:
         raise ArgumentError(f"a shape is an integer or a sequence of integers, not {shape!r}") from None
     if any(size < 0 for size in sizes):
         raise ArgumentError(f"shape {sizes} has a negative size")
+    if len(sizes) > _MAX_DIMENSIONS or (0 in sizes and math.prod(filter(None, sizes)) >> 48):
+        raise ArgumentError(f"shape {reprlib.repr(sizes)} has too many dimensions, or sizes that no array can have")
     return sizes
 
 
@@ -48,6 +52,12 @@ def whole_number(value: Any, what: str, least: int = 0, most: int = (1 << 64) - 
     if number is None or not least <= number <= most:
         raise ArgumentError(f"{what} must be an integer from {least:,} to {most:,}, not {reprlib.repr(value)}")
     return number
+
+
+def one_of(value: object, choices: Iterable[object], what: str) -> None:
+    """Check that `value` is one of a few names, or None where that is among them."""
+    if not isinstance(value, str | None) or value not in choices:
+        raise ArgumentError(f"{what} must be one of {list(choices)}, not {reprlib.repr(value)}")
 
 
 def _convert(dtype: Any) -> DType:

@@ -16,15 +16,15 @@ import enum
 import operator
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from ._errors import ArgumentError, UnavailableError
+from ._lifetime import new_lock
 
 _OUT_OF_THE_WAY = 900
-_importing = threading.RLock()
+_importing = new_lock()
 
 
 class HandleKind(enum.Enum):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,16 @@ from ._dtypes import DType, as_dtype
 from ._errors import ArgumentError
 
 
+def is_tensor(data: object) -> bool:
+    """Whether this is a PyTorch tensor. It does not import PyTorch."""
+    return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
 def as_host_array(data: Any) -> NDArray[Any]:
     """View an array, a CPU tensor or a nested sequence as a NumPy array, without converting its elements."""
-    if type(data).__module__.partition(".")[0] == "torch" and not data.is_cuda:
-        import torch
-
+    if is_tensor(data) and data.is_cpu and not data.is_sparse:
         # Through integers, because NumPy does not know torch's narrow floats.
-        data = data.detach().resolve_conj().resolve_neg()
+        torch, data = sys.modules["torch"], data.detach().resolve_conj().resolve_neg()
         same_size = {1: torch.uint8, 2: torch.int16}.get(data.element_size(), data.dtype)
         return np.asarray(data.view(same_size)).view(as_dtype(data.dtype))
     if isinstance(data, bytes):
@@ -55,15 +60,46 @@ def host_data(data: object, shape: tuple[int, ...], dtype: DType, name: str) -> 
 def convert(data: object, dtype: DType) -> NDArray[Any]:
     """Convert to `dtype`. Floats may round; anything else that would change a value is refused."""
     try:
-        if dtype.names:
-            return np.asarray(data, dtype)
-        source = as_host_array(data)
-        if source.dtype.kind in "SUO" or (source.dtype.kind == "c" and dtype.kind != "c"):
-            raise TypeError(f"it holds {source.dtype}")
-        with np.errstate(over="raise", invalid="raise"):
-            result = source.astype(dtype, copy=False)
+        return _convert_records(data, dtype) if dtype.names else _convert_numbers(data, dtype)
     except (TypeError, ValueError, ArithmeticError) as error:
         raise ArgumentError(f"the data cannot be converted to {dtype}: {error}") from None
-    if dtype.kind in "iub" and result is not source and not np.array_equal(result, source):
-        raise ArgumentError(f"the data has values that {dtype} cannot hold")
+
+
+def _convert_numbers(data: object, dtype: DType) -> NDArray[Any]:
+    source = as_host_array(data)
+    exact = dtype.kind in "iub"
+    if source.dtype.kind in "SU" or source.dtype.names or (source.dtype.kind == "c" and dtype.kind != "c"):
+        raise TypeError(f"it holds {source.dtype}")
+    if exact and source.dtype.kind == "f" and isinstance(data, list | tuple):
+        source = np.array(data, object)  # NumPy reads a list with large and small integers as floats, rounding them
+    if source.dtype.kind == "O" and not all(isinstance(each, Number | np.generic) for each in source.flat):
+        raise TypeError("it holds things that are not numbers")
+    with np.errstate(all="ignore"):
+        result = source.astype(dtype, copy=False)
+        if result is source:
+            return result
+        if exact:
+            changed = not np.array_equal(result, source)
+        else:
+            lost = ~np.isfinite(result)
+            changed = bool(np.isfinite(source[lost].astype(complex)).any())
+    if changed:
+        raise ValueError(f"it has values that {dtype} cannot hold")
+    return result
+
+
+def _convert_records(data: object, dtype: DType) -> NDArray[Any]:
+    """Field by field, since NumPy would match fields by position, wrap integers, and spread a number over a record."""
+    names = dtype.names or ()
+    if isinstance(data, list):
+        return np.array([_convert_records(row, dtype) for row in data], dtype)
+    if isinstance(data, tuple):
+        fields, shape = dict(zip(names, data, strict=True)), ()
+    elif isinstance(data, np.ndarray | np.void) and set(data.dtype.names or ()) == set(names):
+        fields, shape = {name: data[name] for name in names}, data.shape
+    else:
+        raise TypeError(f"a record is a tuple, or a NumPy record with the fields {', '.join(names)}")
+    result = np.zeros(shape, dtype)
+    for name, value in fields.items():
+        result[name] = convert(value, dtype[name].base)
     return result

@@ -19,7 +19,8 @@ import sys
 import threading
 import time
 import warnings
-from collections import deque
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ _live: dict[int, Record] = {}
 _parked: dict[Record, list[Record]] = {}
 _parked_bytes = 0
 _closed_scopes: set[Record] = set()
+_locks: weakref.WeakSet[threading.RLock] = weakref.WeakSet([lock])
 _serials = itertools.count(1)
 _ended: str | None = None
 _used = False
@@ -113,12 +115,16 @@ class Record:
         return f"{self.kind} {self.label!r}" if self.label else self.kind
 
     def __enter__(self) -> Self:
+        with lock:  # its bridge could be closed, and this with it, while the handle is being made
+            _hold_all([self])
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None:
-            self.stalls = None  # nothing has used the handle yet, and a failed creation must leave nothing behind
-            self.disown()
+        with lock:
+            if kind is not None:
+                self.stalls = None  # nothing has used the handle yet, and a failed creation must leave nothing behind
+                self.disown()
+            _release([self])
 
     @property
     def alive(self) -> bool:
@@ -132,6 +138,8 @@ class Record:
     def need(self, *others: Record | Resource) -> None:
         """Keep more records alive until this one is destroyed."""
         with lock:
+            if self._count <= 0:
+                raise ClosedError(f"{self} is closed")
             self._needs += _hold_all(others)
 
     def own(self, other: Resource) -> None:
@@ -280,6 +288,14 @@ def trim(scope: Record | None = None) -> None:
         collect()
 
 
+def trim_closed() -> None:
+    """Finish closing contexts that were dropped, or outlived by a tensor or a block. Blocks if there are any."""
+    collect()
+    for scope in list(_parked):
+        if not scope.owned:
+            trim(scope)
+
+
 def make_room() -> None:
     """What every allocation does first: collect, and trim if too much is waiting for that."""
     if dropped or in_flight:
@@ -302,6 +318,12 @@ def allocate(attempt: Callable[[], T], nbytes: int, free_more: Callable[[], obje
             held = sum(r.nbytes for r in _live.values() if not any(n.nbytes for n in r.ancestry() - {r}))
         message = f"cannot allocate {nbytes:,} bytes with {held:,} bytes held by this library: {error}"
         raise OutOfMemoryError(message, error.call, error.code) from None
+
+
+def new_lock() -> threading.RLock:
+    """A lock that a forked child finds free, so that it raises where it would otherwise hang."""
+    _locks.add(made := threading.RLock())
+    return made
 
 
 def records() -> list[Record]:
@@ -342,21 +364,22 @@ def live_objects() -> list[LiveObject]:
 def describe(chosen: Iterable[Record]) -> list[LiveObject]:
     """Say what keeps each of `chosen` alive."""
     with lock:
-        holders: dict[Record, list[str]] = {record: ["its owner"] if record.owned else [] for record in _live.values()}
-        for record in _live.values():
+        # Copies, because a finalizer of the user's can close something at any allocation.
+        live = records()
+        holders = defaultdict(list, {record: ["its owner"] if record.owned else [] for record in live})
+        for record in live:
             for needed in dict.fromkeys(record._needs):
                 holders[needed].append(str(record))
-        for heap in in_flight.values():
-            for _, _, record in heap:
-                holders[record].append("work in flight")
-        for record in itertools.chain.from_iterable(_parked.values()):
+        for _, _, record in list(itertools.chain.from_iterable(in_flight.values())):
+            holders[record].append("work in flight")
+        for record in list(itertools.chain.from_iterable(_parked.values())):
             holders[record].append("the wait for trim()")
         return [
             LiveObject(
                 r.kind, r.label, r.nbytes, tuple(holders[r]) or ("a call in progress",), "{}:{}".format(*r.origin)
             )
             for r in chosen
-            if r in holders
+            if r.serial in _live
         ]
 
 
@@ -436,8 +459,9 @@ def _end(reason: str) -> None:
 
 
 def _after_fork() -> None:
-    # Another thread may have held the lock at the fork, and no thread but this one exists now.
-    lock._at_fork_reinit()  # type: ignore[attr-defined]
+    # Another thread may have held a lock at the fork, and no thread but this one exists now.
+    for each in _locks:
+        each._at_fork_reinit()  # type: ignore[attr-defined]
     if _used:
         _end("in a forked child: start workers with multiprocessing's 'spawn' method")
         for table in (_live, _parked, in_flight, dropped):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import time
 from collections.abc import Callable
 from numbers import Real
@@ -16,9 +17,9 @@ class Deadline:
     """One timeout shared by several waits."""
 
     def __init__(self, timeout: float | None) -> None:
-        if timeout is not None and not (isinstance(timeout, float | int | Real) and float(timeout) >= 0):
+        if timeout is not None and not (isinstance(timeout, float | int | Real) and timeout >= 0):
             raise ArgumentError(f"timeout must be None or a number of seconds that is not negative, not {timeout!r}")
-        self._end = math.inf if timeout is None else time.monotonic() + timeout
+        self._end = math.inf if timeout is None else time.monotonic() + min(timeout, sys.float_info.max)
 
     @property
     def left(self) -> float:

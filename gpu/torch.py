@@ -13,7 +13,6 @@ import torch
 from ._errors import ArgumentError
 from .interop._buffer import Buffer
 from .interop._image import Image
-from .interop._lending import Loan
 
 __all__ = ["tensor"]
 
@@ -28,7 +27,7 @@ def tensor(x: Buffer | Image, *, copy: bool = True) -> Any:
         raise ArgumentError(f"gpu.torch.tensor takes a buffer or an image, not {x!r}")
     if not copy:
         return _versioned_view(x)
-    if isinstance(x, Buffer) and isinstance(x._record.claim, Loan):
+    if isinstance(x, Buffer) and x._record.loan is not None:
         return torch.from_dlpack(x).clone()
     dtype, context = getattr(torch, x.dtype.name, None), x._bridge.context
     if dtype is None:

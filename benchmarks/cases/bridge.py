@@ -87,11 +87,14 @@ def with_parameter() -> Figures:
             yield watch.microseconds / ROUNDS
 
 
-def torch_round(command: str) -> Figures:
-    """A torch op, then a "shader" or a "copy"."""
+def torch_round(command: str, graphics: str = "graphics") -> Figures:
+    """A torch op, then a "shader" or a "copy", on a device with "graphics" or "without"."""
     import torch
 
-    with open_bridge() as bridge:
+    with (
+        gpu.vk.Device(gpu.cuda.devices()[0].uuid, graphics=graphics == "graphics") as device,
+        open_bridge(device=device) as bridge,
+    ):
         x, target = bridge.zeros(WORDS, "i4"), bridge.zeros(WORDS, "i4")
         add_two = bridge.shader(KERNELS / "add_two.comp")
         with bridge.record() as work:

@@ -72,15 +72,12 @@ class MipmappedArray(Resource):
     def _make_texture(self, linear: bool, address: Address, flags: int, first: int, count: int) -> int:
         driver = bindings()
         resource = driver.CUDA_RESOURCE_DESC()
-        if count == 1:
-            resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
-            resource.res.array.hArray = driver.CUarray(self.level(first))
-        else:
-            resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
-            resource.res.mipmap.hMipmappedArray = driver.CUmipmappedArray(self.handle)
+        resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
+        resource.res.mipmap.hMipmappedArray = driver.CUmipmappedArray(self.handle)
         sampling = driver.CUDA_TEXTURE_DESC()
         sampling.addressMode = [driver.CUaddress_mode(_ADDRESS_MODES[address])] * 3
         sampling.filterMode = sampling.mipmapFilterMode = driver.CUfilter_mode(int(linear))
         sampling.flags = flags
-        sampling.maxMipmapLevelClamp = count - 1
+        # A texture of a level's own array would look for its layers in the wrong places.
+        sampling.minMipmapLevelClamp, sampling.maxMipmapLevelClamp = first, first + count - 1
         return int(call("cuTexObjectCreate", resource, sampling, None))

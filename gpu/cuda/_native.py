@@ -143,7 +143,7 @@ class Native:
     def wait(self, done: Callable[[], bool], timeout: float | None, what: str) -> None:
         """Block until `done`, as the context's scheduling flag asks."""
         if not poll(done, timeout, self._spin):
-            raise WaitTimeoutError(f"{what} still has work to do after {timeout} s")
+            raise WaitTimeoutError(f"{what} still has work to do after {timeout:.3g} s")
 
     def wait_for_stream(self, stream: int, timeout: float | None, what: str) -> None:
         """Block until the work now in `stream` has ended."""

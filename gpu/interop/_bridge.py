@@ -13,7 +13,7 @@ from .._dlpack import is_on_gpu
 from .._dtypes import ShapeLike, as_dtype
 from .._errors import Error, WaitTimeoutError
 from .._host import as_host_array, convert
-from .._lifetime import CLOSE_TIMEOUT, Record, Resource, close_group, collect, holding, records, trim
+from .._lifetime import CLOSE_TIMEOUT, Record, Resource, close_group, collect, holding, records, trim, trim_closed
 from .._waiting import Deadline
 from ..code._module import load
 from ..code._shader import load_shader
@@ -32,8 +32,10 @@ from ._image import Image, new_image
 from ._lending import Loan, tracks_of
 from ._module import Module
 from ._opening import open_both
+from ._shared import Shared, host_copy_if_foreign
 from ._slabs import STAGING, Pool, check_memory_kind
 from ._tensor_copies import describe_tensor
+from ._track import Track
 from ._work import Recording
 from ._wrapping import BorrowedMemory
 
@@ -72,8 +74,9 @@ class Bridge(Resource):
             record = Record("Bridge", label, needs=[self._hub])
             owned.pop_all()
         self._pool = Pool(self._hub, record)
-        self._handoffs: set[Handoff] = set()
+        self._open_blocks: dict[object, str] = {}
         self._record = record
+        trim_closed()  # or a program that only drops its bridges would pile up devices
 
     @property
     def route(self) -> str:
@@ -142,8 +145,9 @@ class Bridge(Resource):
         label: str | None = None,
     ) -> Buffer:
         """As `empty`, with a copy of a host array, CUDA tensor, buffer or image. Host data is converted to `dtype`."""
-        like: Any = data
-        if not isinstance(data, Operand):
+        like: Any = host_copy_if_foreign(self, data)
+        data = like
+        if not isinstance(data, Shared):
             if is_on_gpu(data):
                 like = describe_tensor(self, data, None)[0]
             else:
@@ -363,7 +367,7 @@ class Bridge(Resource):
                     lane.trim()
 
     def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
-        """Wait for the GPU, and close everything made through this bridge. Memory under a tensor stays until that goes.
+        """Wait for the GPU, and close everything made through this bridge. Memory under a tensor stays.
 
         After a `WaitTimeoutError` it is closed all the same. On an adopted device, it either leaves nothing behind or
         raises before changing anything.
@@ -418,8 +422,8 @@ class Bridge(Resource):
         collect()
         hub = self._hub._record
         users = [str(r) for r in records() if r.kind == "exported tensor" and hub in r.ancestry()]
-        users += {"an open hand-off" for r in records() if r.group is self._record and _is_lent(r)}
-        users += ["an open hand-off"] * bool(self._handoffs and not users)
+        users += {"an open hand-off" for r in records() if isinstance(r, Track) and r.group is self._record and r.loan}
+        users += set(self._open_blocks.values()) - set(users)
         if users:
             raise Error(f"{self._name()} cannot leave the adopted device while these use it: {', '.join(users)}")
 
@@ -433,12 +437,8 @@ class Bridge(Resource):
                 else:
                     self._context.close(deadline.left)
             if not stuck:
-                trim(self._context._record if self._context else self._record)
+                self._hub.trim()
         finally:
             if owns_device:
                 self._device.close(deadline.left)
         self._hub.core.raise_messages()
-
-
-def _is_lent(record: Record) -> bool:
-    return isinstance(getattr(record, "claim", None), Loan | Handoff)

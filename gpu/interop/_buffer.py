@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
@@ -10,9 +10,9 @@ from .. import _dlpack
 from .._errors import ArgumentError, UnsupportedError
 from .._lifetime import Record, holding
 from ..vk._storage import BufferRange, Storage
-from . import _copies
-from ._lending import Loan, prepare_export
+from ._lending import prepare_export
 from ._routes import ROUTES
+from ._shared import Shared
 from ._tensor_copies import copy_buffer
 from ._track import Track
 
@@ -20,10 +20,8 @@ if TYPE_CHECKING:
     from ._bridge import Bridge
     from ._slabs import Slab
 
-T = TypeVar("T")
 
-
-class Buffer(BufferRange):
+class Buffer(BufferRange, Shared):
     """Typed, contiguous memory on a bridge. Made by `Bridge.array`, `empty` and `zeros`.
 
     All its uses through this library are ordered, whichever side they run on. Slices and views share the memory and
@@ -31,7 +29,6 @@ class Buffer(BufferRange):
     """
 
     _record: Track
-    _bridge: Bridge
     _pointer = 0
     """CUDA's address, or on the cpu route the host's, for the start of the VkBuffer. Zero if it has none."""
     _exportable: Slab | None = None
@@ -41,25 +38,6 @@ class Buffer(BufferRange):
         self._bridge, self._storage, self._pointer, self._start = bridge, storage, pointer, track.offset
         self._record = track
 
-    def write(self, data: object, *, stream: object = None) -> None:
-        """Copy in a host array, a CUDA tensor or another buffer, after earlier work. Does not wait for the GPU.
-
-        Host data may be changed as soon as this returns. A CUDA tensor is read on `stream`, as `on_cuda` chooses it.
-        """
-        _copies.write(self, data, stream)
-
-    @overload
-    def read(self, *, out: None = None, timeout: float | None = None) -> NDArray[Any]: ...
-    @overload
-    def read(self, *, out: T, stream: object = None, timeout: float | None = None) -> T: ...
-    def read(self, *, out: object = None, stream: object = None, timeout: float | None = None) -> object:
-        """Copy into `out`, or a new array, after earlier work. Blocks unless `out` is on the GPU."""
-        return _copies.read(self, out, stream, timeout)
-
-    def numpy(self, *, timeout: float | None = None) -> NDArray[Any]:
-        """A host copy. Blocks until earlier work on this buffer has ended."""
-        return self.read(timeout=timeout)
-
     def mapped(self, *, timeout: float | None = None) -> NDArray[Any]:
         """The memory itself as an array, for `memory="host"`. Blocks until earlier work on this buffer has ended.
 
@@ -68,15 +46,10 @@ class Buffer(BufferRange):
         with holding(self):
             if not self._storage.mapped:
                 raise ArgumentError(f'{self._name()} is in GPU memory: make it with memory="host", or use numpy()')
-            if not isinstance(self._record.claim, Loan):
+            if self._record.loan is None:
                 self.wait(timeout)
             address = self._storage.mapped + self._start
             return _dlpack.host_view(address, self._shape, self._dtype, self._tensor_record())
-
-    def wait(self, timeout: float | None = None) -> None:
-        """Block until the work submitted so far on this buffer has ended."""
-        self._check_open()
-        self._bridge._hub.when_free([self._record], lambda: None, timeout, idle=True)
 
     def address(self, route: str | None = None) -> int:
         """The address that kernels on a route see, by default the bridge's. Shaders see that of "vulkan"."""
@@ -121,11 +94,6 @@ class Buffer(BufferRange):
             # This protocol has no deleter. Its consumers keep this object, so the memory stays until it is collected.
             self._interface_keeper = self._interface_keeper or _dlpack.Keeper(self._tensor_record())
             return _dlpack.array_interface(address, self._shape, self._dtype, stream)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise ArgumentError(f"{self._name()} reaches NumPy only as a copy, or through mapped()")
-        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
     def _cuda_address(self) -> int:
         if not self._pointer:

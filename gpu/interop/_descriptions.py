@@ -10,7 +10,7 @@ from uuid import UUID
 
 import numpy as np
 
-from .._dtypes import DType, as_dtype, whole_number
+from .._dtypes import DType, as_dtype, as_shape, whole_number
 from .._errors import ArgumentError
 from ..vk import DeviceInfo
 from ..vk._formats import find_format
@@ -104,7 +104,7 @@ class Description:
 def _shape(given: object) -> tuple[int, ...]:
     if not isinstance(given, list | tuple) or len(given) > _MAX_DIMENSIONS:
         raise ArgumentError(f"a description's shape is a list of at most {_MAX_DIMENSIONS} sizes")
-    return tuple(whole_number(size, "a size in the description's shape", 0, _MAX_BYTES) for size in given)
+    return as_shape([whole_number(size, "a size in the description's shape", 0, _MAX_BYTES) for size in given])
 
 
 def _dtype(given: Any, depth: int = 0) -> DType:

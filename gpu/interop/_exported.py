@@ -50,6 +50,7 @@ class Exported(Resource):
 
     def send(self, connection: socket.socket) -> None:
         """Write this to a Unix stream socket, within the socket's own timeout."""
+        _check_socket(connection)
         text = json.dumps(self._description).encode()
         with holding(self):
             message = _LENGTH.pack(len(text)) + text
@@ -58,6 +59,7 @@ class Exported(Resource):
     @classmethod
     def receive(cls, connection: socket.socket, timeout: float | None = None) -> Self:
         """Read what `send` wrote. Blocks for at most `timeout`."""
+        _check_socket(connection)
         deadline = Deadline(timeout)
         handles: list[int] = []
         before = connection.gettimeout()
@@ -86,6 +88,11 @@ def parse_description(text: bytes) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ArgumentError(f"the description is not JSON: {error}") from None
+
+
+def _check_socket(connection: object) -> None:
+    if not isinstance(connection, socket.socket) or connection.family != socket.AF_UNIX:
+        raise ArgumentError(f"{connection!r} is not a Unix socket; a multiprocessing connection has its own send()")
 
 
 def _rebuild(description: dict[str, object], received: Any) -> Exported:

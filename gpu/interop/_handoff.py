@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from .._array import Operand
 from .._errors import ArgumentError, UnsupportedError
-from .._lifetime import Record, collect, holding, trim
+from .._lifetime import Record, collect, holding
 from ..vk._api import Raw, from_user, to_int
 from ..vk._barriers import Barrier
 from ._hub import written
@@ -29,7 +29,7 @@ class Handoff(Claim):
     Submit with `waits` and `signals`, then call `submitted`. Without that call the earlier state stands.
     """
 
-    holder = "on_vulkan"
+    _holder = "on_vulkan"
 
     def __init__(self, bridge: Bridge, resources: Sequence[Operand], timeout: float | None) -> None:
         self._bridge, self._hub = bridge, bridge._hub
@@ -48,7 +48,7 @@ class Handoff(Claim):
             self._hold = holding(self._hub, *self._resources)
             for track in tracks:
                 self._join(track)
-            self._bridge._handoffs.add(self)
+            self._bridge._open_blocks[self] = "an open hand-off"
 
         with holding(self._bridge, *self._resources):
             self._hub.when_free(tracks, begin, self._timeout)
@@ -61,12 +61,12 @@ class Handoff(Claim):
             self._stage = "left"
             self._unclaim()
             hub.return_timeline(self._point[0])
-            self._bridge._handoffs.discard(self)
+            del self._bridge._open_blocks[self]
         while self._recordings:
             self._recordings.pop().close()
         self._hold.__exit__()
-        if hub.closed and hub.cuda:
-            trim(hub.cuda.context._record)
+        if hub.closed:
+            hub.trim()
 
     @property
     def waits(self) -> list[tuple[int, int]]:

@@ -5,12 +5,12 @@ One lock, the device's, covers choosing values, enqueuing and publishing. It is 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from .._errors import ArgumentError, ContextLostError, DeviceLostError
-from .._lifetime import Resource, holding
+from .._lifetime import Resource, holding, trim
 from .._steps import Engine
 from .._waiting import Deadline
 from ..vk._barriers import Barrier
@@ -63,6 +63,19 @@ class Hub(Resource):
         if self._check_context:
             self._check_context()
 
+    def trim(self) -> None:
+        """Free this bridge's handles that wait for a trim. Blocks if there are any."""
+        trim(self.cuda.context._record if self.cuda else self._record)
+
+    @contextmanager
+    def leaving_nothing(self) -> Iterator[None]:
+        """Around a creation whose CUDA parts would, after a failure, wait for a trim. Needs no lock."""
+        try:
+            yield
+        except Exception:
+            self.trim()
+            raise
+
     def lane(self, engine: Engine) -> Lane:
         """The lane for a kind of Vulkan work."""
         if engine not in self.lanes:
@@ -84,17 +97,19 @@ class Hub(Resource):
 
     def resolve(self, tracks: Sequence[Track], idle: Sequence[Track], deadline: Deadline) -> None:
         """Block until the escapes of `tracks` have ended and `idle` have no GPU work. Raises for one that is lent."""
-        claims = {track: claim for track in tracks if (claim := track.claim)}
-        for track, claim in claims.items():
-            if not isinstance(claim, Escape):
-                raise ArgumentError(f"{track} is lent to {claim.holder}: leave that block first")
+        with self.lock:
+            claims = {track: claim for track in tracks if (claim := track.claim)}
+            for track, claim in claims.items():
+                if not track.escaped:
+                    raise ArgumentError(f"{track} is lent to {claim._holder}: leave that block first")
         if claims and self.cuda:
             with holding(self):
                 self.cuda.context._native.synchronize(deadline.left)
-            with self.lock:
-                for track, claim in claims.items():
-                    if track.claim is claim:
-                        track.claim = None
+        with self.lock:
+            for track, claim in claims.items():
+                if track.claim is claim:
+                    track.claim = None
+                    track.side = _AFTER_STREAM[track.side] if track.side is not _VULKAN else _VULKAN
         wait_for([last for track in idle if (last := track.last)], deadline.left)
 
     def enter_stream(self, tracks: Sequence[Track], stream: int) -> int:

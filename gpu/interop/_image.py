@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._errors import ArgumentError, UnsupportedError
-from .._lifetime import Record, allocate, holding, trim
+from .._lifetime import Record, allocate, holding
 from .._steps import Engine, Step
 from ..vk._api import QUEUE_FAMILY_IGNORED, Raw, vk
 from ..vk._barriers import Barrier, move_image
 from ..vk._image import ImageRange, ImageSpec, NativeImage, Sampling, create_image
 from ..vk._memory import Placement
-from . import _copies
 from ._plan import Side
+from ._shared import Shared
 from ._tensor_copies import copy_image
 from ._track import Track
 
@@ -23,14 +21,13 @@ if TYPE_CHECKING:
     from ..cuda._image import MipmappedArray
     from ._bridge import Bridge
 
-T = TypeVar("T")
 
 _ARRAY_FORMATS = {"u1": 1, "u2": 2, "u4": 3, "i1": 8, "i2": 9, "i4": 10, "f2": 0x10, "f4": 0x20}
 _LAYERED, _SURFACE, _CUBE, _COLOUR_ATTACHMENT = 0x1, 0x2, 0x4, 0x20
 _TILED = "is tiled, so it has no pointer: use image.read(out=tensor), or work.copy(src=image, dst=buffer)"
 
 
-class Image(ImageRange):
+class Image(ImageRange, Shared):
     """A tiled image on a bridge. Made by `Bridge.image`. Its uses are ordered as a buffer's are.
 
     A kernel takes it as a surface object, or its `texture()` as a texture object. Copies, blits and surfaces use the
@@ -48,41 +45,16 @@ class Image(ImageRange):
         self._array: MipmappedArray | None = None
         self._exportable = False
         cuda, label = bridge._hub.cuda, native.record.label
-        try:
-            with ExitStack() as parts:
-                parts.callback(native.record.disown)
-                needs: list[Any] = [bridge._hub, native.record]
-                if cuda and side is not Side.PRIVATE and not native.spec.format.is_depth:
-                    assert native.memory is not None
-                    imported = parts.enter_context(cuda.import_memory(native.memory, handle))
-                    self._array = parts.enter_context(imported._map_image(offset=offset, **_describe(native)))
-                    needs.append(self._array)
-                nbytes = native.memory.size if native.memory else 0
-                self._record = Track("Image", label, bridge._record, needs, side, native, nbytes=nbytes)
-        except Exception:
-            trim(cuda.context._record if cuda else bridge._record)
-            raise
-
-    def write(self, data: object, *, stream: object = None) -> None:
-        """Copy in a host array, CUDA tensor or buffer of the same `shape` and `dtype`. Does not wait for the GPU."""
-        _copies.write(self, data, stream)
-
-    @overload
-    def read(self, *, out: None = None, timeout: float | None = None) -> NDArray[Any]: ...
-    @overload
-    def read(self, *, out: T, stream: object = None, timeout: float | None = None) -> T: ...
-    def read(self, *, out: object = None, stream: object = None, timeout: float | None = None) -> object:
-        """Copy into `out`, or a new array, after earlier work. Blocks unless `out` is on the GPU."""
-        return _copies.read(self, out, stream, timeout)
-
-    def numpy(self, *, timeout: float | None = None) -> NDArray[Any]:
-        """A host copy, with channels in memory order. Blocks until earlier work on this image has ended."""
-        return self.read(timeout=timeout)
-
-    def wait(self, timeout: float | None = None) -> None:
-        """Block until the work submitted so far on this image has ended."""
-        self._check_open()
-        self._bridge._hub.when_free([self._record], lambda: None, timeout, idle=True)
+        with bridge._hub.leaving_nothing(), ExitStack() as parts:
+            parts.callback(native.record.disown)
+            needs: list[Any] = [bridge._hub, native.record]
+            if cuda and side is not Side.PRIVATE and not native.spec.format.is_depth:
+                assert native.memory is not None
+                imported = parts.enter_context(cuda.import_memory(native.memory, handle))
+                self._array = parts.enter_context(imported._map_image(offset=offset, **_describe(native)))
+                needs.append(self._array)
+            nbytes = native.memory.size if native.memory else 0
+            self._record = Track("Image", label, bridge._record, needs, side, native, nbytes=nbytes)
 
     def cuda_array(self) -> int:
         """The CUarray of the first level, for other CUDA code to use inside `on_cuda`."""

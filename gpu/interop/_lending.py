@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .._array import Operand
 from .._errors import ArgumentError, ContextLostError, UnsupportedError
-from .._lifetime import Record, trim
+from .._lifetime import Record, Resource, holding
 from .._waiting import Deadline
 from ..code._scalars import refuse
 from ._hub import Hub
 from ._plan import Side
-from ._track import Claim, Escape, Track
+from ._track import Lent, Track
 
 if TYPE_CHECKING:
     from ..cuda import Context
@@ -35,11 +35,21 @@ def tracks_of(bridge: Record, resources: Sequence[Any], what: str) -> list[Track
     return tracks if len(tracks) < 2 else list(dict.fromkeys(tracks))
 
 
-class Loan(Claim):
+class Loan:
     """The block of `Bridge.on_cuda`. `stream` is the CUstream that has the resources, or None on the cpu route."""
 
-    __slots__ = ("_bridge", "_given", "_identity", "_resources", "_strayed", "_timeout", "_tracks", "stream")
-    holder = "on_cuda"
+    __slots__ = (
+        "__weakref__",
+        "_bridge",
+        "_given",
+        "_hold",
+        "_identity",
+        "_resources",
+        "_strayed",
+        "_timeout",
+        "_tracks",
+        "stream",
+    )
 
     def __init__(self, bridge: Bridge, resources: Sequence[Operand], stream: object, timeout: float | None) -> None:
         self._bridge = bridge
@@ -48,6 +58,7 @@ class Loan(Claim):
         self._timeout = timeout
         self._tracks: Sequence[Track] = ()
         self._strayed: Sequence[Track] = ()
+        self._hold: holding | None = None
         self.stream: int | None = None
 
     def __enter__(self) -> Self:
@@ -82,14 +93,15 @@ class Loan(Claim):
                 raise
         finally:
             if not hub._record.owned:  # the bridge was closed inside the block, and this finishes that
-                trim(context._record if context else hub._record)
+                hub.trim()
 
     def _begin(self, hub: Hub, tracks: Sequence[Track], context: Context | None) -> None:
-        self._tracks = tracks
+        self._tracks, claim = tracks, Lent(self)
+        claim.scope = context._record if context else None
         try:
             # Claiming comes first: a resource that another thread closes after this is kept until the block ends.
             for track in tracks:
-                track.claim = self
+                track.claim = claim
                 if context is not None and track.side is _PRIVATE:
                     raise UnsupportedError(f"{track} is not shared with CUDA: copy it to a buffer that is")
             for resource in self._resources:
@@ -98,6 +110,8 @@ class Loan(Claim):
             if hub.core.lost or not self._bridge._record.owned:
                 self._bridge._check_usable()
             if context is not None and (stream := self.stream) is not None:
+                if isinstance(self._given, Resource):
+                    self._hold = holding(self._given)
                 pushed = context._enter()
                 try:
                     if context._is_capturing(stream):
@@ -117,9 +131,11 @@ class Loan(Claim):
         pushed = context._enter()
         try:
             if context._is_capturing(stream):
-                hub.escape(self._tracks)
                 raise ArgumentError(f"{_CAPTURE}: end the capture inside the block")
             hub.leave_stream(self._tracks, stream, self._identity)
+        except BaseException:
+            hub.escape(self._tracks)
+            raise
         finally:
             if pushed:
                 context._leave(pushed)
@@ -128,12 +144,12 @@ class Loan(Claim):
 
     def _end(self) -> None:
         for track in self._tracks:
-            if track.claim is self:
+            if type(track.claim) is Lent:
                 track.claim = None
         self._tracks = self._strayed = ()
-
-    def _has_reached(self, value: int) -> bool:
-        return not self._tracks
+        if self._hold is not None:
+            self._hold.__exit__()
+            self._hold = None
 
 
 def prepare_export(hub: Hub, track: Track, stream: int | None) -> int | None:
@@ -144,22 +160,22 @@ def prepare_export(hub: Hub, track: Track, stream: int | None) -> int | None:
     """
     cuda = hub.cuda
     if cuda is None:
-        if not isinstance(track.claim, Loan):
+        if track.loan is None:
             hub.when_free([track], lambda: None, idle=True)
         return None
     with hub.lock, cuda.context._native.bound():
         hub._check_open()
-        claim = track.claim
+        loan = track.loan
         track.stalls = cuda.context._record  # a deleter does not prove that the consumer's kernels have ended
-        if isinstance(claim, Loan):
-            assert claim.stream is not None
-            if stream is None or _same_stream(stream, claim.stream):
-                return claim.stream
-            cuda.context._native.order(first=claim.stream, then=stream)
-            claim._strayed = list({*claim._strayed, track})
+        if loan is not None:
+            assert loan.stream is not None
+            if stream is None or _same_stream(stream, loan.stream):
+                return loan.stream
+            cuda.context._native.order(first=loan.stream, then=stream)
+            loan._strayed = list({*loan._strayed, track})
             return stream
-        if claim is not None and not isinstance(claim, Escape):
-            raise ArgumentError(f"{track} is lent to {claim.holder}: leave that block first")
+        if track.claim is not None and not track.escaped:
+            raise ArgumentError(f"{track} is lent to {track.claim._holder}: leave that block first")
         stream = cuda.context._stream(None) if stream is None else stream
         if cuda.context._is_capturing(stream):
             raise ArgumentError(_CAPTURE)

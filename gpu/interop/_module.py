@@ -13,9 +13,10 @@ from .._dtypes import as_dtype
 from .._errors import ArgumentError, CompileError, UnavailableError, UnsupportedError
 from .._host import as_host_array
 from .._lifetime import Record, Resource, holding
+from .._waiting import Deadline
 from ..vk._cuda import queue_obstacle
 from ._plan import Side
-from ._routes import QUEUE_ROUTES, ROUTES, InQueue, Loaded, OnHost, OnStream, Program
+from ._routes import QUEUE_ROUTES, InQueue, Loaded, OnHost, OnStream, Program
 from ._track import Track
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ _NO_SAMPLERS = (
 
 class Globals(Operand):
     """Stands for a module's variables in the planner, so that launches which share them are ordered."""
+
+    _record: Track
 
     def __init__(self, module: Record, bridge: Record) -> None:
         self._record = Track("variables of module", module.label, bridge, (), Side.PRIVATE)
@@ -51,7 +54,8 @@ class Module(Resource):
         self._symbols = [symbols] if isinstance(symbols, str) else list(symbols or ())
         if self._symbols:
             self._obstacles = dict.fromkeys(QUEUE_ROUTES, "the host sets its variables, which a queue cannot reach")
-        with Record("Module", label or code.name, needs=[bridge._hub], group=bridge._record) as self._record:
+        self._record = Record("Module", label or code.name, needs=[bridge._hub], group=bridge._record)
+        with bridge._hub.leaving_nothing(), self._record:
             self._binary = self._load_first().binary
             self._globals = None
             if self._symbols or self._binary.has_mutable_globals:
@@ -101,23 +105,15 @@ class Module(Resource):
         return int(nbytes)
 
     def _access(self, name: str, data: NDArray[Any] | None, timeout: float | None) -> NDArray[Any]:
-        loaded = next(iter(self._loaded.values()))
-
-        def access() -> NDArray[Any]:
-            if isinstance(loaded, OnHost):
-                if data is not None:
-                    loaded.module.write_symbol(name, data.tobytes())
-                return np.frombuffer(loaded.module.read_symbol(name), "u1").copy()
-            assert isinstance(loaded, OnStream) and hub.cuda is not None
-            with loaded.module.symbol(name) as variable:
-                if data is not None:
-                    variable.write(data)
-                return variable.numpy()
-
-        hub = self._bridge._hub
+        loaded, hub, deadline = next(iter(self._loaded.values())), self._bridge._hub, Deadline(timeout)
+        assert self._globals is not None
+        tracks = [self._globals._record]
         with holding(self):
-            assert self._globals is not None and isinstance(self._globals._record, Track)
-            return hub.when_free([self._globals._record], access, timeout, idle=True)
+            if isinstance(loaded, OnHost):
+                return hub.when_free(tracks, lambda: loaded.access(name, data), deadline.left, idle=True)
+            assert isinstance(loaded, OnStream)
+            hub.when_free(tracks, lambda: None, deadline.left, idle=True)
+            return loaded.access(name, data, deadline)
 
     def _load_first(self) -> Loaded:
         """Load on the best route that takes the code, so that errors come now."""
@@ -159,8 +155,6 @@ class Module(Resource):
         self, symbol: str, geometry: Geometry, asked: str | None, textures: bool = False
     ) -> tuple[Program, str]:
         """The program for a launch, and the reason for its route. The caller holds the record and the bridge's lock."""
-        if asked is not None and asked not in ROUTES:
-            raise ArgumentError(f"route must be one of {ROUTES}, not {asked!r}")
         reasons: dict[str, str] = {}
         routes = (asked,) if asked else self._bridge._routes
         for route in routes:

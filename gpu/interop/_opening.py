@@ -49,9 +49,10 @@ def open_both(
         except UnavailableError as error:
             if route != "auto":
                 raise
+            cause = str(error).rstrip(".")
             if not allow_cpu:
-                raise UnavailableError(f"{error}. With allow_cpu=True, kernels run on the processor instead") from None
-            warnings.warn(f"{error}. Kernels run on the cpu route, which is for tests and demos", stacklevel=3)
+                raise UnavailableError(f"{cause}. With allow_cpu=True, kernels run on the processor instead") from None
+            warnings.warn(f"{cause}. Kernels run on the cpu route, which is for tests and demos", stacklevel=3)
         selector = selector if isinstance(selector, Device) else None
     elif context is not None:
         raise ArgumentError("the cpu route uses no CUDA context")

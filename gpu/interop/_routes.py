@@ -7,9 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .._errors import ArgumentError, UnsupportedError
 from .._lifetime import Record
 from .._steps import Engine, Step
+from .._waiting import Deadline
 from ..code._packed import Packed
 from ..vk._compute import Launch
 from ..vk._cuda import CudaFunction, CudaModule, queue_obstacle
@@ -109,6 +113,13 @@ class OnStream(Loaded):
         if threads > function._max_threads:
             raise ArgumentError(f"{function.name} has registers for {function._max_threads} threads, not {threads}")
 
+    def access(self, name: str, data: NDArray[Any] | None, deadline: Deadline) -> NDArray[Any]:
+        """Set a variable if there is `data`, and read its bytes. A stream of its own keeps this from other work."""
+        with self.module.symbol(name) as variable, self.module._context.stream() as stream:
+            if data is not None:
+                variable.write(data, stream=stream, timeout=deadline.left)
+            return variable.numpy(stream=stream, timeout=deadline.left)
+
     def _make(self, kernel: Kernel) -> Program:
         function = self.module.function(kernel.symbol)
         self._record.own(function)
@@ -130,6 +141,12 @@ class OnHost(Loaded):
 
     def obstacle(self, symbol: str, geometry: Geometry) -> None:
         self.program(symbol).function.check_shared(geometry[6])
+
+    def access(self, name: str, data: NDArray[Any] | None) -> NDArray[Any]:
+        """Set a variable if there is `data`, and read its bytes."""
+        if data is not None:
+            self.module.write_symbol(name, data.tobytes())
+        return np.frombuffer(self.module.read_symbol(name), "u1").copy()
 
     def _make(self, kernel: Kernel) -> Program:
         return Program(self.route, kernel, self.module.function(kernel), HostLaunch)

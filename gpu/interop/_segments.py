@@ -39,9 +39,8 @@ def program(core: Core, plan: Segment, wrap: Wrap) -> list[Run]:
     barrier = Barrier(core).run
     calls: list[Run] = []
     for step, hazard in zip(plan.steps, plan.barriers, strict=True):
-        if hazard:
-            calls.append(barrier)
-        calls.append(step.run if step.label is None else wrap(step))
+        run = step.run if step.label is None else wrap(step)
+        calls += (barrier, run) if hazard else (run,)
     return calls
 
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from .._errors import ArgumentError, OutOfMemoryError
 from .._handles import exported, native_kind
-from .._lifetime import Record, Resource, allocate, lock, make_room, trim
+from .._lifetime import Record, Resource, allocate, lock, make_room
 from ..vk._memory import Placement, check_size
 from ..vk._storage import Storage, create_storage
 from ._hub import Hub
@@ -50,21 +50,17 @@ class Slab(Resource):
         self.free: list[tuple[int, Side]] = []
         """The offset of each free slot, and the side that its last buffer left it on."""
         self.slots = 0
-        try:
-            with Record("slab", label, needs=[hub]) as record, ExitStack() as parts:
-                if self.side is Side.PRIVATE:
-                    self._in_vulkan(hub, parts, label, placement or Placement(mapped=True))
-                    self.pointer = self.storage.mapped
-                elif memory == "vulkan":
-                    self._from_vulkan(hub, record, parts, label, placement or Placement(exportable=True))
-                elif memory == "cuda":
-                    self._from_cuda(hub, parts, label)
-                else:
-                    self._from_host(hub, record, parts, label)
-                record.need(self.storage.record)
-        except Exception:
-            trim(hub.cuda.context._record if hub.cuda else hub._record)
-            raise
+        with hub.leaving_nothing(), Record("slab", label, needs=[hub]) as record, ExitStack() as parts:
+            if self.side is Side.PRIVATE:
+                self._in_vulkan(hub, parts, label, placement or Placement(mapped=True))
+                self.pointer = self.storage.mapped
+            elif memory == "vulkan":
+                self._from_vulkan(hub, record, parts, label, placement or Placement(exportable=True))
+            elif memory == "cuda":
+                self._from_cuda(hub, parts, label)
+            else:
+                self._from_host(hub, record, parts, label)
+            record.need(self.storage.record)
         self._record = record
 
     def _in_vulkan(self, hub: Hub, parts: ExitStack, label: str | None, placement: Placement) -> None:
@@ -129,14 +125,13 @@ class Pool:
         while True:
             with lock:
                 for slab in shelf:
-                    free = slab.free
-                    offset, side = free[-1]
+                    # Taken before anything allocates: the collector could run a finalizer that gives a slot back.
+                    offset, side = slab.free.pop()
+                    if not slab.free:
+                        del shelf[slab]
                     track = Track("Buffer", label, self._bridge, (slab,), side, slab.storage, offset, nbytes)
                     track.span = slot
                     track.on_destroy(partial(_give_back, shelf, slab, track))
-                    free.pop()
-                    if not free:
-                        del shelf[slab]
                     return slab, track
             self._grow(shelf, memory, slot, nbytes)
 
@@ -148,10 +143,9 @@ class Pool:
 
     def trim(self) -> None:
         """Free what is waiting, and then every slab that has no buffer in it. Blocks."""
-        scope = self._hub.cuda.context._record if self._hub.cuda else self._bridge
-        trim(scope)
+        self._hub.trim()
         self._drop(self._idle())
-        trim(scope)
+        self._hub.trim()
 
     def close(self) -> None:
         """Let go of every slab. Each is freed after the last buffer in it."""

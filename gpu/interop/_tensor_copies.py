@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,15 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._dlpack import Foreign, foreign
+from .._dtypes import as_dtype
 from .._errors import ArgumentError
 from .._host import check_dtype, check_fit
 from .._lifetime import Record, collect
+from ..cuda._stream import stream_handle
 from ._hub import written
 
 if TYPE_CHECKING:
     from ._bridge import Bridge
     from ._buffer import Buffer
     from ._image import Image
+    from ._shared import Shared
 
 _MAX_DIMENSIONS = 16
 _LAYOUT = np.dtype([("sizes", "i8", _MAX_DIMENSIONS), ("strides", "i8", _MAX_DIMENSIONS), ("rank", "i8")])
@@ -34,7 +38,9 @@ def describe_tensor(bridge: Bridge, tensor: Any, stream: object) -> tuple[Foreig
     if context is None:
         raise ArgumentError("the cpu route cannot reach a CUDA tensor: move it to the host first")
     handle = context._stream(stream)
-    described = foreign(tensor.detach() if getattr(tensor, "requires_grad", False) else tensor, handle)
+    described = _from_torch(tensor, handle)
+    if described is None:
+        described = foreign(tensor.detach() if getattr(tensor, "requires_grad", False) else tensor, handle)
     assert described is not None
     if described.ordinal not in (None, context.device.ordinal):
         raise ArgumentError(f"that tensor is on CUDA device {described.ordinal}, and the bridge on {context.device}")
@@ -84,7 +90,23 @@ def copy_image(image: Image, given: object, stream: object, *, into_tensor: bool
     _on_stream(image, tensor, handle, into_tensor, launch)
 
 
-def _checked(shared: Buffer | Image, given: object, stream: object, into_tensor: bool) -> tuple[Foreign, int]:
+def _from_torch(tensor: Any, stream: int) -> Foreign | None:
+    """A plain PyTorch tensor on its current stream, whose `__dlpack__` would take longer than a whole frame's copy.
+
+    It needs no owner: PyTorch reuses memory only in the order of that stream.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None or type(tensor) is not torch.Tensor or tensor.layout is not torch.strided:
+        return None
+    ordinal = tensor.get_device()
+    if tensor.is_conj() or tensor.is_neg() or stream_handle(None, ordinal) != stream:
+        return None
+    dtype = as_dtype(tensor.dtype)
+    strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
+    return Foreign(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, False, ordinal, None, None)
+
+
+def _checked(shared: Shared, given: object, stream: object, into_tensor: bool) -> tuple[Foreign, int]:
     tensor, handle = describe_tensor(shared._bridge, given, stream)
     name = shared._name()
     check_dtype(tensor.dtype, shared.dtype, name)
@@ -96,9 +118,7 @@ def _checked(shared: Buffer | Image, given: object, stream: object, into_tensor:
     return tensor, handle
 
 
-def _on_stream(
-    shared: Buffer | Image, tensor: Foreign, stream: int, into_tensor: bool, enqueue: Callable[[], None]
-) -> None:
+def _on_stream(shared: Shared, tensor: Foreign, stream: int, into_tensor: bool, enqueue: Callable[[], None]) -> None:
     bridge, track = shared._bridge, shared._record
     assert bridge.context is not None
     native = bridge.context._native
@@ -107,11 +127,12 @@ def _on_stream(
             native.order(first=tensor.stream, then=stream)
         enqueue()
         written([] if into_tensor else [track])
-    collect()
-    keeper = Record("copied tensor")  # not every allocator knows about streams
-    keeper.on_destroy([tensor.owner].clear)
-    keeper.uses.update([track.last] if track.last else [])
-    keeper.disown()
+    if tensor.owner is not None:  # not every allocator knows about streams
+        collect()
+        keeper = Record("copied tensor")
+        keeper.on_destroy([tensor.owner].clear)
+        keeper.uses.update([track.last] if track.last else [])
+        keeper.disown()
 
 
 def _layout(tensor: Foreign, unit: int) -> np.void:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -15,23 +16,34 @@ from ._plan import Side
 
 if TYPE_CHECKING:
     from ..vk._timeline import Point
+    from ._lending import Loan
 
 
 class Claim:
     """Says that code outside this library has a resource."""
 
     __slots__ = ()
-    holder = ""
-
-    def _has_reached(self, value: int) -> bool:
-        """Whether the resource may be destroyed. A claim that keeps it in some other way always says so."""
-        return True
+    _holder = ""
 
 
 class Escape(Claim):
     """A tensor was made outside any hand-off, so only synchronizing the context tells that its work has ended."""
 
     __slots__ = ()
+
+
+class Lent(weakref.ref["Loan"], Claim):
+    """The claim of an `on_cuda` block. It is weak, so that a block whose end Ctrl-C skipped becomes an escape."""
+
+    __slots__ = ("scope",)
+    _holder = "on_cuda"
+    scope: Record | None
+
+    def _has_reached(self, value: int) -> bool:
+        loan = self()
+        return loan is None or not loan._tracks
+
+    __hash__, __eq__ = object.__hash__, object.__eq__  # a dead reference has no hash of its own
 
 
 class Track(Record):
@@ -67,10 +79,22 @@ class Track(Record):
         Record.__init__(self, kind, label, needs=needs, nbytes=nbytes, group=bridge)
 
     def pending(self) -> tuple[Counter, int] | None:
-        if (claim := self.claim) is not None and not claim._has_reached(0):
-            return claim, 0
+        if type(claim := self.claim) is Lent:
+            if claim() is not None:
+                return claim, 0
+            self.stalls = claim.scope
         last = self.last
         return last if last is not None and not last[0]._has_reached(last[1]) else None
+
+    @property
+    def loan(self) -> Loan | None:
+        """The `on_cuda` block that has this now."""
+        return self.claim() if isinstance(self.claim, Lent) else None
+
+    @property
+    def escaped(self) -> bool:
+        """Whether CUDA work that we cannot follow may be using this."""
+        return isinstance(self.claim, Escape) or (isinstance(self.claim, Lent) and self.loan is None)
 
     @property
     def mapped(self) -> bool:

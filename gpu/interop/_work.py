@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from .._array import Operand
+from .._dtypes import one_of
 from .._errors import ArgumentError, UnsupportedError
 from .._lifetime import Record, collect, dropped, holding, in_flight
 from .._steps import Engine, Step
@@ -23,7 +25,7 @@ from ._explain import explain
 from ._image import Image
 from ._module import Function
 from ._plan import split
-from ._routes import QUEUE_ROUTES, Program
+from ._routes import QUEUE_ROUTES, ROUTES, Program
 from ._segments import Run, Runner, runner
 from ._timing import Timers
 from ._track import Track
@@ -47,6 +49,19 @@ class Steps(Recorder):
         bridge._check_open()
         super().__init__(bridge._hub.core, Record("Recording", label, needs=[self._hub], group=bridge._record))
 
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self._bridge._open_blocks[self] = "an open recording"
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            super().__exit__(kind, error, traceback)
+        finally:
+            self._bridge._open_blocks.pop(self, None)
+
     def launch(
         self,
         function: Function,
@@ -69,16 +84,19 @@ class Steps(Recorder):
             if not isinstance(function, Function):
                 raise ArgumentError(f"launch takes a kernel from bridge.module(...).function(...), not {function!r}")
             function._check_open()
-        if uses and route is None:
-            raise ArgumentError("stored addresses hold on one route only: give route= along with uses=")
+        if route is not None or type(uses) is not tuple or uses:
+            uses = self._listed(uses)
+            one_of(route, (None, *ROUTES), "route")
+            if uses and route is None:
+                raise ArgumentError("stored addresses hold on one route only: give route= along with uses=")
         geometry = function._kernel.geometry(grid, block, shared_bytes)
         key = (function, geometry, route, Texture in map(type, arguments))
         program, locate = self._choices.get(key) or self._choose(*key)
         step = program.step(program.function, geometry, program.kernel.pack(arguments, locate))
         module = function._module
-        if uses or module._globals:
-            for operand in [uses] if isinstance(uses, Operand) else uses:
-                locate(self._memory(operand, "uses"))
+        if uses or module._globals is not None:
+            for operand in uses:
+                locate(operand)
                 step.writes = [*step.writes, operand]
             if module._globals:
                 module._pinned = program.route
@@ -192,7 +210,7 @@ class Steps(Recorder):
         self._private.add(operand._record)
 
     def _stage(self, data: Any) -> Buffer:
-        with self._bridge._scratch(data.shape, data.dtype) as buffer:
+        with self._bridge._scratch(data.shape, data.dtype) as buffer, holding(buffer):
             buffer._host_array()[...] = data
             self._hold_private(buffer)
             return buffer
@@ -226,15 +244,15 @@ class Recording(Steps):
         self._timed = timed
         self._latest: list[Point] | None = None
 
-    def submit(self, *, timeout: float | None = None, **values: object) -> Submission:
+    def submit(self, /, *, timeout: float | None = None, **values: object) -> Submission:
         """Enqueue the work, from any thread, with a value for each `gpu.param`.
 
         It does not wait for the GPU, except before a step on the cpu route and after a tensor was made outside
-        `on_cuda`. `timeout` limits those waits.
+        `on_cuda`. `timeout` limits those waits; if one runs out, the steps from there on do not run.
         """
         if dropped or in_flight:
             collect()
-        if self._recording or not self._record.owned:
+        if not (self._finished and self._record.owned):
             self._check_finished()
         patches = self._patches(values) if values or self._names else ()
         hub, runners, record = self._hub, self._runners, self._record

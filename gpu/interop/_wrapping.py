@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError
-from .._lifetime import Record, trim
+from .._lifetime import Record
 from ..vk._api import from_user, new, vk
 from ..vk._core import Core
 from ..vk._external import require_sharing
@@ -57,21 +57,17 @@ def wrap_buffer(
     if end > needed.size:
         raise ArgumentError(f"{buffer.nbytes:,} bytes at {offset:,} do not fit a VkBuffer of at most {needed.size:,}")
     pointer = 0
-    try:
-        with core.child("borrowed VkBuffer", label) as record:
-            storage = Storage(core, record, raw, whole_number(usage, "usage"), None)
-            if memory is not None and hub.cuda is not None:
-                with (
-                    hub.cuda.import_memory(_borrow(core, record, memory)) as imported,
-                    imported.map(end, "u1", offset=memory.offset) as mapping,
-                ):
-                    pointer = mapping.pointer
-                    track = Track("Buffer", label, bridge._record, [hub, mapping], Side.VULKAN, storage)
-            else:
-                track = Track("Buffer", label, bridge._record, [hub, record], Side.PRIVATE, storage)
-    except Exception:
-        trim(hub.cuda.context._record if hub.cuda else bridge._record)
-        raise
+    with hub.leaving_nothing(), core.child("borrowed VkBuffer", label) as record:
+        storage = Storage(core, record, raw, whole_number(usage, "usage"), None)
+        if memory is not None and hub.cuda is not None:
+            with (
+                hub.cuda.import_memory(_borrow(core, record, memory)) as imported,
+                imported.map(end, "u1", offset=memory.offset) as mapping,
+            ):
+                pointer = mapping.pointer
+                track = Track("Buffer", label, bridge._record, [hub, mapping], Side.VULKAN, storage)
+        else:
+            track = Track("Buffer", label, bridge._record, [hub, record], Side.PRIVATE, storage)
     record.disown()
     track.offset, track.nbytes, track.span = offset, buffer.nbytes, buffer.nbytes
     buffer._place(bridge, track, storage, pointer)

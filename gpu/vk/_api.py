@@ -170,4 +170,4 @@ def _layout(struct: str) -> tuple[Raw, dict[str, Raw], int | None]:
 
 
 def _keeping(owner: Raw, kept: list[Any]) -> Raw:
-    return vk.ffi.gc(owner, lambda _: kept)
+    return vk.ffi.gc(owner, {None: kept}.get)  # not Python code, in which a Ctrl-C would be swallowed

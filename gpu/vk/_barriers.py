@@ -22,6 +22,13 @@ class Barrier:
         stage = vk.PIPELINE_STAGE_ALL_COMMANDS_BIT
         access = _access()
         access["dstAccessMask"] |= vk.ACCESS_HOST_READ_BIT * to_host
+        self._arguments: tuple[Raw, ...]
+        if memory and not (moves or to_host or core.borrowed) and "synchronization2" in core.features:
+            # The same barrier with two arguments in place of ten, which halves the cost of the call.
+            barrier = new("VkMemoryBarrier2", srcStageMask=stage, dstStageMask=stage, **access)
+            self._record = core.fn.vkCmdPipelineBarrier2
+            self._arguments = (new("VkDependencyInfo", memoryBarrierCount=1, pMemoryBarriers=barrier),)
+            return
         images = [move for move in moves if move.sType == vk.STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER]
         buffers = [move for move in moves if move.sType != vk.STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER]
         self._record = core.fn.vkCmdPipelineBarrier

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._errors import ClosedError, DeviceLostError, UnavailableError, ValidationError
-from .._lifetime import Record, Resource, check_usable
+from .._lifetime import Record, Resource, check_usable, new_lock
 from ._api import DEVICE_LOST, QUEUE_FAMILY_IGNORED, Functions, Raw, check, new, to_int, vk
 from ._features import sharing_extensions
 from ._physical import Physical
+
+if TYPE_CHECKING:
+    from ._device import Device
 
 
 class Core:
@@ -37,7 +39,7 @@ class Core:
         self.extensions = frozenset(extensions)
         self.features = frozenset(features)
         self.families = sorted(set(families))
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         """Covers command pools, queues and timeline values. It is also the lock of every bridge on this device."""
         self.queue_lock: AbstractContextManager[Any] | None = None
         self.messages: deque[str] = deque()
@@ -134,3 +136,22 @@ class Core:
                 pObjectName=str(label),
             )
             self.call("vkSetDebugUtilsObjectNameEXT", info)
+
+
+class Child(Resource):
+    """The wrapper of one handle on a device."""
+
+    _device: Device
+    _core: Core
+    _raw: Raw
+
+    @property
+    def handle(self) -> int:
+        """The Vulkan handle, valid until this is closed."""
+        self._check_open()
+        return to_int(self._raw)
+
+    @property
+    def device(self) -> Device:
+        """The device that this belongs to."""
+        return self._device

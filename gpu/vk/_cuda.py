@@ -6,9 +6,9 @@ import struct
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from .._errors import ArgumentError, UnavailableError, VulkanError
-from .._lifetime import Resource, holding, make_room
-from ._api import Raw, from_user, new, to_int, vk
-from ._core import Core
+from .._lifetime import holding, make_room
+from ._api import Raw, from_user, new, vk
+from ._core import Child, Core
 from ._features import LAUNCH_FEATURE
 from ._physical import NV_LAUNCH, NVX_LAUNCH
 
@@ -67,7 +67,7 @@ def queue_obstacle(core: Core, kernel: Kernel, geometry: tuple[int, ...] | None 
     return None
 
 
-class CudaModule(Resource):
+class CudaModule(Child):
     """Owns a VkCudaModuleNV, or a VkCuModuleNVX where only that exists. Made by `Device.cuda_module`."""
 
     def __init__(
@@ -119,17 +119,6 @@ class CudaModule(Resource):
         self._record = record
 
     @property
-    def handle(self) -> int:
-        """The native module."""
-        self._check_open()
-        return to_int(self._raw)
-
-    @property
-    def device(self) -> Device:
-        """The device that this belongs to."""
-        return self._device
-
-    @property
     def route(self) -> str:
         """Which extension made it: "nv" or "nvx"."""
         return self._route
@@ -158,8 +147,8 @@ class CudaModule(Resource):
                     return _seal(self._binary.data, payload) + payload
 
 
-class CudaFunction(Resource):
-    """Owns a VkCudaFunctionNV or VkCuFunctionNVX, and keeps its module and device alive."""
+class CudaFunction(Child):
+    """Owns a VkCudaFunctionNV or VkCuFunctionNVX, and keeps its module alive. Made by `CudaModule.function`."""
 
     def __init__(self, module: CudaModule, kernel: Kernel, allocator: object = None) -> None:
         self._device = module._device
@@ -180,17 +169,6 @@ class CudaFunction(Resource):
         self._info = new(names.launch_info, function=self._raw, paramCount=len(pointers), pParams=pointers)
         self._dimensions = vk.ffi.buffer(vk.ffi.addressof(self._info[0], "gridDimX"), _GEOMETRY.size)
         self._geometry: tuple[int, ...] = ()
-
-    @property
-    def handle(self) -> int:
-        """The native function."""
-        self._check_open()
-        return to_int(self._raw)
-
-    @property
-    def device(self) -> Device:
-        """The device that this belongs to."""
-        return self._device
 
     def _set_geometry(self, geometry: tuple[int, ...]) -> None:
         _GEOMETRY.pack_into(self._dimensions, 0, *geometry)

@@ -36,15 +36,21 @@ class Device(Resource):
     """A VkDevice with its queues. It needs no CUDA context.
 
     `selector` is an index into `gpu.vk.devices()`, a UUID or part of a name; by default, the most capable device.
-    With `validate`, the validation layer's messages are raised as `gpu.ValidationError`.
+    With `validate`, the validation layer's messages are raised as `gpu.ValidationError`. Without `graphics` it
+    cannot draw, blit or use depth images, and NVIDIA's GPUs switch between it and CUDA a little faster.
     """
 
     def __init__(
-        self, selector: int | str | UUID | None = None, *, validate: bool = False, label: str | None = None
+        self,
+        selector: int | str | UUID | None = None,
+        *,
+        validate: bool = False,
+        graphics: bool = True,
+        label: str | None = None,
     ) -> None:
         physical = choose(selector, bool(validate))
         extensions, features = everything_useful(physical)
-        families = _choose_families(physical)
+        families = _choose_families(physical, graphics)
         queues = [
             new("VkDeviceQueueCreateInfo", queueFamilyIndex=family, queueCount=1, pQueuePriorities=[1.0])
             for family in set(families.values())
@@ -287,7 +293,7 @@ class Device(Resource):
         return self._queues[engine]
 
 
-def _choose_families(physical: Physical) -> dict[Engine, int]:
+def _choose_families(physical: Physical, with_graphics: bool) -> dict[Engine, int]:
     """Each engine gets the narrowest family that can run it, since those hand work to CUDA most cheaply."""
     graphics, compute, transfer = vk.QUEUE_GRAPHICS_BIT, vk.QUEUE_COMPUTE_BIT, vk.QUEUE_TRANSFER_BIT
     found = {
@@ -298,7 +304,7 @@ def _choose_families(physical: Physical) -> dict[Engine, int]:
     families: dict[Engine, int] = {}
     for engine in found:
         family = next((found[wider] for wider in found if wider >= engine and found[wider] is not None), None)
-        if family is not None:
+        if family is not None and (with_graphics or engine is not Engine.GRAPHICS):
             families[engine] = family
     if Engine.COMPUTE not in families:
         raise UnavailableError(f"{physical.info.name} has no queue that can compute")

@@ -129,6 +129,8 @@ def _attachment(image: ImageRange, clear: object) -> Raw:
 
 def _index_binding(indices: BufferRange) -> tuple[Raw, int, int]:
     indices._require("INDEX_BUFFER")
+    if not indices.nbytes:
+        raise ArgumentError(f"{indices!r} has no indices to draw")
     if indices.dtype.name not in _INDEX_TYPES or indices._start % indices.dtype.itemsize:
         raise ArgumentError(f"indices must be aligned {' or '.join(_INDEX_TYPES)}, unlike {indices!r}")
     return indices._storage.raw, indices._start, _INDEX_TYPES[indices.dtype.name]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._dtypes import DType
+from .._dtypes import DType, one_of
 from .._errors import ArgumentError
 from .._lifetime import Record, Resource, make_room
 from ..code._bindings import merge_bindings
@@ -56,9 +56,8 @@ class Pipeline(Resource):
     ) -> None:
         self._core = core = device._core
         core.require("dynamicRendering", "drawing")
-        for name, value, choices in (("topology", topology, _TOPOLOGIES), ("blend", blend, _BLENDS)):
-            if value not in choices:
-                raise ArgumentError(f"{name} must be one of {list(choices)}, not {value!r}")
+        one_of(topology, _TOPOLOGIES, "topology")
+        one_of(blend, _BLENDS, "blend")
         _check_stages(vertex, fragment)
         self._vertex, self._fragment, self._topology, self._blend = vertex, fragment, topology, blend
         self._pushed = merge_push(vertex, fragment)

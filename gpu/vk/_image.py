@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from .._array import Operand
-from .._dtypes import DType, whole_number
+from .._dtypes import DType, one_of, whole_number
 from .._errors import ArgumentError, UnsupportedError
 from .._lifetime import Record, holding
 from ._api import Raw, chain, new, to_int, vk
@@ -249,8 +249,7 @@ class ImageRange(Operand):
         "mirror" or "border".
         """
         self._check_open()
-        if address not in _ADDRESS_MODES:
-            raise ArgumentError(f"address must be one of {', '.join(_ADDRESS_MODES)}, not {address!r}")
+        one_of(address, _ADDRESS_MODES, "address")
         return Texture(self, Sampling(self._is_linear(filter), address))
 
     def __repr__(self) -> str:
@@ -281,8 +280,7 @@ class ImageRange(Operand):
         return self._native.raw == other._native.raw and level <= other._level < level + levels and shares_layers
 
     def _is_linear(self, filter: str | None) -> bool:
-        if filter not in (None, "linear", "nearest"):
-            raise ArgumentError(f"filter must be 'linear' or 'nearest', not {filter!r}")
+        one_of(filter, (None, "linear", "nearest"), "filter")
         possible = self._has_feature("SAMPLED_IMAGE_FILTER_LINEAR")
         if filter == "linear" and not possible:
             raise ArgumentError(f"{self.format} cannot be filtered linearly: use filter='nearest'")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -131,7 +131,7 @@ class Lane(Resource):
 
     def _unpack(self, uses: Sequence[SemaphoreUse]) -> dict[Semaphore, int | None]:
         unpacked: dict[Semaphore, int | None] = {}
-        for use in uses:
+        for use in uses if isinstance(uses, Iterable) else [uses]:
             semaphore, value = use if isinstance(use, tuple) and len(use) == 2 else (use, None)
             if not isinstance(semaphore, Semaphore):
                 raise ArgumentError(f"expected a binary semaphore or a (timeline semaphore, value) pair, not {use!r}")

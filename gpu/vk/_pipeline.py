@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._errors import ArgumentError, UnsupportedError
-from .._lifetime import Record, Resource, make_room
-from ._api import Raw, new, to_int, vk
-from ._core import Core
+from .._lifetime import Record, make_room
+from ._api import Raw, new, vk
+from ._core import Child, Core
 from ._descriptors import Layout
 from ._features import missing_for_shader
 from ._instance import API_1_3
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ._device import Device
 
 
-class ComputePipeline(Resource):
+class ComputePipeline(Child):
     """A compute shader, ready to dispatch. Made by `Device.shader` or `Bridge.shader`."""
 
     def __init__(
@@ -48,17 +48,6 @@ class ComputePipeline(Resource):
             )
             self._raw = create_pipeline(core, record, "Compute", info)
         self._record = record
-
-    @property
-    def handle(self) -> int:
-        """The VkPipeline."""
-        self._check_open()
-        return to_int(self._raw)
-
-    @property
-    def device(self) -> Device:
-        """The device that this belongs to."""
-        return self._device
 
     @property
     def local_size(self) -> tuple[int, int, int]:

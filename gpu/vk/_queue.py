@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Queue:
-    """A VkQueue. It belongs to its device, and any thread may use it."""
+    """A VkQueue. Made by its device, and usable from any thread."""
 
     def __init__(self, device: Device, raw: Raw, family: int) -> None:
         self._device = device

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from .._array import Operand
 from .._errors import ArgumentError
-from .._lifetime import Record, Resource
+from .._lifetime import Record, Resource, holding, trim_closed
 from .._steps import Step
 from ..code._bindings import match
 from ..code._scalars import refuse
@@ -38,22 +38,33 @@ class Recorder(Resource, ABC):
         self._guard = core.lock
         self._steps: list[Step] = []
         self._held: set[Record] = set()
-        self._recording = True
+        self._recording = self._finished = False
+        self._hold_self: holding | None = None
+
+    def __enter__(self) -> Self:
+        if not self._finished and not self._recording:
+            self._hold_self = holding(self)  # steps write to its descriptor pools, whatever another thread closes
+            self._recording = True
+        return super().__enter__()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         recording, self._recording = self._recording, False
+        hold, self._hold_self = self._hold_self, None
+        finished = False
         try:
             if recording and kind is None:
                 with self._core.lock:
                     self._check_open()
                     self._finish()
-                return
-        except BaseException:
-            self.close()
-            raise
-        self.close()
+                    self._finished = finished = True
+        finally:
+            if hold is not None:
+                hold.__exit__()
+            if not finished:
+                self.close()
+                trim_closed()
 
     def dispatch(
         self,
@@ -112,18 +123,17 @@ class Recorder(Resource, ABC):
     def _check_recording(self) -> None:
         self._check_open()
         if not self._recording:
-            raise ArgumentError(f"{self._name()} is finished, and cannot change: record a new one")
+            state = "is finished, and cannot change: record a new one" if self._finished else "needs a `with` block"
+            raise ArgumentError(f"{self._name()} {state}")
 
     def _check_finished(self) -> None:
         self._check_open()
-        if self._recording:
+        if not self._finished:
             raise ArgumentError(f"{self._name()} is still being recorded: leave its `with` block first")
 
     def _add(self, step: Step | None, label: str | None, uses: Iterable[Operand] = ()) -> None:
         if step is not None:
-            if uses:
-                listed = [uses] if isinstance(uses, Operand) else uses
-                step.writes = [*step.writes, *(self._memory(each, "uses") for each in listed)]
+            step.writes = [*step.writes, *self._listed(uses)]
             step.label = label
             self._steps.append(step)
 
@@ -149,6 +159,10 @@ class Recorder(Resource, ABC):
             refuse(operand, what, "a buffer or an image of this device")
         self._hold(operand)
         return operand
+
+    def _listed(self, uses: Any) -> Sequence[Operand]:
+        several = isinstance(uses, Iterable) and not (isinstance(uses, Operand) or hasattr(uses, "shape"))
+        return [self._memory(each, "uses") for each in (uses if several else [uses])]
 
     def _typed(self, operand: object, kind: type[T], what: str) -> T:
         if not isinstance(operand, kind):

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._dtypes import whole_number
 from .._errors import ArgumentError
-from .._lifetime import Record, Resource, holding
-from ._api import Raw, chain, new, to_int, vk
-from ._core import Core
+from .._lifetime import Record, holding
+from ._api import Raw, chain, new, vk
+from ._core import Child, Core
 from ._external import export_handle, import_semaphore, opaque_type, require_sharing
 from ._timeline import Timeline, wait_for
 
@@ -20,7 +20,7 @@ _MAX_STEP = (1 << 31) - 1
 """The least that `maxTimelineSemaphoreValueDifference` may be."""
 
 
-class Semaphore(Resource, ABC):
+class Semaphore(Child, ABC):
     """What both kinds share. `_outside` is set once other code can signal it, so that we no longer know its state."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Semaphore(Resource, ABC):
         if exportable or imported is not None:
             require_sharing(core, "Semaphore")
         with core.child("borrowed VkSemaphore" if borrowed else "VkSemaphore", label, group=group) as record:
-            self._raw: Raw = borrowed or core.create(record, "Semaphore", _create_info(initial, exportable))
+            self._raw = borrowed or core.create(record, "Semaphore", _create_info(initial, exportable))
             if imported is not None:
                 import_semaphore(core, self._raw, imported)
             if not borrowed:
@@ -52,14 +52,8 @@ class Semaphore(Resource, ABC):
     @property
     def handle(self) -> int:
         """The VkSemaphore. Once it is taken, waits for values that this library has not submitted are allowed."""
-        self._check_open()
         self._outside = True
-        return to_int(self._raw)
-
-    @property
-    def device(self) -> Device:
-        """The device that this belongs to."""
-        return self._device
+        return super().handle
 
     def export_handle(self) -> int:
         """A new descriptor (on Windows, NT handle) for this semaphore. The caller owns it."""

@@ -117,7 +117,7 @@ def wait_for(points: Iterable[Point], timeout: float | None) -> None:
 
 
 class Submission:
-    """Work that has been handed to the GPU. Dropping this does not cancel or wait for it."""
+    """Work that the GPU has been given. Made by `submit`. Dropping it neither cancels the work nor waits for it."""
 
     __slots__ = ("_points",)
 

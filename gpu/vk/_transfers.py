@@ -13,7 +13,7 @@ from .._errors import ArgumentError
 from .._host import check_fit, convert
 from .._steps import Engine, Step
 from ..code._packed import Late, Param
-from ..code._scalars import encoder
+from ..code._scalars import encoder, is_floating
 from ._api import Raw, new, vk
 from ._barriers import Barrier
 from ._image import ImageRange
@@ -47,7 +47,8 @@ class FillWords(Call):
     __slots__ = ()
 
     def run(self, target: Raw) -> None:
-        self.function(target, *self.arguments, int.from_bytes(self.data, "little"))
+        if self.arguments[-1]:  # an empty buffer's fill is kept only for the name of its parameter
+            self.function(target, *self.arguments, int.from_bytes(self.data, "little"))
 
 
 class FillByDoubling(Step):
@@ -95,13 +96,15 @@ def fill_buffer(dst: BufferRange, value: object, stage: Callable[[Any], BufferRa
     """Set every element. `stage` puts a host array where the GPU can read it for as long as the recording lives."""
     dst._require("TRANSFER_DST")
     dtype, what = dst.dtype, f"the fill value of {dst._name()}"
+    if dtype.kind == "V" and not dtype.names and not is_floating(dtype):
+        raise ArgumentError(f"{dst!r} holds raw bytes, which have no value: fill its view('u1')")
     encode = (lambda given: _encode_record(given, dtype, what)) if dtype.names else encoder(dtype, what)
     element = bytes(dtype.itemsize) if isinstance(value, Param) else encode(value)
     word = (element * 4)[:4]
     aligned = dst._start % 4 == 0 and dst.nbytes % 4 == 0
     if isinstance(value, Param) and not (aligned and 4 % dtype.itemsize == 0):
         raise ArgumentError(f"{what} can be a gpu.param only for whole, aligned words of a 1, 2 or 4-byte type")
-    if not dst.nbytes:
+    if not dst.nbytes and not isinstance(value, Param):
         return None
     if not aligned or word * dtype.itemsize != element * 4:
         dst._require("TRANSFER_SRC")
@@ -133,7 +136,8 @@ def fill_image(dst: ImageRange, value: object) -> Step:
 def clear_value(image: ImageRange, value: Any) -> dict[str, Any]:
     """A VkClearValue, from one number for every channel or one for each: 0 to 1 for normalized formats."""
     format, what = image._native.spec.format, f"the clear value of {image._name()}"
-    given = list(value) if isinstance(value, Sequence) or np.ndim(value) else [value] * format.channels
+    several = isinstance(value, Sequence) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    given = list(value) if several else [value] * format.channels
     if len(given) not in (format.channels, 4):
         raise ArgumentError(f"{what} has {len(given)} channels, and {format.name} has {format.channels}")
     kind = format.sampled_kind

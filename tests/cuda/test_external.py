@@ -127,7 +127,7 @@ def test_an_image_caches_its_surfaces_and_textures(context, control, memory_fd):
     assert {key: mapped[key] for key in (*RGBA8, "offset")} == {**RGBA8, "offset": 256}
     assert image.surface(2) == image.surface(2) != image.surface(0)
     smooth = {"linear": True, "address": "mirror", "normalized_read": True, "srgb": True, "levels": (0, 3)}
-    exact = {"linear": False, "address": "clamp", "normalized_read": False, "srgb": False, "levels": (1, 2)}
+    exact = {"linear": False, "address": "clamp", "normalized_read": False, "srgb": False, "levels": (1, 1)}
     assert image.texture(**smooth) == image.texture(**smooth) != image.texture(**exact)
     seen = [(entry["filter"], entry["address"], entry["flags"], entry["max_level"]) for entry in control.log("texture")]
     assert seen == [(1, 2, 0x12, 2), (0, 1, 0x3, 1)]

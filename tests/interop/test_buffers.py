@@ -198,3 +198,33 @@ def test_slots_are_reused_and_slabs_given_back(bridge):
     assert "slab" in {each.kind for each in gpu.live_objects()}
     bridge.trim()
     assert "slab" not in {each.kind for each in gpu.live_objects()}
+
+
+def test_other_bridges_buffers_come_in_through_the_host(bridge):
+    with gpu.Bridge(bridge.device, route=bridge.route) as other, bridge.device.buffer(2, "i4") as plain:
+        plain.write([3, 4])
+        assert other.array(bridge.array(plain)).numpy().tolist() == [3, 4]
+    assert np.asarray(bridge.image(width=2, height=1)).shape == (1, 2, 4)
+
+
+def test_odd_arguments_get_clear_errors(bridge, add):
+    x, image = bridge.zeros(4, "i4"), bridge.image(width=1, height=1)
+    for misuse in (
+        lambda: x[0].read(out=np.int32(5)),
+        lambda: x.read(out=[0] * 4),
+        lambda: bridge.array(image.texture()),
+        lambda: bridge.empty((1,) * 70, "u1"),
+        lambda: bridge.empty((0, 2**70), "u1"),
+        lambda: bridge.record().fill(x, 0),
+        lambda: image.texture(address=[]),
+        lambda: run(bridge, "fill", x.view("V4"), 0),
+        lambda: run(bridge, "fill", image, x),
+        lambda: run(bridge, "launch", add, 1, 1, x, 1, 1, route=[]),
+        lambda: run(bridge, "launch", add, 1, 1, x, 1, 1, route=bridge.route, uses=np.zeros(3)),
+        lambda: x.wait(float("nan")),
+    ):
+        with pytest.raises(gpu.ArgumentError):
+            misuse()
+    with bridge.record() as work:
+        work.fill(x[:0], gpu.param("self"))
+    work.submit(self=1).wait(10**400)

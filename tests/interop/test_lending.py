@@ -202,3 +202,17 @@ def test_a_recycled_slot_changes_sides_properly(bridge):
                         pass
             x.wait()
     assert not layer.Control().violations()
+
+
+@pytest.mark.routes("stream")
+def test_a_stream_closed_inside_the_block_lasts_until_its_end(bridge, cuda):
+    x, stream = bridge.zeros(1, "i4"), bridge.context.stream()
+    with bridge.on_cuda(x, stream=stream), stream:
+        cuda[1].function("slow_set").launch(1, 1, x.address("stream"), 4, 1, 100_000, 0, stream=stream)
+    assert x.numpy() == 4
+
+
+@pytest.mark.routes("stream")
+def test_our_own_cuda_memory_is_copied_like_any_tensor(bridge):
+    with bridge.context.array([1, 2], "i4") as source, bridge.context.zeros(2, "i4") as target:
+        assert bridge.array(source).read(out=target).numpy().tolist() == [1, 2]

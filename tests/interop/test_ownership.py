@@ -12,6 +12,7 @@ import pytest
 
 import gpu
 from gpu._steps import Engine
+from gpu.interop._track import Track
 from tests.support import layer, leaks, standin
 
 from .helpers import ADD, KERNELS, child, latched, recorded, run
@@ -153,17 +154,27 @@ def test_exit_with_open_handles_a_tensor_and_a_busy_daemon_thread(route):
 
 def test_a_forked_child_cannot_use_the_gpu_and_harms_nothing(route):
     script = """
-        import os, sys
+        import os, sys, threading
         with gpu.Bridge(route=ROUTE) as bridge:
             x = bridge.array([1, 2], "i4")
+            steps = [threading.Event() for _ in "ab"]
+
+            def hold_the_lock():
+                with bridge._hub.lock:
+                    steps[0].set()
+                    steps[1].wait()
+
+            threading.Thread(target=hold_the_lock).start()
+            steps[0].wait()
             if not (pid := os.fork()):
-                for use in (x.numpy, bridge.record, gpu.vk.Device):
+                for use in (x.numpy, bridge.synchronize, gpu.vk.Device):
                     try:
                         use()
                     except gpu.ClosedError as error:
                         print("spawn" in str(error), flush=True)
                 x.close()
                 sys.exit(0)
+            steps[1].set()
             status = os.waitpid(pid, 0)[1]
             run(bridge, "fill", x[:1], 5)
             print(status, x.numpy().tolist())
@@ -240,3 +251,72 @@ def test_a_hundred_bridges(device, route):
             assert y.numpy() == index
         counts.append(leaks.descriptor_count())
     assert counts[-1] <= counts[9]
+
+
+@pytest.mark.parametrize("use", ["write", "numpy"])
+def test_closing_in_the_middle_of_a_copy_to_or_from_the_host(bridge, monkeypatch, use):
+    """As another thread could. An image always goes through a staging buffer, which must stay mapped."""
+    image, host_array = bridge.image(width=64, height=64), gpu.Buffer._host_array
+
+    def close_first(staging):
+        bridge.close()
+        assert staging._storage.record.alive
+        return host_array(staging)
+
+    monkeypatch.setattr(gpu.Buffer, "_host_array", close_first)
+    if use == "numpy":
+        assert not image.numpy().any()
+    else:
+        with pytest.raises(gpu.ClosedError):
+            image.write(np.ones(image.shape, "u1"))
+
+
+def test_closing_in_the_middle_of_a_step(bridge, shader):
+    x = bridge.zeros(64, "i4")
+    with pytest.raises(gpu.ClosedError), bridge.record() as work:
+        work.dispatch(shader, 1, x, push=(1,))
+        bridge.close()
+        assert work.closed
+        assert layer.Control().live()["VkDescriptorPool"] == 1
+    assert "Recording" not in {each.kind for each in gpu.live_objects()}
+
+
+def test_a_slot_given_back_during_an_allocation_is_not_given_out_twice(bridge, monkeypatch):
+    """A finalizer of the user's can close a buffer whenever Python allocates."""
+    doomed, make = bridge.empty(4, "i4"), Track.__init__
+    monkeypatch.setattr(Track, "__init__", lambda *arguments: make(*arguments) or doomed.close())
+    buffers = [bridge.empty(4, "i4") for _ in range(3)]
+    assert len({each.offset for each in buffers}) == 3
+
+
+def test_dropped_bridges_do_not_pile_up(route):
+    with leaks.checked():
+        for _ in range(3):
+            gc.collect()
+            bridge = gpu.Bridge(route="nvx" if route == "nv" else route, label="dropped")
+            assert [each.label for each in gpu.live_objects()].count("dropped") == 1
+            assert sum(each.kind == "bridge queues" for each in gpu.live_objects()) == 1
+            bridge.zeros(1, "i4").wait()
+            del bridge
+        for _ in range(3):
+            leaks.settle()
+
+
+def test_closing_in_the_middle_of_a_creation(bridge, monkeypatch):
+    create = gpu.vk._pipeline.create_pipeline
+
+    def close_first(*arguments):
+        bridge.close()
+        return create(*arguments)
+
+    monkeypatch.setattr(gpu.vk._pipeline, "create_pipeline", close_first)
+    assert bridge.shader(source=ADD).closed
+
+
+def test_a_block_whose_end_was_skipped_does_not_keep_its_buffer(bridge, shader):
+    """Ctrl-C can land between entering a `with` block and its body."""
+    x = bridge.zeros(64, "i4")
+    bridge.on_cuda(x).__enter__()
+    run(bridge, "dispatch", shader, 1, x, push=(1,))
+    assert x.numpy(timeout=10).tolist() == [1] * 64
+    bridge.on_cuda(x).__enter__()

@@ -118,6 +118,7 @@ def test_a_program_without_this_library_exports_to_us(bridge, add):
         ({"offset": 2}, "do not fit"),
         ({"size": "big"}, "size"),
         ({"shape": [-1]}, "shape"),
+        ({"shape": [0, 1 << 48, 1 << 48]}, "no array can have"),
         ({"dtype": "object"}, "cannot live"),
         ({"dtype": {"fields": 3}}, "dtype"),
         ({"dedicated": 1}, "true or false"),

@@ -162,3 +162,22 @@ def test_jax_reads_new_values_on_each_frame(bridge, shader):
         y.write(doubled)
         assert y.numpy().tolist() == [2 * frame] * 64
     jnp.zeros(1).block_until_ready()  # JAX lets go of borrowed memory during a later call
+
+
+def test_reading_into_a_saved_tensor_makes_backward_raise(bridge, torch, where):
+    x, weight = bridge.array([1, 2, 3], "f4"), torch.ones(3, device=where, requires_grad=True)
+    batch = gpu.torch.tensor(x)
+    loss = (batch * weight).sum()
+    x.read(out=batch)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_tensors_that_cannot_be_written_in_place_are_refused(bridge, torch, where):
+    x = bridge.array([1j, 2], "c8")
+    for out in (
+        torch.zeros(2, dtype=torch.complex64).conj(),
+        torch.zeros(1, dtype=torch.complex64, device=where).expand(2),
+    ):
+        with pytest.raises(gpu.ArgumentError, match="out="):
+            x.read(out=out)

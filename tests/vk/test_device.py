@@ -140,3 +140,15 @@ def test_importing_starts_nothing_and_a_missing_driver_is_named():
             print(error)
     """
     assert "vkcuda doctor" in child(script, "cpu").stdout
+
+
+def test_a_device_without_graphics_computes_and_says_what_it_lacks(route):
+    route = "nvx" if route == "nv" else route
+    with gpu.vk.Device(graphics=False) as device, gpu.Bridge(device, route=route) as bridge:
+        a, b = (bridge.image(width=1, height=1) for _ in range(2))
+        with bridge.record() as work:
+            work.fill(a, 1)
+            with pytest.raises(gpu.UnavailableError, match="no queue that can draw"):
+                work.blit(src=a, dst=b)
+        work.submit()
+        assert a.numpy().tolist() == [[[255] * 4]]

@@ -1,0 +1,72 @@
+"""Imports point one way, and the public surface changes only on purpose."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import gpu
+from tools import reference
+
+PACKAGE = Path(gpu.__file__).parent
+
+MAY_IMPORT = {
+    "base": {"code"},  # for the types of packed arguments
+    "code": {"base"},
+    "vk": {"base", "code"},
+    "cuda": {"base", "code"},
+    "cpu": {"base", "code"},
+    "interop": {"base", "code", "vk", "cuda", "cpu"},
+    "torch": {"base", "interop"},
+    "testing": {"base", "code", "vk", "cuda", "cpu", "interop"},
+    "_cli": {"base", "code", "vk", "cuda", "cpu", "interop", "testing"},
+}
+
+
+def layer_of(parts):
+    return parts[0] if parts and parts[0] in MAY_IMPORT else "base"
+
+
+def imports(path, package=PACKAGE):
+    """The dotted parts, below the package, of everything in it that a file imports."""
+    folder = path.relative_to(package).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+            names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
+            assert not [name for name in names if name.split(".")[0] == "gpu"], f"{path} could not be vendored"
+        elif isinstance(node, ast.ImportFrom):
+            base = [*folder[: len(folder) - node.level + 1], *(node.module.split(".") if node.module else [])]
+            yield from ([*base, alias.name] for alias in node.names)
+
+
+def wrong_way(package):
+    for path in package.rglob("*.py"):
+        if path.parent != package or path.stem not in ("__init__", "__main__"):
+            own = layer_of(path.relative_to(package).with_suffix("").parts)
+            for other in map(layer_of, imports(path, package)):
+                if other != own and other not in MAY_IMPORT[own]:
+                    yield f"{path.name}: {own} imports {other}"
+
+
+def test_imports_point_one_way():
+    assert not list(wrong_way(PACKAGE))
+
+
+def test_a_wrong_import_is_noticed(tmp_path):
+    (tmp_path / "vk").mkdir()
+    (tmp_path / "vk" / "_bad.py").write_text("def f():\n    from .. import cuda\n")
+    assert list(wrong_way(tmp_path)) == ["_bad.py: vk imports cuda"]
+
+
+def test_the_public_surface_is_pinned():
+    """Additions are pinned by `python -m tools.reference`. Nothing that was released may change or go."""
+    assert reference.pins().splitlines() == reference.PINNED.read_text().splitlines()
+
+
+def test_the_reference_is_current():
+    assert reference.page() == reference.PAGE.read_text(), "run python -m tools.reference"
+
+
+@pytest.mark.needs("torch")
+def test_the_torch_helper_is_pinned():
+    assert (gpu.torch.__all__, reference.signature(gpu.torch.tensor)) == (["tensor"], "(x, *, copy=True)")
