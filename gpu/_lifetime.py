@@ -466,6 +466,16 @@ def _after_fork() -> None:
         _end("in a forked child: start workers with multiprocessing's 'spawn' method")
         for table in (_live, _parked, in_flight, dropped):
             table.clear()
+        _skip_native_exit_handlers()
+
+
+def _skip_native_exit_handlers() -> None:
+    """A driver's handlers wait for threads that a forked child does not have. Python's own cleanup still runs first."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):  # whose handlers get the exit status, and run last first
+        libc.on_exit(libc._exit, None)
 
 
 @atexit.register

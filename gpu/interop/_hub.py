@@ -53,7 +53,7 @@ class Hub(Resource):
                 record.own(cuda)
                 for lane in made.values():
                     cuda.share(lane.timeline)
-                    lane.timeline.watch = cuda.watcher()
+                    lane.timeline.watch, lane.timeline.upstream = cuda.watcher(), self._of_queues
         self._record = record
 
     def check(self) -> None:
@@ -159,7 +159,7 @@ class Hub(Resource):
         try:
             Barrier(self.core, transfers(self.core, tracks, acquire=False)).run(cmd)
             lane.end(cmd)
-            point = lane.submit(cmd, waits_for(tracks, lane.timeline), True)
+            point = lane.submit([cmd], waits_for(tracks, lane.timeline), True)
         finally:
             lane.spare.append((lane.timeline.submitted, cmd))
         for track in tracks:
@@ -182,6 +182,7 @@ class Hub(Resource):
             self._spare.remove(timeline)
         else:
             timeline = own_timeline(self.device, self._record, "hand-off", twin=self.cuda is not None)
+            timeline.upstream = self._of_queues if self.cuda else ()
             self._of_queues.append(timeline)
         timeline.taken += 1
         return timeline, timeline.taken

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from .._lifetime import Record
 from .._steps import Engine, Step
@@ -56,19 +56,20 @@ def bracket(
     return [Barrier(core, before, memory=len(acquire) < len(tracks)).run, *calls, *closing]
 
 
-class _Encoding:
-    """A Vulkan segment with one choice of ownership transfers. `cmd` is None where it is recorded for each submit."""
+class _Encoding(NamedTuple):
+    """A Vulkan segment with one choice of ownership transfers.
 
-    __slots__ = ("calls", "cmd", "releases")
+    `changing` is the stretch that holds `gpu.param` values. It is recorded for each submit, into `commands[slot]`.
+    """
 
-    def __init__(self, calls: list[Run], releases: bool) -> None:
-        self.calls = calls
-        self.releases = releases
-        self.cmd: Raw | None = None
+    commands: list[Raw]
+    changing: list[Run]
+    slot: int
+    releases: bool
 
 
 class VulkanRunner:
-    """A command buffer. It is recorded once for each combination of sides that its resources are found on."""
+    """Command buffers, recorded once for each combination of sides that its resources are found on."""
 
     def __init__(self, hub: Hub, record: Record, plan: Segment, wrap: Wrap) -> None:
         self.plan = plan
@@ -77,7 +78,6 @@ class VulkanRunner:
         self._written = [track for track, writes in plan.resources.items() if writes]
         self._core = hub.core
         self._calls = program(hub.core, plan, wrap)
-        self._dynamic = any(step.late for step in plan.steps)
         self._by_sides: dict[tuple[Side, ...], tuple[_Encoding, tuple[Side, ...]]] = {}
         self._encodings: dict[object, _Encoding] = {}
         self._recorded: list[Raw] = []
@@ -88,19 +88,20 @@ class VulkanRunner:
     def enqueue(self, points: list[Point]) -> bool:
         lane, tracks = self.lane, self.tracks
         sides = (*map(_side, tracks),)
-        encoding, after = self._by_sides.get(sides) or self._prepare(sides)
-        cmd = encoding.cmd or self._record(encoding.calls, once=True)
+        (commands, changing, slot, releases), after = self._by_sides.get(sides) or self._prepare(sides)
+        if changing:
+            commands[slot] = self._record(changing, True)
         timeline = lane.timeline
         before = timeline.submitted
         point = None
         try:
-            point = lane.submit(cmd, waits_for(tracks, timeline), encoding.releases)
+            point = lane.submit(commands, waits_for(tracks, timeline), releases)
         except BaseException as error:
             point = lane.settle(before, error)
             raise
         finally:
-            if self._dynamic:
-                lane.spare.append((timeline.submitted, cmd))
+            if changing:
+                lane.spare.append((timeline.submitted, commands[slot]))
             if point is not None:
                 points.append(point)
                 index = 0
@@ -123,16 +124,29 @@ class VulkanRunner:
         acquire, release = self._moves()
         key = (tuple(acquire), tuple(release))
         if key not in self._encodings:
-            encoding = _Encoding(bracket(self._core, self._calls, self.tracks, acquire, release), bool(release))
-            if not self._dynamic:
-                encoding.cmd = self._record(encoding.calls, once=False)
-                self._recorded.append(encoding.cmd)
-            self._encodings[key] = encoding
+            calls = bracket(self._core, self._calls, self.tracks, acquire, release)
+            start, end = self._changing(len(calls))
+            head, tail = ([self._keep(part)] if part else [] for part in (calls[:start], calls[end:]))
+            commands = [*head, *[None] * (end > start), *tail]
+            self._encodings[key] = _Encoding(commands, calls[start:end], len(head), bool(release))
         after = tuple(vulkan_turn(track.side, track in self.plan.stream_next).after for track in self.tracks)
         prepared = self._by_sides[sides] = self._encodings[key], after
         return prepared
 
-    def _record(self, calls: list[Run], *, once: bool) -> Raw:
+    def _changing(self, count: int) -> tuple[int, int]:
+        """Which of a bracketed program's `count` calls span its late values. Mere barriers at either end go along."""
+        steps, barriers = self.plan.steps, self.plan.barriers
+        late = [index for index, step in enumerate(steps) if step.late]
+        if not late:
+            return 0, 0
+        first, last = (1 + index + sum(barriers[: index + 1]) for index in (late[0], late[-1]))
+        return first if late[0] else 0, last + 1 if late[-1] < len(steps) - 1 else count
+
+    def _keep(self, calls: list[Run]) -> Raw:
+        self._recorded.append(self._record(calls, False))
+        return self._recorded[-1]
+
+    def _record(self, calls: list[Run], once: bool) -> Raw:
         lane = self.lane
         cmd = lane.begin(once=once)
         try:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 SemaphoreUse: TypeAlias = Semaphore | tuple[Semaphore, int | None]
 
+_PILE = 8
 _NONE: Mapping[Any, int] = MappingProxyType({})
 
 
@@ -48,8 +49,11 @@ class Lane(Resource):
 
     def begin(self, *, once: bool) -> Raw:
         """A command buffer, ready to record into. Return it through `spare`."""
-        spare = self.spare
-        cmd = spare.popleft()[1] if spare and self.timeline._has_reached(spare[0][0]) else self._allocate()
+        spare, timeline = self.spare, self.timeline
+        # Asking the driver only once several have piled up lets one answer free them all.
+        if len(spare) >= _PILE:
+            timeline._has_reached(spare[0][0])
+        cmd = spare.popleft()[1] if spare and spare[0][0] <= timeline._reached else self._allocate()
         if result := self.core.fn.vkBeginCommandBuffer(cmd, self._once if once else self._again):
             self.discard(cmd)
             self.core.check(result, "vkBeginCommandBuffer")
@@ -72,17 +76,16 @@ class Lane(Resource):
             self.discard(self.spare.popleft()[1])
 
     def submit(
-        self, cmd: Raw | None, waits: Mapping[Any, int], share: bool = False, signals: Mapping[Any, int] = _NONE
+        self, commands: Sequence[Raw], waits: Mapping[Any, int], share: bool = False, signals: Mapping[Any, int] = _NONE
     ) -> Point:
-        """Enqueue a command buffer after `waits`, and signal the timeline's next value, then `signals`.
+        """Enqueue command buffers after `waits`, and signal the timeline's next value, then `signals`.
 
         Both map a `Timeline` or a `Semaphore` to a value. With `share`, CUDA can wait for the point too.
         """
         timeline = self.timeline
-        shape = (cmd is not None, len(waits), share, len(signals))
+        shape = (len(commands), len(waits), share, len(signals))
         batch = self._batches.get(shape) or self._new_batch(shape)
-        if cmd is not None:
-            batch.commands[0] = cmd
+        batch.commands[0 : shape[0]] = commands
         index = 0
         for awaited, value in waits.items():
             batch.waits[index], batch.wait_values[index] = awaited._raw, value
@@ -116,7 +119,7 @@ class Lane(Resource):
         with holding(*waiting, *signalling):
             wait_values = {semaphore: semaphore._check_wait(value) for semaphore, value in waiting.items()}
             signal_values = {semaphore: semaphore._check_signal(value) for semaphore, value in signalling.items()}
-            point = self.submit(cmd, dict([*after.items(), *wait_values.items()]), True, signal_values)
+            point = self.submit([cmd] if cmd else [], dict([*after.items(), *wait_values.items()]), True, signal_values)
             for signalled, values in ((False, wait_values), (True, signal_values)):
                 for semaphore, value in values.items():
                     semaphore._note(value, signalled=signalled)
@@ -127,7 +130,7 @@ class Lane(Resource):
         """After an interrupt around a submit, return a point that follows it whether or not it was enqueued."""
         if isinstance(cause, DriverError) or self.timeline.submitted == before:
             return None
-        return self.submit(None, {}, True)
+        return self.submit([], {}, True)
 
     def _unpack(self, uses: Sequence[SemaphoreUse]) -> dict[Semaphore, int | None]:
         unpacked: dict[Semaphore, int | None] = {}
@@ -142,10 +145,10 @@ class Lane(Resource):
             unpacked[semaphore] = value
         return unpacked
 
-    def _new_batch(self, shape: tuple[bool, int, bool, int]) -> _Batch:
+    def _new_batch(self, shape: tuple[int, int, bool, int]) -> _Batch:
         commands, waits, share, signals = shape
         own = [self.timeline, *([self.timeline.twin] if share and self.timeline.twin else [])]
-        batch = self._batches[shape] = _Batch(self.queue._raw, int(commands), waits, own, signals)
+        batch = self._batches[shape] = _Batch(self.queue._raw, commands, waits, own, signals)
         return batch
 
     def _allocate(self) -> Raw:
@@ -161,7 +164,7 @@ class _Batch:
     def __init__(self, queue: Raw, commands: int, waits: int, own: Sequence[Timeline], signals: int) -> None:
         make, signals = vk.ffi.new, len(own) + signals
         self.own = len(own)
-        self.commands = make("VkCommandBuffer[1]")
+        self.commands = make("VkCommandBuffer[]", commands)
         self.waits, self.wait_values = make("VkSemaphore[]", waits), make("uint64_t[]", waits)
         self.signals, self.signal_values = make("VkSemaphore[]", signals), make("uint64_t[]", signals)
         self.signals[0 : self.own] = [timeline._raw for timeline in own]

@@ -35,7 +35,7 @@ class Timeline:
         The validation layer loses track of a queue whose progress it only sees through an exported semaphore.
         """
         self.upstream: Sequence[Timeline] = ()
-        """Queues that a CUDA stream may have waited for. Validation cannot see that, so they are polled after it."""
+        """Queues that this may follow by way of a CUDA stream. Validation cannot see that, so they are polled too."""
         self.polled = False
         """Whether CUDA may signal it. NVIDIA's vkWaitSemaphores can take milliseconds to notice that."""
         self._reached = initial
@@ -48,10 +48,8 @@ class Timeline:
         with _lifetime.lock:  # which keeps the semaphore from being destroyed meanwhile
             if self._reached != _EVERYTHING and not self.core.lost:
                 result = self._query(self.core.raw, self._raw, self._out)
-                if result == 0 and self._out[0] > self._reached:
-                    self._reached = self._out[0]
-                    for other in self.upstream:
-                        other.poll()
+                if result == 0:
+                    self._advance(self._out[0])
                 self.core.lost |= result == DEVICE_LOST
             return self._reached
 
@@ -76,7 +74,7 @@ class Timeline:
         if self.core.call("vkWaitSemaphores", info, int(seconds * 1e9), subject=self.record):
             return False
         with _lifetime.lock:
-            self._reached = max(self._reached, value)
+            self._advance(value)
         return True
 
     def drain(self, seconds: float) -> None:
@@ -89,6 +87,13 @@ class Timeline:
         """Signal from the host. The caller holds the device's lock."""
         self.core.call("vkSignalSemaphore", new("VkSemaphoreSignalInfo", semaphore=self._raw, value=value))
         self.submitted = max(self.submitted, value)
+
+    def _advance(self, value: int) -> None:
+        if value > self._reached:
+            self._reached = value
+            for other in self.upstream:
+                if other is not self and other.submitted > other._reached:
+                    other.poll()
 
     def _wait_watching(self, value: int, seconds: float) -> bool:
         check_usable()

@@ -216,3 +216,12 @@ def test_a_stream_closed_inside_the_block_lasts_until_its_end(bridge, cuda):
 def test_our_own_cuda_memory_is_copied_like_any_tensor(bridge):
     with bridge.context.array([1, 2], "i4") as source, bridge.context.zeros(2, "i4") as target:
         assert bridge.array(source).read(out=target).numpy().tolist() == [1, 2]
+
+
+def test_validation_sees_a_queue_that_is_awaited_only_through_a_stream(bridge):
+    """Otherwise it would report the image as destroyed while in use."""
+    with bridge.image(width=2, height=2) as image:
+        with bridge.on_cuda(image):
+            pass
+        assert not image.numpy().any()
+    bridge.synchronize()

@@ -173,13 +173,14 @@ def test_a_forked_child_cannot_use_the_gpu_and_harms_nothing(route):
                     except gpu.ClosedError as error:
                         print("spawn" in str(error), flush=True)
                 x.close()
-                sys.exit(0)
+                print("buffered")
+                sys.exit(7)
             steps[1].set()
-            status = os.waitpid(pid, 0)[1]
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             run(bridge, "fill", x[:1], 5)
             print(status, x.numpy().tolist())
     """
-    assert child(script, route).stdout.split("\n") == ["True", "True", "True", "0 [5, 2]", ""]
+    assert child(script, route, 40).stdout.split("\n") == ["True", "True", "True", "buffered", "7 [5, 2]", ""]
 
 
 @pytest.mark.routes("nvx", "stream")

@@ -253,3 +253,17 @@ def test_threads_share_recordings_and_buffers(route):
             thread.join()
         assert not failures
         assert x.numpy().tolist() == [25 * 1111] * 64
+
+
+@pytest.mark.parametrize("late", [(0,), (2,), (4,), (1, 3), (0, 4)])
+def test_only_the_steps_between_params_are_recorded_again(bridge, shader, late, monkeypatch):
+    x, fn = bridge.zeros(64, "i4"), bridge.device._core.fn
+    with bridge.record() as work:
+        for index in range(5):
+            work.dispatch(shader, 1, x, push=(gpu.param("n") if index in late else 1,))
+    work.submit(n=10)
+    calls, dispatch = [], fn.vkCmdDispatch
+    monkeypatch.setattr(fn, "vkCmdDispatch", lambda *arguments: calls.append(dispatch(*arguments)))
+    work.submit(n=100)
+    assert len(calls) == late[-1] - late[0] + 1
+    assert x.numpy().tolist() == [110 * len(late) + 2 * (5 - len(late))] * 64
