@@ -97,16 +97,20 @@ ROWS = [
     Row("import", "scale", "import gpu", "ms", HOST.python(scaling.import_time, "gpu"), [
         Target("import numpy", [HOST_PEER.python(scaling.import_time, "numpy")], "at most", 1.5),
     ], samples=7),
+    Row("import-bridge", "scale", "from gpu import Bridge, NumPy included", "ms",
+        HOST.python(scaling.import_time, "gpu", "Bridge"), [
+        Target("import numpy", [HOST_PEER.python(scaling.import_time, "numpy")]),
+    ], samples=7),
     Row("buffers-time", "scale", "20,000 live buffers, time", "ms", HOST.python(scaling.buffers, 20_000, "time"), [
         Target("2,000", [HOST_PEER.python(scaling.buffers, 2_000, "time")], "at most", 12),
-    ], samples=5),
+    ]),
     Row("buffers-memory", "scale", "20,000 live buffers, Python heap", "MiB",
         HOST.python(scaling.buffers, 20_000, "memory"), [
         Target("2,000", [HOST_PEER.python(scaling.buffers, 2_000, "memory")], "at most", 12),
     ], samples=1),
     Row("steps-time", "scale", "10,000 steps recorded, time", "ms", HOST.python(scaling.steps, 10_000, "time"), [
         Target("1,000", [HOST_PEER.python(scaling.steps, 1_000, "time")], "at most", 12),
-    ], samples=5),
+    ]),
     Row("steps-memory", "scale", "10,000 steps recorded, Python heap", "MiB",
         HOST.python(scaling.steps, 10_000, "memory"), [
         Target("1,000", [HOST_PEER.python(scaling.steps, 1_000, "memory")], "at most", 12),

@@ -38,7 +38,7 @@ if _TYPE_CHECKING:
     from .interop._handoff import Handoff
     from .interop._image import Image
     from .interop._module import Function, Module
-    from .interop._work import Recording
+    from .interop._recording import Recording
     from .interop._wrapping import BorrowedMemory
     from .vk._graphics import Pipeline
     from .vk._image import Texture
@@ -54,7 +54,7 @@ _HOMES = {
     ".interop._handoff": ["Handoff"],
     ".interop._image": ["Image"],
     ".interop._module": ["Function", "Module"],
-    ".interop._work": ["Recording"],
+    ".interop._recording": ["Recording"],
     ".interop._wrapping": ["BorrowedMemory"],
     ".vk._graphics": ["Pipeline"],
     ".vk._image": ["Texture"],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import statistics
 import subprocess
 import sys
@@ -33,11 +34,13 @@ def _cost(what: str, make: Callable[[], T]) -> tuple[float, T]:
         tracemalloc.stop()
 
 
-def import_time(module: str) -> Figures:
-    """Milliseconds in a new interpreter."""
-    program = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+def import_time(module: str, name: str = "__name__") -> Figures:
+    """Milliseconds in a new interpreter, until a name of the module has loaded."""
+    program = f"from time import perf_counter as now; t = now(); from {module} import {name}; print(now() - t)"
+    # A checkout may have no bytecode, as an installed package does, so the warm-up runs write some.
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
     while True:
-        yield 1e3 * float(subprocess.check_output([sys.executable, "-c", program]))
+        yield 1e3 * float(subprocess.check_output([sys.executable, "-c", program], env=environment))
 
 
 def buffers(number: int, what: str) -> Figures:

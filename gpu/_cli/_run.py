@@ -20,7 +20,7 @@ from ..code._spirv import is_spirv
 from ..code._text import decode, read_input
 from ..interop._bridge import Bridge
 from ..interop._buffer import Buffer
-from ..interop._work import Recording
+from ..interop._recording import Recording
 from ._arguments import Argument, as_elements, read_argument, read_number, read_value
 from ._files import check_writable, read_array, write_array
 from ._machine import describe_route, open_bridge

@@ -79,7 +79,7 @@ class Kernel:
                 return self._pack_checked(args, locate)
             (reads if const else writes).append(buffer)
         try:
-            return pack(*values), reads, writes, ()
+            return pack(*values), reads or (), writes, ()
         except (struct.error, OverflowError):
             pass
         return self._pack_checked(args, locate)

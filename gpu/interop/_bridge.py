@@ -32,11 +32,11 @@ from ._image import Image, new_image
 from ._lending import Loan, tracks_of
 from ._module import Module
 from ._opening import open_both
+from ._recording import Recording
 from ._shared import Shared, host_copy_if_foreign
 from ._slabs import STAGING, Pool, check_memory_kind
 from ._tensor_copies import describe_tensor
 from ._track import Track
-from ._work import Recording
 from ._wrapping import BorrowedMemory
 
 if TYPE_CHECKING:

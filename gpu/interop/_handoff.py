@@ -15,8 +15,8 @@ from ._lending import tracks_of
 from ._plan import Turn, split, vulkan_turn, waits_for
 from ._routes import QUEUE_ROUTES, Program
 from ._segments import bracket, program
+from ._steps import Steps
 from ._track import Claim, Track, transfers
-from ._work import Steps
 
 if TYPE_CHECKING:
     from ._bridge import Bridge

@@ -50,11 +50,12 @@ class Bound(Step):
         self, engine: Engine, core: Core, pipeline: Raw, layout: Layout, sets: Raw, matched: Matched, push: Packed
     ) -> None:
         data, reads, writes, late = push
-        super().__init__(
-            engine,
-            [*reads, *(operand for binding, operands in matched if not binding.writes for operand in operands)],
-            [*writes, *(operand for binding, operands in matched if binding.writes for operand in operands)],
-        )
+        for binding, operands in matched:
+            if binding.writes:
+                writes = [*writes, *operands]
+            else:
+                reads = [*reads, *operands]
+        super().__init__(engine, reads or (), writes or ())  # an empty list would be one more object to collect
         self.data, self.late = data.ljust(layout.push_size, b"\0"), late
         self.fn = core.fn
         self.pipeline, self.layout, self.sets = pipeline, layout, sets
@@ -91,6 +92,8 @@ class Dispatch(Bound):
 
 def as_groups(groups: Any, most: Sequence[int]) -> tuple[int, ...]:
     """Check a number of work groups, or up to three of them, against the device's limits."""
+    if type(groups) is int and 1 <= groups <= most[0]:
+        return groups, 1, 1
     try:
         counts = tuple(map(operator.index, groups)) if isinstance(groups, Sequence) else (operator.index(groups),)
     except TypeError:

@@ -133,7 +133,8 @@ class Recorder(Resource, ABC):
 
     def _add(self, step: Step | None, label: str | None, uses: Iterable[Operand] = ()) -> None:
         if step is not None:
-            step.writes = [*step.writes, *self._listed(uses)]
+            if type(uses) is not tuple or uses:
+                step.writes = [*step.writes, *self._listed(uses)]
             step.label = label
             self._steps.append(step)
 

@@ -1,8 +1,10 @@
+import gc
+
 import numpy as np
 import pytest
 
 import gpu
-from gpu.vk._api import new
+from gpu.vk._api import chain, new, text, vk
 from tests.interop.helpers import ADD, child
 from tests.support import layer, leaks
 
@@ -152,3 +154,17 @@ def test_a_device_without_graphics_computes_and_says_what_it_lacks(route):
                 work.blit(src=a, dst=b)
         work.submit()
         assert a.numpy().tolist() == [[[255] * 4]]
+
+
+def test_a_collection_between_building_a_struct_and_using_it_changes_nothing():
+    queues = [new("VkDeviceQueueCreateInfo", queueCount=1, pQueuePriorities=[index / 4]) for index in range(3)]
+    extra = chain(new("VkPhysicalDeviceFeatures2"), new("VkPhysicalDeviceVulkan12Features", timelineSemaphore=1))
+    info = new("VkDeviceCreateInfo", pNext=extra, pQueueCreateInfos=queues, ppEnabledExtensionNames=["a" * 7, "b" * 7])
+    del queues, extra
+    gc.collect()
+    litter = [vk.ffi.new("char[]", b"\xff" * size) for size in range(1, 300) for _ in range(8)]
+    assert [info.pQueueCreateInfos[index].pQueuePriorities[0] for index in range(3)] == [0, 0.25, 0.5]
+    assert [text(info.ppEnabledExtensionNames[index]) for index in range(2)] == ["a" * 7, "b" * 7]
+    second = vk.ffi.cast("VkBaseInStructure *", info.pNext).pNext
+    assert vk.ffi.cast("VkPhysicalDeviceVulkan12Features *", second).timelineSemaphore == 1
+    del litter
