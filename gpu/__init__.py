@@ -37,6 +37,7 @@ if _TYPE_CHECKING:
     from .interop._exported import Exported
     from .interop._handoff import Handoff
     from .interop._image import Image
+    from .interop._lending import Loan
     from .interop._module import Function, Module
     from .interop._recording import Recording
     from .interop._wrapping import BorrowedMemory
@@ -53,6 +54,7 @@ _HOMES = {
     ".interop._exported": ["Exported"],
     ".interop._handoff": ["Handoff"],
     ".interop._image": ["Image"],
+    ".interop._lending": ["Loan"],
     ".interop._module": ["Function", "Module"],
     ".interop._recording": ["Recording"],
     ".interop._wrapping": ["BorrowedMemory"],
@@ -81,6 +83,7 @@ __all__ = [
     "Image",
     "KernelError",
     "LiveObject",
+    "Loan",
     "Module",
     "OutOfMemoryError",
     "Pipeline",

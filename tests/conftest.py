@@ -1,10 +1,10 @@
 """The suite runs in up to three kinds of process, and the same bodies serve them all.
 
-| Process                                  | CUDA driver | Routes of the `bridge` fixture      |
-|------------------------------------------|-------------|-------------------------------------|
-| `pytest`, with no GPU                    | none        | cpu                                 |
-| `python -m tests.support.standin -m pytest` | stand-in | stream                              |
-| `pytest`, with a GPU                     | real        | nv (through the layer), nvx, stream |
+| Process                                     | CUDA driver | Routes of the `bridge` fixture      |
+|---------------------------------------------|-------------|-------------------------------------|
+| `pytest`, with no GPU                       | none        | cpu                                 |
+| `python -m tests.support.standin -m pytest` | stand-in    | stream                              |
+| `pytest`, with a GPU                        | real        | nv (through the layer), nvx, stream |
 
 `needs("cuda")` asks for a real GPU, `needs("driver")` for that or the stand-in, `needs("standin")` for the stand-in,
 and any other word for a package. `routes(...)` limits a test to some routes.
@@ -92,14 +92,19 @@ def pytest_runtest_setup(item):
 def _devices():
     """Opening a device or a context takes far longer than a test, so each is opened once."""
     with contextlib.ExitStack() as stack:
+        opened = {}
 
-        @functools.cache
-        def device(route):
+        def open_device(route):
             if route == "cpu":
-                return stack.enter_context(gpu.vk.Device(validate=True))
+                return gpu.vk.Device(validate=True)
             info = stack.enter_context(gpu.cuda.Context()).device if has_gpu() else gpu.cuda.devices()[0]
             with layer.Control().advertise(nv=route == "nv"):
-                return stack.enter_context(gpu.vk.Device(info.uuid, validate=True))
+                return gpu.vk.Device(info.uuid, validate=True)
+
+        def device(route):
+            if route not in opened or _is_lost(opened[route]):
+                opened[route] = stack.enter_context(open_device(route))
+            return opened[route]
 
         yield device
 
@@ -125,6 +130,12 @@ def auto_bridge(device, route):
     """A bridge that may move launches to the stream."""
     with gpu.Bridge(device, route="cpu" if route == "cpu" else "auto") as bridge:
         yield bridge
+
+
+def _is_lost(device):
+    """A test that has the layer simulate a loss takes every open device with it."""
+    device.queue._own_lane().timeline.poll()
+    return device._core.lost
 
 
 def _needs(item):

@@ -60,7 +60,7 @@ def _members(cls):
     found = []
     for name, base in sorted(names.items()):
         value = getattr(cls, name)
-        doc = "" if isinstance(value, enum.Enum) else inspect.getdoc(value) or ""
+        doc = "" if isinstance(value, enum.Enum) or inspect.ismemberdescriptor(value) else inspect.getdoc(value) or ""
         elsewhere = base is not cls and (name in COMMON or base.__name__ in gpu.__all__)
         found.append(Entry(name, signature(value) if inspect.isroutine(value) else "", doc, inherited=elsewhere))
     return tuple(found)

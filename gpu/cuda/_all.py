@@ -22,7 +22,7 @@ Files = Iterable[str | os.PathLike[str]] | Mapping[str, str | os.PathLike[str]]
 
 
 class ContextSet:
-    """What `open_all` opened: the contexts, by ordinal, and their modules. Closing it closes them all."""
+    """Contexts, by ordinal, and their modules. Made by `open_all`. Closing it closes them all."""
 
     def __init__(self, contexts: list[Context], modules: dict[str, list[Module]], cleanup: ExitStack) -> None:
         self._contexts = contexts

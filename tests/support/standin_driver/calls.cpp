@@ -31,7 +31,8 @@ static int fork_handlers = pthread_atfork([] { driver_lock.lock(); }, [] { drive
 CUresult run_call(const char *name, const std::function<void()> &body) {
     std::lock_guard<std::mutex> hold(driver_lock);
     bool always_works = mentions(name, {"cuGetError", "cuDriverGetVersion"});
-    cleaning_up = mentions(name, {"Destroy", "Free", "Release", "Unload", "Unmap", "Unregister", "PopCurrent"});
+    cleaning_up = mentions(name, {"Destroy", "Free", "Release", "Unload", "Unmap", "Unregister", "PopCurrent",
+                                  "ThreadExchange"});
     met_sticky_error = false;
     try {
         if (int code = journal_call(name, !always_works && !cleaning_up)) fail(CUresult(code));
