@@ -19,7 +19,6 @@ from .._errors import ArgumentError, DeviceLostError, OutOfMemoryError, Unavaila
 Raw: TypeAlias = Any
 """A cffi handle, struct or function pointer."""
 
-TIMEOUT = 2
 DEVICE_LOST = -4
 QUEUE_FAMILY_IGNORED = 0xFFFFFFFF
 QUEUE_FAMILY_EXTERNAL = 0xFFFFFFFE

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from .._errors import ClosedError, DeviceLostError, UnavailableError, ValidationError
 from .._lifetime import Record, Resource, check_usable, new_lock
 from ._api import DEVICE_LOST, QUEUE_FAMILY_IGNORED, Functions, Raw, check, new, to_int, vk
-from ._features import sharing_extensions
 from ._physical import Physical
 
 if TYPE_CHECKING:
@@ -63,11 +62,6 @@ class Core:
             "queueFamilyIndexCount": len(self.families),
             "pQueueFamilyIndices": self.families,
         }
-
-    @cached_property
-    def shares_semaphores(self) -> bool:
-        """Whether semaphores can be exported and imported."""
-        return sharing_extensions()[1] in self.extensions
 
     def child(
         self, kind: str, label: str | None = None, *, needs: Iterable[Record | Resource] = (), **options: Any
