@@ -28,7 +28,8 @@ def stale_reads(bridge, cuda, rounds):
     slow, pointer = module.function("slow_set"), x.address("stream")
     for index in range(rounds):
         with bridge.on_cuda(x, stream=stream):
-            slow.launch(1, 1, pointer, index + 1, 1, 30_000, 0, stream=stream)
+            # It must outlast the recording below on a busy host, or a missing wait would not show.
+            slow.launch(1, 1, pointer, index + 1, 1, 300_000, 0, stream=stream)
         run(bridge, "copy", src=x, dst=seen[index : index + 1])
     return np.count_nonzero(seen.numpy() != np.arange(1, rounds + 1))
 
