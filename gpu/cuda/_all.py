@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 from .._dtypes import whole_number
 from .._errors import ArgumentError, Error, UnavailableError
+from .._libcuda import require
 from ._context import Context, Scheduling, context_flags
 from ._device import devices
-from ._driver import require
 from ._module import JitOptions, Module
 
 if TYPE_CHECKING:

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from .._dtypes import ShapeLike, as_dtype
 from .._errors import ArgumentError, ClosedError, ContextLostError, Error
 from .._handles import HandleKind
+from .._libcuda import bindings, call, require
 from .._lifetime import CLOSE_TIMEOUT, Record, Resource, holding, trim
 from .._waiting import Deadline
 from ._arguments import address
 from ._device import DeviceInfo, d3d11_ordinal, describe, device_handle, ordinal_of
-from ._driver import bindings, call, require
 from ._external import ExternalMemory, ExternalSemaphore
 from ._host import HostMemory, Registration
 from ._memory import Memory, copy, host_array

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from .. import _handles
 from .._dtypes import whole_number
 from .._errors import ArgumentError, UnavailableError
+from .._libcuda import call, check, require
+from .._targets import compute_capability, device_handles, device_uuid
 from ._arguments import address
-from ._driver import bindings, call, check, ffi, require, resolve
+from ._raw import ffi, resolve
 
 if TYPE_CHECKING:
     import uuid
@@ -61,26 +63,17 @@ def device_handle(ordinal: int) -> int:
 
 def ordinal_of(handle: int) -> int:
     """The ordinal of a CUdevice."""
-    return [int(call("cuDeviceGet", ordinal)) for ordinal in range(call("cuDeviceGetCount"))].index(handle)
-
-
-def attribute(handle: int, name: str) -> int:
-    """The value of CU_DEVICE_ATTRIBUTE_`name`."""
-    return int(
-        call("cuDeviceGetAttribute", getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), handle)
-    )
+    return device_handles().index(handle)
 
 
 def describe(ordinal: int) -> DeviceInfo:
     """Look one device up."""
-    import uuid
-
     handle = device_handle(ordinal)
     return DeviceInfo(
         int(ordinal),
         call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode(errors="replace"),
-        uuid.UUID(bytes=_uuid_bytes(handle)),
-        (attribute(handle, "COMPUTE_CAPABILITY_MAJOR"), attribute(handle, "COMPUTE_CAPABILITY_MINOR")),
+        device_uuid(handle),
+        compute_capability(handle),
         int(call("cuDeviceTotalMem", handle)),
     )
 
@@ -102,9 +95,3 @@ def d3d11_ordinal(device_pointer: object) -> int:
         raise UnavailableError("that Direct3D 11 device is not on a GPU that CUDA sees: create it on an NVIDIA adapter")
     check("cuD3D11GetDevices", code)
     return ordinal_of(handle[0])
-
-
-def _uuid_bytes(handle: int) -> bytes:
-    # Only the second version tells MIG instances apart. cuda.bindings 13 gives it the plain name.
-    name = "cuDeviceGetUuid_v2" if hasattr(bindings(), "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
-    return bytes(call(name, handle).bytes)

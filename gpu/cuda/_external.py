@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError
 from .._handles import HandleKind, importing, native_kind
+from .._libcuda import bindings, call, failure
 from .._lifetime import Record, Resource, allocate, holding, make_room
-from ._driver import bindings, call, failure, ffi
 from ._image import MipmappedArray
 from ._memory import Memory
+from ._raw import ffi
 from ._stream import ours
 from ._tracking import History
 

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from .. import _dlpack
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, CudaError, WaitTimeoutError
+from .._libcuda import call
 from .._lifetime import Record, Resource, allocate, holding, lock, trim
 from .._waiting import poll
-from ._driver import call
 from ._memory import HOST, Memory, free, pointer_kind
 
 if TYPE_CHECKING:

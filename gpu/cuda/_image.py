@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from .._libcuda import bindings, call
 from .._lifetime import Record, Resource, allocate
-from ._driver import bindings, call
 
 if TYPE_CHECKING:
     from ._external import ExternalMemory

@@ -14,8 +14,8 @@ from .. import _dlpack
 from .._array import DeviceArray
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, ContextLostError, CudaError, OutOfMemoryError
+from .._libcuda import INVALID_VALUE, bindings, call, check
 from .._lifetime import Record, allocate, collect, holding, lock
-from ._driver import INVALID_VALUE, bindings, call, check
 from ._native import Native
 from ._stream import ours
 from ._tracking import History, Mark

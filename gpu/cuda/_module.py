@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 from .._array import Operand
 from .._dtypes import as_dtype, whole_number
 from .._errors import ArgumentError, CudaError
+from .._libcuda import bindings, call, driver_version, failure
 from .._lifetime import Record, Resource, allocate, holding
-from ._device import attribute, device_handle
-from ._driver import bindings, call, driver_version, failure, ffi
+from .._targets import attribute
+from ._device import device_handle
 from ._memory import Memory, as_memory, note_use
+from ._raw import ffi
 from ._stream import ours
 from ._tracking import History
 

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from .._errors import ContextLostError, CudaError, WaitTimeoutError
+from .._libcuda import NOT_READY, call, check, failure
 from .._lifetime import lock
 from .._waiting import Deadline, poll
-from ._driver import NOT_READY, call, check, failure, ffi, raw
+from ._raw import ffi, raw
 
 DISABLE_TIMING = 2
 _CAPTURE_UNSUPPORTED = 900

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from .._dtypes import whole_number
 from .._errors import ContextLostError
 from .._handles import HandleKind, native_kind
+from .._libcuda import bindings, call
 from .._lifetime import Record, Resource, allocate, holding
-from ._driver import bindings, call, ffi
 from ._native import Native
+from ._raw import ffi
 
 if TYPE_CHECKING:
     from ._context import Context

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .._dtypes import whole_number
 from .._errors import ArgumentError
+from .._libcuda import call, check
 from .._lifetime import Record, Resource, collect, holding
 from ._arguments import address
-from ._driver import call, check
 from ._native import DISABLE_TIMING
 
 if TYPE_CHECKING:

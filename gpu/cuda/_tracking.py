@@ -10,8 +10,8 @@ from collections.abc import Iterable
 
 from .._errors import Error
 from .._lifetime import Record, lock
-from ._driver import ffi
 from ._native import Native
+from ._raw import ffi
 
 _MAX_STREAMS = 32
 _RELAXED_CAPTURE = 2

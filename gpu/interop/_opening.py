@@ -9,7 +9,7 @@ from uuid import UUID
 
 from .. import cuda
 from .._errors import ArgumentError, UnavailableError
-from ..cuda._driver import require
+from .._libcuda import require
 from ..vk import Device
 from ..vk._cuda import choose_routes
 from ..vk._features import sharing_extensions

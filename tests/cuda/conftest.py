@@ -5,7 +5,7 @@ import pytest
 import gpu
 import gpu.cuda
 from gpu import _lifetime
-from gpu.cuda._driver import call
+from gpu._libcuda import call
 from tests.support import standin
 
 from .helpers import KERNELS, inherited, own_records

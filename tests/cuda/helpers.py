@@ -11,7 +11,8 @@ import threading
 from pathlib import Path
 
 from gpu import _lifetime
-from gpu.cuda._driver import bindings, call, resolve
+from gpu._libcuda import bindings, call
+from gpu.cuda._raw import resolve
 
 ROOT = Path(__file__).resolve().parents[2]
 KERNELS = Path(__file__).with_name("kernels.cu")

@@ -1,6 +1,7 @@
 import ctypes
 import os
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 import gpu
 import gpu.cuda
 from gpu import _lifetime
+from gpu._libcuda import call
+from gpu._targets import query_target
 from gpu.cuda import Context
-from gpu.cuda._driver import call
 from tests.support import standin
 
 from .helpers import KERNELS, context_flags, current, held, kinds, run_child
@@ -24,6 +26,14 @@ def test_devices_are_described():
     assert len({device.uuid for device in devices}) == len(devices)
     assert all(d.name.isprintable() and d.total_memory > 1 << 28 and d.compute_capability >= (5, 0) for d in devices)
     assert gpu.cuda.driver_version() >= 12000
+
+
+def test_vulkan_finds_its_compile_target_by_the_same_uuid():
+    version = gpu.cuda.driver_version()
+    for device in gpu.cuda.devices():
+        major, minor = device.compute_capability
+        assert query_target(device.uuid) == (major * 10 + minor, version)
+    assert query_target(uuid.UUID(int=1)) == (None, version)
 
 
 @pytest.mark.parametrize("open_one", [Context, Context.create, gpu.cuda.primary_context_is_active])

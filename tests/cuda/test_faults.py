@@ -8,8 +8,8 @@ import pytest
 
 import gpu
 import gpu.cuda
-from gpu import _lifetime
-from gpu.cuda import Context, _driver
+from gpu import _libcuda, _lifetime
+from gpu.cuda import Context
 
 from .helpers import KERNELS, PTX, Interface, descriptors, kinds, run_child
 from .test_external import RGBA8
@@ -139,7 +139,7 @@ def test_a_sticky_error_says_to_restart_and_closing_still_works(control):
 
 @pytest.mark.needs("driver")
 def test_a_collection_between_building_a_struct_and_the_call_changes_nothing(context, monkeypatch):
-    driver = _driver.bindings()
+    driver = _libcuda.bindings()
 
     class Collecting:
         def __getattr__(self, name):
@@ -147,7 +147,7 @@ def test_a_collection_between_building_a_struct_and_the_call_changes_nothing(con
                 gc.collect()
             return getattr(driver, name)
 
-    monkeypatch.setattr(_driver, "bindings", Collecting)
+    monkeypatch.setattr(_libcuda, "bindings", Collecting)
     shared, out = context._shareable(8, None), context.zeros(1, "f4")
     function = context.load_module(KERNELS).function("use_symbols")
     gc.collect()
@@ -161,7 +161,7 @@ def test_a_collection_between_building_a_struct_and_the_call_changes_nothing(con
 def test_surviving_somebody_elses_reset():
     run_child("""
         import warnings
-        from gpu.cuda._driver import call
+        from gpu._libcuda import call
         from tests.support import standin
         warnings.simplefilter("error", ResourceWarning)
 

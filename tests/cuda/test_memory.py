@@ -7,7 +7,7 @@ import pytest
 
 import gpu
 from gpu import _dlpack
-from gpu.cuda._driver import call
+from gpu._libcuda import call
 from gpu.cuda._memory import DEVICE, HOST, pointer_kind
 
 from .helpers import Interface, Tensor, briefly_held, held, kinds

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu.cuda._driver import bindings
+from gpu._libcuda import bindings
 from gpu.cuda._stream import stream_handle
 
 from .helpers import briefly_held, capturing, held

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu.cuda._driver import call
+from gpu._libcuda import call
 from gpu.cuda._external import ExternalSemaphore
 from tests.support import layer, standin
 

@@ -90,7 +90,7 @@ def test_records_and_images_cross_a_socket(bridge):
 def test_a_program_without_this_library_exports_to_us(bridge, add):
     """Plain CUDA calls, and the bytes that docs/processes.md describes."""
     with bridge.context._shareable(1024, None) as memory:
-        from gpu.cuda._driver import call
+        from gpu._libcuda import call
 
         with bridge.context.bound():
             call("cuMemcpyHtoD", memory.pointer + 256, np.int32([5, 6]), 8)

@@ -59,7 +59,11 @@ API(cuInit, 2000, unsigned flags) {
 API(cuDriverGetVersion, 2020, int *version) { *version = driver_version(); }
 API(cuDeviceGetCount, 2000, int *count) { *count = devices.size(); }
 API(cuDeviceGet, 2000, CUdevice *device, int ordinal) { *device = device_at(ordinal).primary->device; }
-API(cuDeviceGetUuid, 9020, CUuuid *uuid, CUdevice device) { *uuid = device_at(device).uuid; }
+// As under MIG, the first version names the whole card, which is not the device.
+API(cuDeviceGetUuid, 9020, CUuuid *uuid, CUdevice device) {
+    *uuid = device_at(device).uuid;
+    uuid->bytes[15] ^= 0x80;
+}
 API_VERSION(cuDeviceGetUuid, _v2, 11040, CUuuid *uuid, CUdevice device) { *uuid = device_at(device).uuid; }
 
 API(cuDeviceGetName, 2000, char *name, int size, CUdevice device) {
