@@ -27,6 +27,14 @@ class _Variable(ctypes.Structure):
     _fields_ = (("address", ctypes.c_void_p), ("size", ctypes.c_size_t), ("writable", ctypes.c_bool))
 
 
+def require_source(code: ModuleCode) -> None:
+    """Raise unless `code` is CUDA C++."""
+    if code.kind != "source":
+        raise UnsupportedError(
+            f"the cpu route cannot run {code.name}, which is {_KINDS[code.kind]}: load its CUDA C++, or use a GPU"
+        )
+
+
 class HostModule:
     """CUDA C++ built for the host, with a copy of the module's variables that is its own. Any thread may use it.
 
@@ -35,10 +43,7 @@ class HostModule:
     """
 
     def __init__(self, code: ModuleCode, binary: Binary) -> None:
-        if code.kind != "source":
-            raise UnsupportedError(
-                f"the cpu route cannot run {code.name}, which is {_KINDS[code.kind]}: load its CUDA C++, or use a GPU"
-            )
+        require_source(code)
         self.name = code.name
         self._binary = binary
         self._runtime = runtime(toolchain(find_compiler()))

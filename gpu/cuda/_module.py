@@ -190,8 +190,7 @@ class Function(Resource):
         context, kernel = self._context, self._kernel
         with holding(self, *ours(stream)), context._native.bound(), ExitStack() as cleanup:
             geometry = kernel.geometry(grid, block, shared_bytes)
-            if (threads := geometry[3] * geometry[4] * geometry[5]) > self._max_threads:
-                raise ArgumentError(f"{self.name} has registers for {self._max_threads} threads a block, not {threads}")
+            self._admit(geometry)
             handle = context._stream(stream)
             values = tuple(self._resolve(value, index, handle, cleanup) for index, value in enumerate(args, 1))
             arrays = [value for value in values if isinstance(value, Memory)]
@@ -200,7 +199,6 @@ class Function(Resource):
                 raise ArgumentError(f"gpu.param({late[0].name!r}) belongs in a recording: pass the value itself")
             if self._knows_const and any(array._readonly for array in arrays if array in written):
                 raise ArgumentError(f"{self.name} may write to a read-only tensor: declare that pointer const")
-            self._check_shared(geometry[6])
             with holding(*arrays):
                 self._enqueue(handle, geometry, data)
                 note_use(context, handle, arrays, self._history)
@@ -219,10 +217,15 @@ class Function(Resource):
         parameters = self._kernel.parameters
         return index <= len(parameters) and parameters[index - 1].type.kind == "pointer"
 
-    def _check_shared(self, dynamic_bytes: int) -> None:
-        """Raise if the device lacks that much shared memory. Above 48 KiB a kernel must opt in, which this does."""
-        if dynamic_bytes <= self._allowed_shared:
-            return
+    def _admit(self, geometry: tuple[int, ...]) -> None:
+        """Raise if the device lacks the registers or the shared memory for a launch."""
+        if (threads := geometry[3] * geometry[4] * geometry[5]) > self._max_threads:
+            raise ArgumentError(f"{self.name} has registers for {self._max_threads} threads a block, not {threads}")
+        if geometry[6] > self._allowed_shared:
+            self._allow_shared(geometry[6])
+
+    def _allow_shared(self, dynamic_bytes: int) -> None:
+        """Above 48 KiB of shared memory, a kernel must opt in."""
         device = self._context.device
         limit = attribute(device_handle(device.ordinal), "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         if dynamic_bytes + self._static_shared > limit:

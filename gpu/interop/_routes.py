@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import ArgumentError, UnsupportedError
 from .._lifetime import Record
 from .._steps import Engine, Step
 from .._waiting import Deadline
@@ -107,11 +106,7 @@ class OnStream(Loaded):
         self.binary = self.module._binary
 
     def obstacle(self, symbol: str, geometry: Geometry) -> None:
-        function = self.program(symbol).function
-        function._check_shared(geometry[6])
-        threads = geometry[3] * geometry[4] * geometry[5]
-        if threads > function._max_threads:
-            raise ArgumentError(f"{function.name} has registers for {function._max_threads} threads, not {threads}")
+        self.program(symbol).function._admit(geometry)
 
     def access(self, name: str, data: NDArray[Any] | None, deadline: Deadline) -> NDArray[Any]:
         """Set a variable if there is `data`, and read its bytes. A stream of its own keeps this from other work."""
@@ -131,10 +126,10 @@ class OnHost(Loaded):
 
     def __init__(self, record: Record, code: ModuleCode) -> None:
         from .. import cpu
+        from ..cpu._module import require_source
 
         super().__init__("cpu", record)
-        if code.kind != "source":
-            raise UnsupportedError(f"the cpu route cannot run {code.name}, which is {code.kind}: load its CUDA C++")
+        require_source(code)
         self.binary = code.build(cpu.TARGET)
         self.module = cpu.HostModule(code, self.binary)
         record.on_destroy(self.module.close)

@@ -227,7 +227,7 @@ def test_ptx_and_cubin_run_on_a_gpu_and_are_refused_on_the_cpu(auto_bridge):
     for want in ("ptx", "cubin"):
         data = load(KERNELS).build(target, want=want, driver_version=version).data
         if auto_bridge.route == "cpu":
-            with pytest.raises(gpu.UnsupportedError, match=want):
+            with pytest.raises(gpu.UnsupportedError, match=f"(?i)which is (a )?{want}"):
                 auto_bridge.module(source=data)
             continue
         x = auto_bridge.array([1, 2], "f4")
