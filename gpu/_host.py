@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import warnings
 from numbers import Number
 from typing import Any
 
@@ -63,6 +64,19 @@ def convert(data: object, dtype: DType) -> NDArray[Any]:
         return _convert_records(data, dtype) if dtype.names else _convert_numbers(data, dtype)
     except (TypeError, ValueError, ArithmeticError) as error:
         raise ArgumentError(f"the data cannot be converted to {dtype}: {error}") from None
+
+
+def cast(data: object, dtype: DType) -> NDArray[Any]:
+    """As `convert`, but what that refuses is left to NumPy's rules, with a warning to the user's code."""
+    try:
+        return convert(data, dtype)
+    except ArgumentError as refusal:
+        try:
+            array = np.asarray(data, dtype)
+        except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+            raise ArgumentError(f"this {type(data).__name__} cannot be read as an array: {error}") from None
+        warnings.warn(f"{refusal}. It is cast as NumPy casts it", RuntimeWarning, stacklevel=4)
+        return array
 
 
 def _convert_numbers(data: object, dtype: DType) -> NDArray[Any]:

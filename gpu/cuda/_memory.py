@@ -14,6 +14,7 @@ from .. import _dlpack
 from .._array import DeviceArray
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, ContextLostError, CudaError, OutOfMemoryError
+from .._host import as_host_array, cast
 from .._libcuda import INVALID_VALUE, bindings, call, check
 from .._lifetime import Record, allocate, collect, holding, lock
 from ._native import Native
@@ -201,10 +202,7 @@ def host_array(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
     """`data` as a contiguous NumPy array."""
     if _dlpack.is_on_gpu(data):
         raise ArgumentError(f"this {type(data).__name__} is on a GPU already: use Context.copy or Context.borrow")
-    try:
-        return np.asarray(data, dtype, order="C")
-    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise ArgumentError(f"this {type(data).__name__} cannot be read as an array: {error}") from None
+    return np.asarray(as_host_array(data) if dtype is None else cast(data, dtype), order="C")
 
 
 def as_memory(context: Context, value: object, stream: int, what: str, cleanup: ExitStack) -> Memory | None:

@@ -37,6 +37,22 @@ def test_slices_and_strided_host_arrays(context):
     assert out.T.tolist() == [[0, 1, 2], [0, 2, 4], [6, 8, 10], [7, 8, 9]]
 
 
+@pytest.mark.parametrize(("data", "dtype", "stored"), [([1.5], "i4", 1), (np.array([300]), "u1", 44), ([2], "?", True)])
+def test_a_cast_that_changes_a_value_warns(context, data, dtype, stored):
+    with pytest.warns(RuntimeWarning, match="cannot hold") as caught:
+        assert context.array(data, dtype).numpy() == stored
+    assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cast_that_only_rounds_is_silent(context):
+    memory = context.array([2.0], "i4")
+    assert context.array([0.1], "f4").numpy() == np.float32(0.1)
+    with pytest.raises(RuntimeWarning, match="int32 cannot hold"):
+        memory.write([3.5])
+    assert memory.numpy() == 2
+
+
 def test_mismatched_data_is_refused(context):
     memory = context.zeros(4, "f4")
     frozen = np.zeros(4, "f4")
