@@ -10,8 +10,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -140,8 +139,7 @@ def array_interface(pointer: int, shape: tuple[int, ...], dtype: DType, stream: 
     return interface
 
 
-@dataclass(frozen=True, slots=True)
-class Foreign:
+class Foreign(NamedTuple):
     """Another library's CUDA tensor."""
 
     pointer: int

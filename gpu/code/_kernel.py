@@ -94,7 +94,7 @@ class Kernel:
         if rest is None:
             rest = (*self._block(block), self._shared(shared_bytes))
             if plain:
-                _remember(self._blocks, (block, shared_bytes), rest)
+                remember(self._blocks, (block, shared_bytes), rest)
         if type(grid) is int and 0 < grid <= _MAX_GRID_X and not self._entry.cluster:
             return (grid, 1, 1) + rest  # noqa: RUF005 (twice as fast as unpacking)
         return self._grid(grid) + rest
@@ -140,7 +140,7 @@ class Kernel:
                 return
             layout += "x" * (slot.offset - end) + code
             end = slot.offset + slot.size
-        _remember(self._shortcuts, kinds, _Shortcut(struct.Struct(layout + "x" * (self.size - end)).pack, (*buffers,)))
+        remember(self._shortcuts, kinds, _Shortcut(struct.Struct(layout + "x" * (self.size - end)).pack, (*buffers,)))
 
     def _grid(self, grid: object) -> tuple[int, int, int]:
         sizes = self._sizes("grid", grid, _MAX_GRID)
@@ -201,7 +201,8 @@ def _is_plain_tuple(value: object, only_int: Callable[[Any], bool] = frozenset({
     return type(value) is tuple and only_int(map(type, value))
 
 
-def _remember(memo: dict[Any, Any], key: object, value: object) -> None:
+def remember(memo: dict[Any, Any], key: object, value: object) -> None:
+    """Add to a memo, which starts again when it is full."""
     if len(memo) >= _MEMO_SIZE:
         memo.clear()
     memo[key] = value

@@ -5,7 +5,7 @@ One lock, the device's, covers choosing values, enqueuing and publishing. It is 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from ..vk import Device
 
 T = TypeVar("T")
+
+CAPTURE = "a hand-off cannot be captured in a CUDA graph, whose replays would repeat its semaphore values"
 
 _VULKAN = Side.VULKAN
 _AFTER_STREAM = tuple(map(stream_turn, Side))
@@ -143,6 +145,31 @@ class Hub(Resource):
             track.last = point
             track.side = _AFTER_STREAM[track.side]
         return point
+
+    def run_on_stream(
+        self,
+        tracks: Sequence[Track],
+        writes: Sequence[Track],
+        stream: int,
+        calls: Iterable[Callable[[int], None]],
+        points: list[Point],
+    ) -> None:
+        """Enqueue `calls` as the next use of `tracks`, and add the point after them, even if one of them fails."""
+        assert self.cuda is not None
+        context = self.cuda.context
+        pushed = context._enter()
+        try:
+            if context._is_capturing(stream):
+                raise ArgumentError(CAPTURE)
+            identity = self.enter_stream(tracks, stream)
+            try:
+                for call in calls:
+                    call(stream)
+            finally:
+                written(writes)
+                points.append(self.leave_stream(tracks, stream, identity))
+        finally:
+            context._leave(pushed)
 
     def escape(self, tracks: Sequence[Track]) -> None:
         """Note that CUDA work which we cannot follow may be using `tracks`."""

@@ -14,7 +14,7 @@ from ..vk._image import ImageRange, ImageSpec, NativeImage, Sampling, create_ima
 from ..vk._memory import Placement
 from ._plan import Side
 from ._shared import Shared
-from ._tensor_copies import copy_image
+from ._tensor_copies import Launcher, copy_image
 from ._track import Track
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class Image(ImageRange, Shared):
         self._levels, self._layers = native.spec.levels, native.spec.layers
         self._array: MipmappedArray | None = None
         self._exportable = False
+        self._surface_copies: dict[object, Launcher] = {}
         cuda, label = bridge._hub.cuda, native.record.label
         with bridge._hub.leaving_nothing(), ExitStack() as parts:
             parts.callback(native.record.disown)

@@ -10,7 +10,7 @@ from .._errors import ArgumentError, ContextLostError, UnsupportedError
 from .._lifetime import Record, Resource, holding
 from .._waiting import Deadline
 from ..code._scalars import refuse
-from ._hub import Hub
+from ._hub import CAPTURE, Hub
 from ._plan import Side
 from ._track import Lent, Track
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from ._bridge import Bridge
 
 _PRIVATE = Side.PRIVATE
-_CAPTURE = "a hand-off cannot be captured in a CUDA graph, whose replays would repeat its semaphore values"
 
 
 def tracks_of(bridge: Record, resources: Sequence[Any], what: str) -> list[Track]:
@@ -115,7 +114,7 @@ class Loan:
                 pushed = context._enter()
                 try:
                     if context._is_capturing(stream):
-                        raise ArgumentError(_CAPTURE)
+                        raise ArgumentError(CAPTURE)
                     self._identity = hub.enter_stream(tracks, stream)
                 finally:
                     if pushed:
@@ -131,7 +130,7 @@ class Loan:
         pushed = context._enter()
         try:
             if context._is_capturing(stream):
-                raise ArgumentError(f"{_CAPTURE}: end the capture inside the block")
+                raise ArgumentError(f"{CAPTURE}: end the capture inside the block")
             hub.leave_stream(self._tracks, stream, self._identity)
         except BaseException:
             hub.escape(self._tracks)
@@ -178,7 +177,7 @@ def prepare_export(hub: Hub, track: Track, stream: int | None) -> int | None:
             raise ArgumentError(f"{track} is lent to {track.claim._holder}: leave that block first")
         stream = cuda.context._stream(None) if stream is None else stream
         if cuda.context._is_capturing(stream):
-            raise ArgumentError(_CAPTURE)
+            raise ArgumentError(CAPTURE)
         hub.enter_stream([track], stream)
         hub.escape([track])
         return stream

@@ -167,22 +167,11 @@ class StreamRunner:
         self.plan = plan
         self.tracks: Sequence[Track] = tuple(plan.resources)
         self._written = [track for track, writes in plan.resources.items() if writes]
-        self._hub, self._context, self._stream = hub, hub.cuda.context, hub.cuda.stream
+        self._hub, self._stream = hub, hub.cuda.stream
         self._calls = [wrap(step) for step in plan.steps]
 
     def enqueue(self, points: list[Point]) -> bool:
-        hub, stream = self._hub, self._stream
-        pushed = self._context._enter()
-        try:
-            identity = hub.enter_stream(self.tracks, stream)
-            try:
-                for call in self._calls:
-                    call(stream)
-            finally:  # the launches before a failed one still run
-                written(self._written)
-                points.append(hub.leave_stream(self.tracks, stream, identity))
-        finally:
-            self._context._leave(pushed)
+        self._hub.run_on_stream(self.tracks, self._written, self._stream, self._calls, points)
         return True
 
 

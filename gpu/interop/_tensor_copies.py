@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,14 +16,18 @@ from .._dtypes import as_dtype
 from .._errors import ArgumentError
 from .._host import check_dtype, check_fit
 from .._lifetime import Record, collect
+from ..code._kernel import remember
 from ..cuda._stream import stream_handle
-from ._hub import written
 
 if TYPE_CHECKING:
+    from ..vk._timeline import Point
     from ._bridge import Bridge
     from ._buffer import Buffer
     from ._image import Image
     from ._shared import Shared
+
+Launcher: TypeAlias = Callable[[int, int], None]
+"""Enqueues a copy, given the tensor's address and the stream."""
 
 _MAX_DIMENSIONS = 16
 _LAYOUT = np.dtype([("sizes", "i8", _MAX_DIMENSIONS), ("strides", "i8", _MAX_DIMENSIONS), ("rank", "i8")])
@@ -49,45 +54,62 @@ def describe_tensor(bridge: Bridge, tensor: Any, stream: object) -> tuple[Foreig
 
 def copy_buffer(buffer: Buffer, given: object, stream: object, *, into_tensor: bool) -> None:
     """Enqueue the copy between a buffer and a tensor."""
-    tensor, handle = _checked(buffer, given, stream, into_tensor)
+    bridge = buffer._bridge
+    tensor, handle = describe_tensor(bridge, given, stream)
+    _check_match(buffer, tensor, into_tensor)
     if not buffer.nbytes:
         return
-    bridge, address = buffer._bridge, buffer._cuda_address()
+    address = buffer._cuda_address()
     reach = [(size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides, strict=True)]
     low, high = (tensor.pointer + sum(pick(span, 0) for span in reach) for pick in (min, max))
     if low < address + buffer.nbytes and address < high + tensor.dtype.itemsize:
         raise ArgumentError(f"that tensor overlaps {buffer._name()}: clone it first")
     if tensor.contiguous:
         assert bridge.context is not None
-        copy, ends = bridge.context._copy, (tensor.pointer, address) if into_tensor else (address, tensor.pointer)
-        _on_stream(buffer, tensor, handle, into_tensor, lambda: copy(*ends, buffer.nbytes, handle))
+        ends = (tensor.pointer, address) if into_tensor else (address, tensor.pointer)
+        _on_stream(buffer, tensor, handle, into_tensor, partial(bridge.context._copy, *ends, buffer.nbytes))
         return
     unit = math.gcd(8, tensor.dtype.itemsize, address, tensor.pointer, *tensor.strides)
     count = buffer.nbytes // unit
-    arguments = (address, tensor.pointer, _layout(tensor, unit), count, unit, into_tensor)
-    launch = _launcher(bridge, "strided", "", min(-(-count // _BLOCK), _MAX_GRID), _BLOCK, arguments, handle)
-    _on_stream(buffer, tensor, handle, into_tensor, launch)
+    rest = (_layout(tensor, unit), count, unit, into_tensor)
+    launch = _launcher(bridge, "strided", "", min(-(-count // _BLOCK), _MAX_GRID), _BLOCK, address, rest)
+    _on_stream(buffer, tensor, handle, into_tensor, partial(launch, tensor.pointer))
 
 
 def copy_image(image: Image, given: object, stream: object, *, into_tensor: bool) -> None:
     """Enqueue the copy between an image and a tensor: straight to a 2D surface, and otherwise through a buffer."""
-    tensor, handle = _checked(image, given, stream, into_tensor)
-    bridge, native, itemsize, shape = image._bridge, image._native, tensor.dtype.itemsize, image.shape
+    tensor, handle = describe_tensor(image._bridge, given, stream)
+    # Frames come with one layout and many addresses. An image's views share this table, so the level is in the key.
+    key = (image._level, into_tensor, tensor.shape, tensor.strides, tensor.dtype, tensor.readonly)
+    launch = image._surface_copies.get(key)
+    if launch is None:
+        _check_match(image, tensor, into_tensor)
+        launch = _surface_copy(image, tensor, into_tensor)
+        if launch is None:
+            _through_buffer(image, given, handle, into_tensor)
+            return
+        remember(image._surface_copies, key, launch)
+    _on_stream(image, tensor, handle, into_tensor, partial(launch, tensor.pointer))
+
+
+def _surface_copy(image: Image, tensor: Foreign, into_tensor: bool) -> Launcher | None:
+    native, itemsize, shape = image._native, tensor.dtype.itemsize, image.shape
     plain = image._array is not None and not (native.spec.layers or native.spec.depth) and native.allows("STORAGE")
     if not plain or tensor.shape not in (shape, shape[:2]):
-        with bridge._scratch(image.shape, image.dtype, "vulkan") as buffer:
-            if into_tensor:
-                buffer.write(image)
-            copy_buffer(buffer, given, handle, into_tensor=into_tensor)
-            if not into_tensor:
-                image.write(buffer)
-        return
+        return None
     height, width, channels = shape
-    strides = (*tensor.strides, itemsize)[:3]
-    arguments = (image._cuda_object(None), tensor.pointer, width, height, *strides, itemsize, int(into_tensor))
+    rest = (width, height, *(*tensor.strides, itemsize)[:3], itemsize, int(into_tensor))
     grid = (-(-width // _TILE[0]), -(-height // _TILE[1]))
-    launch = _launcher(bridge, "texels", _TEXELS[channels * itemsize], grid, _TILE, arguments, handle)
-    _on_stream(image, tensor, handle, into_tensor, launch)
+    return _launcher(image._bridge, "texels", _TEXELS[channels * itemsize], grid, _TILE, image._cuda_object(None), rest)
+
+
+def _through_buffer(image: Image, given: object, stream: int, into_tensor: bool) -> None:
+    with image._bridge._scratch(image.shape, image.dtype, "vulkan") as buffer:
+        if into_tensor:
+            buffer.write(image)
+        copy_buffer(buffer, given, stream, into_tensor=into_tensor)
+        if not into_tensor:
+            image.write(buffer)
 
 
 def _from_torch(tensor: Any, stream: int) -> Foreign | None:
@@ -106,8 +128,7 @@ def _from_torch(tensor: Any, stream: int) -> Foreign | None:
     return Foreign(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, False, ordinal, None, None)
 
 
-def _checked(shared: Shared, given: object, stream: object, into_tensor: bool) -> tuple[Foreign, int]:
-    tensor, handle = describe_tensor(shared._bridge, given, stream)
+def _check_match(shared: Shared, tensor: Foreign, into_tensor: bool) -> None:
     name = shared._name()
     check_dtype(tensor.dtype, shared.dtype, name)
     check_fit(tensor.shape, shared.shape, name)
@@ -115,23 +136,21 @@ def _checked(shared: Shared, given: object, stream: object, into_tensor: bool) -
         tensor.readonly or any(n > 1 and not s for n, s in zip(tensor.shape, tensor.strides, strict=True))
     ):
         raise ArgumentError("out= is read-only, or repeats its elements")
-    return tensor, handle
 
 
-def _on_stream(shared: Shared, tensor: Foreign, stream: int, into_tensor: bool, enqueue: Callable[[], None]) -> None:
-    bridge, track = shared._bridge, shared._record
-    assert bridge.context is not None
-    native = bridge.context._native
-    with native.bound(), bridge.on_cuda(shared, stream=stream):
-        if tensor.stream is not None:
-            native.order(first=tensor.stream, then=stream)
-        enqueue()
-        written([] if into_tensor else [track])
+def _on_stream(shared: Shared, tensor: Foreign, stream: int, into_tensor: bool, copy: Callable[[int], None]) -> None:
+    hub, tracks, calls = shared._bridge._hub, [shared._record], [copy]
+    assert hub.cuda is not None
+    if (producer := tensor.stream) is not None:
+        order = hub.cuda.context._native.order
+        calls.insert(0, lambda stream: order(first=producer, then=stream))
+    points: list[Point] = []
+    hub.when_free(tracks, lambda: hub.run_on_stream(tracks, () if into_tensor else tracks, stream, calls, points))
     if tensor.owner is not None:  # not every allocator knows about streams
         collect()
         keeper = Record("copied tensor")
         keeper.on_destroy([tensor.owner].clear)
-        keeper.uses.update([track.last] if track.last else [])
+        keeper.uses.update(points)
         keeper.disown()
 
 
@@ -149,9 +168,9 @@ def _layout(tensor: Foreign, unit: int) -> np.void:
 
 
 def _launcher(
-    bridge: Bridge, name: str, texel: str, grid: object, block: object, arguments: tuple[object, ...], stream: int
-) -> Callable[[], None]:
-    """The call that launches one of kernels/, which is built the first time that a bridge needs it."""
+    bridge: Bridge, name: str, texel: str, grid: object, block: object, ours: int, rest: tuple[object, ...]
+) -> Launcher:
+    """For one of kernels/, built when a bridge first needs it. Its arguments are `ours`, the tensor and `rest`."""
     hub = bridge._hub
     assert hub.cuda is not None
     function = hub.cuda.functions.get((name, texel))
@@ -161,5 +180,7 @@ def _launcher(
             function = hub.cuda.functions[name, texel] = module.function("copy")
         hub.cuda._record.own(function)
     kernel = function._kernel
-    geometry, data = kernel.geometry(grid, block), kernel.pack(arguments, id)[0]
-    return lambda: function._enqueue(stream, geometry, data)
+    geometry, enqueue = kernel.geometry(grid, block), function._enqueue
+    data, start = kernel.pack((ours, 0, *rest), id)[0], kernel.parameters[1].offset
+    head, tail = data[:start], data[start + 8 :]
+    return lambda pointer, stream: enqueue(stream, geometry, head + pointer.to_bytes(8, "little") + tail)

@@ -101,6 +101,21 @@ def test_an_image_goes_to_and_from_a_tensor(bridge, torch, where):
         np.testing.assert_array_equal(part.numpy(), frame.cpu().numpy())
 
 
+def test_each_frame_is_copied_by_its_own_address_layout_and_level(bridge, torch, where):
+    image = bridge.image(width=8, height=8, levels=2)
+    frames = torch.randint(256, (3, 8, 8, 4), dtype=torch.uint8, device=where)
+    for frame in (*frames, frames[0].transpose(0, 1), frames[1]):
+        image.write(frame)
+        np.testing.assert_array_equal(image.numpy(), frame.cpu().numpy())
+    assert torch.equal(image.read(out=frames[2]), frames[1])
+    with pytest.raises(gpu.ArgumentError, match="does not fit"):
+        image.level(1).write(frames[0])
+    with pytest.raises(gpu.ArgumentError, match="not int8"):
+        image.write(frames[0].view(torch.int8))
+    with bridge.on_cuda(image), pytest.raises(gpu.ArgumentError, match="lent to on_cuda"):
+        image.write(frames[0])
+
+
 def test_a_copied_tensor_gives_right_gradients_after_an_overwrite(bridge, torch, where):
     x, weight = bridge.array([1, 2, 3], "f4"), torch.ones(3, device=where, requires_grad=True)
     loss = (gpu.torch.tensor(x) * weight).sum()
