@@ -14,6 +14,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from . import interrupts
 from .cases import ROUTE_VARIABLE, machine
 from .contender import Case, Contender, Failure, Field
 from .report import Outcome, Row, format_table, judge
@@ -36,6 +37,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample, and the machine, here")
     parser.add_argument("--quick", action="store_true", help=f"take {QUICK_SAMPLES} samples of each figure")
     parser.add_argument("--profile", action="store_true", help="print a profile of one more sample of our side")
+    parser.add_argument("--any-core", action="store_true", help="allow the cores that take the card's interrupts too")
     parser.add_argument("--route", choices=["auto", "nv", "nvx", "stream", "cpu"], default="auto", help="our side's")
     return parser.parse_args(arguments)
 
@@ -63,8 +65,12 @@ def reason_to_skip(row: Row, case: Case, has_card: bool, route: str) -> str | No
     return f"{missing[0]} is not installed" if missing else None
 
 
-def measure(field: Field, row: Row, outcomes: dict[Case, Outcome], samples: int, profile: bool) -> None:
-    """Let the row's cases take turns, so that a change in clocks or in the card's other load falls on all alike."""
+def measure(field: Field, row: Row, outcomes: dict[Case, Outcome], options: argparse.Namespace) -> set[int]:
+    """Let the row's cases take turns, so that a change in clocks or in the card's other load falls on all alike.
+
+    Returns the cores that all of them were kept off: those that the card interrupted during the warm-up.
+    """
+    samples = min(row.samples, QUICK_SAMPLES) if options.quick else row.samples
 
     def ask(case: Case, request: str) -> Any:
         outcome = outcomes[case]
@@ -78,14 +84,21 @@ def measure(field: Field, row: Row, outcomes: dict[Case, Outcome], samples: int,
     field.start(case.contender for case in row.cases if not outcomes[case].skipped)
     for case in row.cases:
         ask(case, case.request)
-    for turn in range(-min(WARM_UP, samples), samples):
-        for case in row.cases:
-            if (figure := ask(case, "next")) is not None and turn >= 0:
-                outcomes[case].samples.append(figure)
-    if profile and (text := ask(row.ours, "profile")):
+    before = interrupts.counts()
+    for case in row.cases * min(WARM_UP, samples):
+        ask(case, "next")
+    avoided: set[int] = set()
+    if row.group == "gpu" and not options.any_core:
+        avoided = interrupts.busy_cores(interrupts.counts() - before)
+        avoided = field.keep_off(avoided, [case.contender for case in row.cases])
+    for case in row.cases * samples:
+        if (figure := ask(case, "next")) is not None:
+            outcomes[case].samples.append(figure)
+    if options.profile and (text := ask(row.ours, "profile")):
         print(f"Profile of {row.name}\n{text}\n", flush=True)
     for case in row.cases:
         ask(case, "end")
+    return avoided
 
 
 def complain(what: str, failure: Failure) -> None:
@@ -106,9 +119,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with closing(Field()) as field:
         field.start(case.contender for plan in plans for case, outcome in plan.items() if not outcome.skipped)
         for row, outcomes in zip(rows, plans, strict=True):
-            samples = min(row.samples, QUICK_SAMPLES) if options.quick else row.samples
-            measure(field, row, outcomes, samples, options.profile)
-            results.append(judge(row, outcomes))
+            avoided = measure(field, row, outcomes, options)
+            results.append(judge(row, outcomes) | {"avoided_cores": sorted(avoided)})
             if options.json:  # after every row, in case the run is cut short
                 options.json.write_text(json.dumps({"machine": host, "rows": results}, indent=1) + "\n")
     card = f"{host['card']}, driver {host['driver']}" if host.get("card") else "No NVIDIA GPU"

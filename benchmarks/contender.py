@@ -98,6 +98,11 @@ class Process:
             os.write(self._child.stdin.fileno(), f"{request}\n".encode())
         return self._receive(self._contender.timeout)
 
+    def run_on(self, cores: set[int]) -> None:
+        """Confine its main thread."""
+        if self._child.poll() is None:
+            os.sched_setaffinity(self._child.pid, cores)
+
     def close(self) -> None:
         self._kill()
         assert self._child.stdin
@@ -154,6 +159,14 @@ class Field:
 
     def ask(self, case: Case, request: str) -> Any:
         return self._processes[case.contender].ask(request)
+
+    def keep_off(self, cores: set[int], contenders: Iterable[Contender]) -> set[int]:
+        """Give these contenders every core but `cores`, if any is left. Returns the cores that they lack."""
+        allowed = os.sched_getaffinity(0)
+        left = allowed - cores or allowed
+        for contender in self._processes.keys() & set(contenders):
+            self._processes[contender].run_on(left)
+        return allowed - left
 
     def close(self) -> None:
         while self._processes:

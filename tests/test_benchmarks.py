@@ -1,8 +1,12 @@
-"""The benchmark's ratios and verdicts."""
+"""The benchmark's ratios and verdicts, and its choice of cores."""
+
+import os
+from contextlib import closing
 
 import pytest
 
-from benchmarks.contender import Case, Contender
+from benchmarks import interrupts
+from benchmarks.contender import Case, Contender, Field
 from benchmarks.report import Outcome, Row, Target, format_table, judge
 from benchmarks.table import ROWS
 
@@ -41,3 +45,28 @@ def test_rows_have_names_of_their_own_and_a_process_for_each_case():
     assert len({row.name for row in ROWS}) == len(ROWS)
     for row in ROWS:
         assert len({case.contender.name for case in row.cases}) == len(row.cases), row.name
+
+
+def test_the_cores_that_the_card_interrupts_are_found(tmp_path):
+    table = tmp_path / "interrupts"
+    assert not interrupts.busy_cores(interrupts.counts(table))
+    table.write_text(
+        "      CPU0  CPU2  CPU5\n"
+        " 24: 90000     0     0  PCI-MSIX 1-edge  virtio0\n"
+        " 31:     3     0   800  PCI-MSIX 0-edge  nvidia\n"
+        " 32:     0   200     1  PCI-MSIX 1-edge  nvidia\n"
+        "ERR:     0\n"
+    )
+    assert interrupts.counts(table) == {0: 3, 2: 200, 5: 801}
+    assert interrupts.busy_cores(interrupts.counts(table)) == {2, 5}
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_a_contender_is_kept_off_cores_unless_none_would_be_left():
+    cores = os.sched_getaffinity(0)
+    with closing(Field()) as field:
+        field.start([OURS.contender])
+        child = field._processes[OURS.contender]._child.pid
+        for unwanted, lacking in [({min(cores)}, {min(cores)}), (cores, set())]:
+            assert field.keep_off(unwanted, [OURS.contender, FIRST.contender]) == lacking
+            assert os.sched_getaffinity(child) == cores - lacking

@@ -28,9 +28,9 @@ LAUNCHES = 500
 """Few enough that a stream takes them all without making the host wait."""
 
 
-def open_bridge(**options: Any) -> gpu.Bridge:
-    """A bridge on the route that the command line chose."""
-    return gpu.Bridge(route=os.environ.get(ROUTE_VARIABLE, "auto"), **options)
+def open_bridge(route: str | None = None, **options: Any) -> gpu.Bridge:
+    """A bridge on `route`, or else on the one that the command line chose."""
+    return gpu.Bridge(route=route or os.environ.get(ROUTE_VARIABLE, "auto"), **options)
 
 
 def expect(actual: ArrayLike, expected: ArrayLike) -> None:

@@ -118,7 +118,7 @@ def torch_round(command: str, graphics: str = "graphics") -> Figures:
 
 def bandwidth(route: str | None = None, nbytes: int = COPY_BYTES) -> Figures:
     """GB/s read and written."""
-    with gpu.Bridge(route=route) if route else open_bridge() as bridge:
+    with open_bridge(route) as bridge:
         module, seed = bridge.module(KERNELS / "kernels.cu"), gpu.param("seed")
         source, target = bridge.empty(nbytes // 4, "u4"), bridge.empty(nbytes // 4, "u4")
         intact, blocks, quads = bridge.zeros(1, "i4"), source.size // BLOCK, nbytes // 16

@@ -6,8 +6,6 @@ from itertools import count
 
 import numpy as np
 
-import gpu
-
 from . import HANDOFFS, Figures, Stopwatch, expect, open_bridge
 
 FRAMES = 50
@@ -41,7 +39,7 @@ def tensor_to_image(way: str) -> Figures:
 def wave_frame(route: str | None = None) -> Figures:
     from samples.wave_mesh import Scene
 
-    with gpu.Bridge(route=route) if route else open_bridge() as bridge:
+    with open_bridge(route) as bridge:
         scene = Scene(bridge)
         for first in count(0, FRAMES):
             times = [number / 100 for number in range(first, first + FRAMES)]
@@ -57,7 +55,7 @@ def triton_round(how: str, route: str | None = None) -> Figures:
     """The rounds are "recorded" all together, or "submitted" one by one."""
     from samples.triton_attention import Attention
 
-    with gpu.Bridge(route=route) if route else open_bridge() as bridge:
+    with open_bridge(route) as bridge:
         together = HANDOFFS if how == "recorded" else 1
         attention = Attention(bridge, together)
         q, k, v = attention.inputs.astype("f8")
