@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -42,11 +42,3 @@ class Step:
     def run(self, target: Any) -> None:
         """Record into a command buffer, enqueue on a stream, or execute, as the engine requires."""
         raise NotImplementedError
-
-    def with_values(self, values: Mapping[str, object]) -> bytearray:
-        """A copy of `data` with these values checked and filled in."""
-        data = bytearray(self.data)
-        for name, offset, encode in self.late:
-            encoded = encode(values[name])
-            data[offset : offset + len(encoded)] = encoded
-        return data

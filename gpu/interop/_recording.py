@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from .._errors import ArgumentError
@@ -42,7 +42,8 @@ class Recording(Steps):
             collect()
         if not (self._finished and self._record.owned):
             self._check_finished()
-        patches = self._patches(values) if values or self._names else ()
+        if (values or self._names) and values.keys() != self._names:
+            raise ArgumentError(f"{self._name()} takes the values {sorted(self._names)}, not {sorted(values)}")
         hub, runners, record = self._hub, self._runners, self._record
         points: list[Point] = []
         deadline = None
@@ -50,13 +51,14 @@ class Recording(Steps):
             with hub.lock:
                 if not record.owned:
                     self._check_open()
+                for data, name, offset, encode in self._late:  # again after a wait, in which another thread may submit
+                    encoded = encode(values[name])
+                    data[offset : offset + len(encoded)] = encoded
                 hub.check()
                 for track in self._tracks:
                     if track.claim is not None:
                         break
                 else:
-                    for step, data in patches:
-                        step.data = data
                     runners = self._enqueue(runners, points)
                     if not runners:
                         break
@@ -84,8 +86,12 @@ class Recording(Steps):
 
     def _finish(self) -> None:
         self._choices.clear()  # it refers back to this object, which would delay the release of a dropped one
-        self._late = [step for step in self._steps if step.late]
-        self._names = {late.name for step in self._late for late in step.late}
+        self._late: list[tuple[bytearray, str, int, Callable[[object], bytes]]] = []
+        for step in self._steps:
+            if step.late:
+                step.data = data = bytearray(step.data)
+                self._late += [(data, *late) for late in step.late]
+        self._names = {name for _, name, _, _ in self._late}
         if "timeout" in self._names:
             raise ArgumentError("submit() has a timeout of its own: give gpu.param('timeout') another name")
         if self._timed:
@@ -97,11 +103,6 @@ class Recording(Steps):
     def _wrap(self, step: Step) -> Run:
         run = super()._wrap(step)
         return self._timers.around(step, run) if self._timed and step.label is not None else run
-
-    def _patches(self, values: Mapping[str, object]) -> Sequence[tuple[Step, bytearray]]:
-        if values.keys() != self._names:
-            raise ArgumentError(f"{self._name()} takes the values {sorted(self._names)}, not {sorted(values)}")
-        return [(step, step.with_values(values)) for step in self._late]
 
     def _enqueue(self, runners: Sequence[Runner], points: list[Point]) -> Sequence[Runner]:
         """Enqueue as many as can go without a host wait, and return the rest."""
