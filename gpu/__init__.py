@@ -30,7 +30,7 @@ if _TYPE_CHECKING:
         WaitTimeoutError,
     )
     from ._handles import HandleKind
-    from ._lifetime import LiveObject, live_objects
+    from ._live_objects import LiveObject, live_objects
     from .code._packed import param
     from .interop._bridge import Bridge
     from .interop._buffer import Buffer
@@ -47,7 +47,7 @@ if _TYPE_CHECKING:
 
 _HOMES = {
     "._handles": ["HandleKind"],
-    "._lifetime": ["LiveObject", "live_objects"],
+    "._live_objects": ["LiveObject", "live_objects"],
     ".code._packed": ["param"],
     ".interop._bridge": ["Bridge"],
     ".interop._buffer": ["Buffer"],

@@ -20,10 +20,9 @@ import threading
 import time
 import warnings
 import weakref
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from types import TracebackType
 from typing import Protocol, Self, TypeVar
 
@@ -339,48 +338,13 @@ def close_group(group: Record, *, since: int = 0) -> None:
             record.disown()
 
 
-@dataclass(frozen=True)
-class LiveObject:
-    """A native handle that is still held."""
-
-    kind: str
-    label: str | None
-    nbytes: int
-    held_by: tuple[str, ...]
-    made_at: str
-
-    def __str__(self) -> str:
-        name = f"{self.kind} {self.label!r}" if self.label else self.kind
-        size = f", {self.nbytes:,} bytes" if self.nbytes else ""
-        return f"{name}{size}, made at {self.made_at}, held by {', '.join(self.held_by)}"
-
-
-def live_objects() -> list[LiveObject]:
-    """List every native handle still held, oldest first, with what keeps it alive."""
-    collect()
-    return describe(records())
-
-
-def describe(chosen: Iterable[Record]) -> list[LiveObject]:
-    """Say what keeps each of `chosen` alive."""
+def waiting() -> list[tuple[Record, str]]:
+    """The records that nothing holds, each with what its destruction waits for."""
     with lock:
         # Copies, because a finalizer of the user's can close something at any allocation.
-        live = records()
-        holders = defaultdict(list, {record: ["its owner"] if record.owned else [] for record in live})
-        for record in live:
-            for needed in dict.fromkeys(record._needs):
-                holders[needed].append(str(record))
-        for _, _, record in list(itertools.chain.from_iterable(in_flight.values())):
-            holders[record].append("work in flight")
-        for record in list(itertools.chain.from_iterable(_parked.values())):
-            holders[record].append("the wait for trim()")
-        return [
-            LiveObject(
-                r.kind, r.label, r.nbytes, tuple(holders[r]) or ("a call in progress",), "{}:{}".format(*r.origin)
-            )
-            for r in chosen
-            if r.serial in _live
-        ]
+        on_gpu = list(itertools.chain.from_iterable(in_flight.values()))
+        for_trim = list(itertools.chain.from_iterable(_parked.values()))
+    return [(each[2], "work in flight") for each in on_gpu] + [(each, "the wait for trim()") for each in for_trim]
 
 
 def check_usable() -> None:

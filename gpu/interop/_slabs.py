@@ -80,13 +80,10 @@ class Slab(Resource):
     def _from_cuda(self, hub: Hub, parts: ExitStack, label: str | None) -> None:
         assert hub.cuda is not None
         shareable = hub.cuda.context._shareable(self.nbytes, label)
-        parts.callback(shareable.close)
-        with exported(shareable.export(), native_kind()) as handle:
+        with shareable._record, exported(shareable.export(), native_kind()) as handle:
             self._in_vulkan(hub, parts, label, Placement(handle=handle, size=shareable.nbytes))
-        assert self.storage.memory is not None
-        self.storage.memory.record.own(shareable)
-        parts.pop_all()
-        parts.callback(self.storage.record.disown)
+            assert self.storage.memory is not None
+            self.storage.memory.record.own(shareable)
         self.pointer, self.export, self.allocator = shareable.pointer, shareable.export, "cuda"
 
     def _from_host(self, hub: Hub, record: Record, parts: ExitStack, label: str | None) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 import pytest
 
 from .._errors import ArgumentError, Error, UnavailableError, ValidationError
-from .._lifetime import CLOSE_TIMEOUT, describe
+from .._lifetime import CLOSE_TIMEOUT
+from .._live_objects import describe
 from ._checked import CheckedBridge
 from ._failure import CheckError
 from ._leaks import Ledger

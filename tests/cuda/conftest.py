@@ -4,7 +4,7 @@ import pytest
 
 import gpu
 import gpu.cuda
-from gpu import _lifetime
+from gpu import _lifetime, _live_objects
 from gpu._libcuda import call
 from tests.support import standin
 
@@ -42,7 +42,7 @@ def _nothing_is_left():
     if own_records():
         gc.collect()
         _lifetime.trim()
-    assert not _lifetime.describe(own_records())
+    assert not _live_objects.describe(own_records())
     if control:
         assert not control.take_violations()
         assert not control.stack_depth()

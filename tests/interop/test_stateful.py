@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, rule, run_state_machine_as_test
 
 import gpu
-from gpu import _lifetime
+from gpu import _lifetime, _live_objects
 
 from .helpers import ADD, KERNELS
 
@@ -157,7 +157,7 @@ class Machine(RuleBasedStateMachine):
             if self.outside:
                 self.outside.close()
         _lifetime.trim()
-        assert not _lifetime.describe(set(_lifetime.records()) - self.before)
+        assert not _live_objects.describe(set(_lifetime.records()) - self.before)
 
 
 def test_any_order_of_anything(device, route):

@@ -4,7 +4,7 @@ import contextlib
 import gc
 import os
 
-from gpu import _lifetime
+from gpu import _lifetime, _live_objects
 
 from . import layer, standin
 
@@ -32,6 +32,6 @@ def checked():
     _lifetime.trim()
     if set(_lifetime.records()) - before:
         settle()
-    problems = [str(each) for each in _lifetime.describe(set(_lifetime.records()) - before)]
+    problems = [str(each) for each in _live_objects.describe(set(_lifetime.records()) - before)]
     problems += [violation for control in controls() for violation in control.take_violations()]
     assert not problems, "\n".join(problems)
