@@ -41,6 +41,14 @@ def submissions(bridge):
     assert x.numpy().tolist() == [5] * 64
 
 
+def tensors(bridge):
+    texels = np.arange(16, dtype="u1").reshape(2, 2, 4)
+    with bridge.context.array(texels) if bridge.context else contextlib.nullcontext(texels.copy()) as tensor:
+        x = bridge.array(tensor)
+        x.read(out=tensor)
+        assert (x.numpy() == texels).all()
+
+
 def sharing(bridge):
     with bridge.export(bridge.array([3], "i4", exportable=True)) as exported:
         assert bridge.import_buffer(exported).numpy() == 3
@@ -55,7 +63,7 @@ def state():
 
 
 @pytest.mark.routes("cpu", "nvx", "stream")
-@pytest.mark.parametrize("job", [opening, buffers, images, submissions, sharing])
+@pytest.mark.parametrize("job", [opening, buffers, images, submissions, tensors, sharing])
 @pytest.mark.parametrize("side", ["vulkan", "cuda"])
 def test_each_call_may_fail(device, route, job, side, monkeypatch):
     if side == "cuda" and not standin.active():

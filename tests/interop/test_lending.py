@@ -1,6 +1,7 @@
 """`on_cuda`, with our own CUDA side and NumPy as the consumers. Other libraries are in test_tensors.py."""
 
 import contextlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -123,6 +124,18 @@ def test_hand_offs_are_refused_during_capture_which_survives_collection(bridge, 
         doomed.clear()
         assert "the wait for trim()" in {holder for each in gpu.live_objects() for holder in each.held_by}
     assert x.numpy().tolist() == [0] * 4
+
+
+@pytest.mark.routes("stream")
+def test_a_tensor_copy_is_refused_during_capture(bridge, cuda):
+    x = bridge.zeros(2, "i4")
+    with bridge.context.array([1, 2], "i4") as source:
+        interface = SimpleNamespace(__cuda_array_interface__=source.__cuda_array_interface__)
+        with capturing(bridge.context, cuda[0]), pytest.raises(gpu.ArgumentError, match="graph"):
+            x.write(interface, stream=cuda[0])
+        assert x.numpy().tolist() == [0, 0]
+        x.write(interface, stream=cuda[0])
+        assert x.numpy().tolist() == [1, 2]
 
 
 @pytest.mark.routes("cpu")
