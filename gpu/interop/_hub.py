@@ -118,6 +118,8 @@ class Hub(Resource):
         """Make `stream` wait for the last uses of `tracks`, and return its id. The context is current."""
         cuda = self.cuda
         assert cuda is not None
+        if cuda.context._is_capturing(stream):
+            raise ArgumentError(CAPTURE)
         identity = cuda.stream_id(stream)
         timeline = cuda.timelines[identity]
         for track in tracks:
@@ -159,8 +161,6 @@ class Hub(Resource):
         context = self.cuda.context
         pushed = context._enter()
         try:
-            if context._is_capturing(stream):
-                raise ArgumentError(CAPTURE)
             identity = self.enter_stream(tracks, stream)
             try:
                 for call in calls:

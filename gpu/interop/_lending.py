@@ -113,8 +113,6 @@ class Loan:
                     self._hold = holding(self._given)
                 pushed = context._enter()
                 try:
-                    if context._is_capturing(stream):
-                        raise ArgumentError(CAPTURE)
                     self._identity = hub.enter_stream(tracks, stream)
                 finally:
                     if pushed:
@@ -176,8 +174,6 @@ def prepare_export(hub: Hub, track: Track, stream: int | None) -> int | None:
         if track.claim is not None and not track.escaped:
             raise ArgumentError(f"{track} is lent to {track.claim._holder}: leave that block first")
         stream = cuda.context._stream(None) if stream is None else stream
-        if cuda.context._is_capturing(stream):
-            raise ArgumentError(CAPTURE)
         hub.enter_stream([track], stream)
         hub.escape([track])
         return stream

@@ -58,6 +58,10 @@ class Segment:
     stream_next: set[Any] = field(default_factory=set)
     """The resources whose next use in the recording is on a stream."""
 
+    def written(self) -> list[Any]:
+        """The resources that may be written."""
+        return [resource for resource, writes in self.resources.items() if writes]
+
 
 def split(steps: Iterable[Step]) -> list[Segment]:
     """Cut steps into segments. Neighbouring Vulkan steps share one, on the narrowest queue that can run them all."""

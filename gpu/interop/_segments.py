@@ -75,7 +75,7 @@ class VulkanRunner:
         self.plan = plan
         self.tracks: Sequence[Track] = tuple(plan.resources)
         self.lane = lane = hub.lane(plan.engine)
-        self._written = [track for track, writes in plan.resources.items() if writes]
+        self._written = plan.written()
         self._core = hub.core
         self._calls = program(hub.core, plan, wrap)
         self._by_sides: dict[tuple[Side, ...], tuple[_Encoding, tuple[Side, ...]]] = {}
@@ -166,7 +166,7 @@ class StreamRunner:
         assert hub.cuda is not None
         self.plan = plan
         self.tracks: Sequence[Track] = tuple(plan.resources)
-        self._written = [track for track, writes in plan.resources.items() if writes]
+        self._written = plan.written()
         self._hub, self._stream = hub, hub.cuda.stream
         self._calls = [wrap(step) for step in plan.steps]
 
@@ -181,7 +181,7 @@ class HostRunner:
     def __init__(self, plan: Segment, wrap: Wrap) -> None:
         self.plan = plan
         self.tracks: Sequence[Track] = tuple(plan.resources)
-        self._written = [track for track, writes in plan.resources.items() if writes]
+        self._written = plan.written()
         self._calls = [wrap(step) for step in plan.steps]
 
     def enqueue(self, points: list[Point]) -> bool:
