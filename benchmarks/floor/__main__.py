@@ -8,8 +8,8 @@ from pathlib import Path
 from cuda.pathfinder import find_nvidia_header_directory
 
 import gpu.cuda
-from gpu.code._module import load
-from gpu.code._shader import load_shader
+from gpu.code.cuda._module import load
+from gpu.code.shaders._shader import load_shader
 
 from ..cases import KERNELS
 

@@ -198,7 +198,7 @@ def nvrtc(compiler: Answer, cuda: Answer) -> Check:
 
 
 def glsl_compiler() -> Check:
-    from ..code._glsl import _command
+    from ..code.shaders._glsl import _command
 
     return _optional("GLSL compiler", lambda: _command("compute")[0], "GLSL text and the demo")
 
@@ -210,7 +210,7 @@ def cpp_compiler() -> Check:
 
 
 def nvcc() -> Check:
-    from ..code._nvcc import locate_nvcc
+    from ..code.cuda._nvcc import locate_nvcc
 
     if found := locate_nvcc():
         return Check("nvcc", "ok", found)

@@ -67,7 +67,7 @@ def cuda() -> Facts:
 def nvrtc() -> Facts:
     """NVRTC's version, and the usual headers that it would not find."""
     yield {"stage": "loading NVRTC"}
-    from ..code._nvrtc import find_nvrtc
+    from ..code.cuda._nvrtc import find_nvrtc
 
     found = find_nvrtc()
     headers = ("cuda_fp16.h", "cuda/std/type_traits")

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from .._errors import ArgumentError, UnsupportedError
-from ..code._bindings import Binding
-from ..code._module import ModuleCode, load
-from ..code._spirv import is_spirv
 from ..code._text import decode, read_input
+from ..code.cuda._module import ModuleCode, load
+from ..code.shaders._bindings import Binding
+from ..code.shaders._spirv import is_spirv
 from ..interop._bridge import Bridge
 from ..interop._buffer import Buffer
 from ..interop._recording import Recording

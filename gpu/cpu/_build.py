@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .._errors import UnsupportedError
-from ..code._binary import Binary
 from ..code._cache import cached
-from ..code._compiler import Rejected
-from ..code._includes import Unit
-from ..code._kernel import Kernel
-from ..code._mangling import demangle
-from ..code._module import ModuleCode
+from ..code.cuda._binary import Binary
+from ..code.cuda._compiler import Rejected
+from ..code.cuda._includes import Unit
+from ..code.cuda._kernel import Kernel
+from ..code.cuda._mangling import demangle
+from ..code.cuda._module import ModuleCode
 from ._refusals import Refusal, from_log
 from ._rewrite import Rewritten, rewrite
 from ._runtime import MARGIN_BYTES, Runtime

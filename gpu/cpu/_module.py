@@ -7,10 +7,10 @@ import math
 import weakref
 
 from .._errors import ArgumentError, ClosedError, UnsupportedError
-from ..code._binary import Binary
-from ..code._kernel import Geometry, Kernel
-from ..code._mangling import demangle
-from ..code._module import ModuleCode
+from ..code.cuda._binary import Binary
+from ..code.cuda._kernel import Geometry, Kernel
+from ..code.cuda._mangling import demangle
+from ..code.cuda._module import ModuleCode
 from ._build import build, variable_names
 from ._runtime import Program, runtime
 from ._toolchain import find_compiler, load_library, toolchain, unload_library

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from .._errors import UnsupportedError
-from ..code._compiler import diagnostics
+from ..code.cuda._compiler import diagnostics
 
 UNSUPPORTED_NAMES = {
     "__cluster_dims__": "thread block clusters (__cluster_dims__)",

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from .._errors import Error, KernelError, OutOfMemoryError, UnavailableError, UnsupportedError
 from ..code._cache import cached
-from ..code._compiler import Rejected
-from ..code._kernel import Geometry
+from ..code.cuda._compiler import Rejected
+from ..code.cuda._kernel import Geometry
 from ._toolchain import PACKAGE, Toolchain, load_library, own_sources
 
 STALL_SECONDS = 10.0

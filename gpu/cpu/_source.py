@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..code._includes import Unit, gather, line_directive
-from ..code._module import ModuleCode
-from ..code._nvrtc import find_nvrtc
-from ..code._shims import HEADERS
 from ..code._text import decode, read_input
+from ..code.cuda._includes import Unit, gather, line_directive
+from ..code.cuda._module import ModuleCode
+from ..code.cuda._nvrtc import find_nvrtc
+from ..code.cuda._shims import HEADERS
 
 TARGET = 80
 """The compute capability that the cpu route presents to a kernel, and that NVRTC checks it for."""

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from .._errors import UnavailableError
 from ..code._cache import cache_dir
-from ..code._compiler import Rejected, stamp
+from ..code.cuda._compiler import Rejected, stamp
 
 PACKAGE = Path(__file__).parent
 

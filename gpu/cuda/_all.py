@@ -16,7 +16,7 @@ from ._device import devices
 from ._module import JitOptions, Module
 
 if TYPE_CHECKING:
-    from ..code._module import CompileOptions
+    from ..code.cuda._module import CompileOptions
 
 Files = Iterable[str | os.PathLike[str]] | Mapping[str, str | os.PathLike[str]]
 
@@ -70,7 +70,7 @@ def open_all(
 
     A module's name is its file's stem, or its key if `modules` is a mapping. No context is left current.
     """
-    from ..code._module import load
+    from ..code.cuda._module import load
 
     context_flags(scheduling, map_host)
     files = _by_name(modules)

@@ -27,7 +27,7 @@ from ._stream import Event, Stream, ours, stream_handle
 from ._tracking import Loans
 
 if TYPE_CHECKING:
-    from ..code._module import CompileOptions
+    from ..code.cuda._module import CompileOptions
 
 Scheduling: TypeAlias = Literal["auto", "spin", "yield", "blocking"]
 Kind: TypeAlias = Literal["primary", "created", "adopted"]
@@ -231,7 +231,7 @@ class Context(Resource):
         **options: Unpack[CompileOptions],
     ) -> Module:
         """Load CUDA C++, PTX, a cubin or a fatbin, from a file or from `source`, or another library's compiled code."""
-        from ..code._module import load
+        from ..code.cuda._module import load
 
         self._check_open()
         return Module(self, load(path, source=source, **options), jit, label)

@@ -22,9 +22,9 @@ from ._stream import ours
 from ._tracking import History
 
 if TYPE_CHECKING:
-    from ..code._binary import Binary
-    from ..code._kernel import Kernel
-    from ..code._module import ModuleCode
+    from ..code.cuda._binary import Binary
+    from ..code.cuda._kernel import Kernel
+    from ..code.cuda._module import ModuleCode
     from ._context import Context
 
 _LOG_BYTES = 1 << 14

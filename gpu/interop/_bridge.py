@@ -15,8 +15,8 @@ from .._errors import Error, WaitTimeoutError
 from .._host import as_host_array, convert
 from .._lifetime import CLOSE_TIMEOUT, Record, Resource, close_group, collect, holding, records, trim, trim_closed
 from .._waiting import Deadline
-from ..code._module import load
-from ..code._shader import load_shader
+from ..code.cuda._module import load
+from ..code.shaders._shader import load_shader
 from ..vk import BinarySemaphore, ComputePipeline, Device, TimelineSemaphore
 from ..vk._formats import find_format
 from ..vk._graphics import Pipeline
@@ -40,7 +40,7 @@ from ._track import Track
 from ._wrapping import BorrowedMemory
 
 if TYPE_CHECKING:
-    from ..code._module import CompileOptions
+    from ..code.cuda._module import CompileOptions
     from ..cuda import Context
 
 Path: TypeAlias = str | os.PathLike[str]

@@ -20,8 +20,8 @@ from ._routes import QUEUE_ROUTES, InQueue, Loaded, OnHost, OnStream, Program
 from ._track import Track
 
 if TYPE_CHECKING:
-    from ..code._kernel import Geometry
-    from ..code._module import ModuleCode
+    from ..code.cuda._kernel import Geometry
+    from ..code.cuda._module import ModuleCode
     from ._bridge import Bridge
 
 _NO_SAMPLERS = (

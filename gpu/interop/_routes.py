@@ -18,9 +18,9 @@ from ..vk._compute import Launch
 from ..vk._cuda import CudaFunction, CudaModule, queue_obstacle
 
 if TYPE_CHECKING:
-    from ..code._binary import Binary
-    from ..code._kernel import Geometry, Kernel
-    from ..code._module import ModuleCode
+    from ..code.cuda._binary import Binary
+    from ..code.cuda._kernel import Geometry, Kernel
+    from ..code.cuda._module import ModuleCode
     from ..cuda import Context
 
 QUEUE_ROUTES = ("nv", "nvx")

@@ -16,7 +16,7 @@ from .._dtypes import as_dtype
 from .._errors import ArgumentError
 from .._host import check_dtype, check_fit
 from .._lifetime import Record, collect
-from ..code._kernel import remember
+from ..code.cuda._kernel import remember
 from ..cuda._stream import stream_handle
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from ._features import LAUNCH_FEATURE
 from ._physical import NV_LAUNCH, NVX_LAUNCH
 
 if TYPE_CHECKING:
-    from ..code._kernel import Kernel
-    from ..code._module import ModuleCode
+    from ..code.cuda._kernel import Kernel
+    from ..code.cuda._module import ModuleCode
     from ._device import Device
 
 _INITIALIZATION_FAILED = -3

@@ -15,7 +15,7 @@ from ._image import ImageRange, Texture
 from ._storage import BufferRange
 
 if TYPE_CHECKING:
-    from ..code._bindings import Binding
+    from ..code.shaders._bindings import Binding
 
 Matched: TypeAlias = "Sequence[tuple[Binding, list[Operand]]]"
 

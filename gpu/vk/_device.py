@@ -13,8 +13,8 @@ from .._errors import ArgumentError, CompileError, DeviceLostError, UnavailableE
 from .._lifetime import CLOSE_TIMEOUT, Record, Resource
 from .._steps import Engine
 from .._targets import query_target
-from ..code._module import load
-from ..code._shader import load_shader
+from ..code.cuda._module import load
+from ..code.shaders._shader import load_shader
 from ._api import Raw, chain, check, from_user, new, to_int, vk
 from ._buffer import Buffer
 from ._commands import CommandBuffer
@@ -29,7 +29,7 @@ from ._semaphore import BinarySemaphore, TimelineSemaphore
 from ._timeline import wait_for
 
 if TYPE_CHECKING:
-    from ..code._module import CompileOptions
+    from ..code.cuda._module import CompileOptions
 
 
 class Device(Resource):

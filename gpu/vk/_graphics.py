@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from .._dtypes import DType, one_of
 from .._errors import ArgumentError
 from .._lifetime import Record, Resource, make_room
-from ..code._bindings import merge_bindings
-from ..code._push import merge_push
+from ..code.shaders._bindings import merge_bindings
+from ..code.shaders._push import merge_push
 from ._api import Raw, new, vk
 from ._descriptors import Layout
 from ._image import ImageRange
@@ -18,8 +18,8 @@ from ._pipeline import create_pipeline, shader_stage
 from ._storage import BufferRange
 
 if TYPE_CHECKING:
-    from ..code._shader import ShaderCode
-    from ..code._varyings import Varying
+    from ..code.shaders._shader import ShaderCode
+    from ..code.shaders._varyings import Varying
     from ._device import Device
 
 _TOPOLOGIES = {"points": 0, "lines": 1, "line_strip": 2, "triangles": 3, "triangle_strip": 4}

@@ -15,8 +15,8 @@ from ._features import missing_for_shader
 from ._instance import API_1_3
 
 if TYPE_CHECKING:
-    from ..code._shader import ShaderCode
-    from ..code._specialize import Specialization
+    from ..code.shaders._shader import ShaderCode
+    from ..code.shaders._specialize import Specialization
     from ._device import Device
 
 

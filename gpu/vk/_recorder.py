@@ -12,8 +12,8 @@ from .._array import Operand
 from .._errors import ArgumentError
 from .._lifetime import Record, Resource, holding, trim_closed
 from .._steps import Step
-from ..code._bindings import match
 from ..code._scalars import refuse
+from ..code.shaders._bindings import match
 from . import _transfers
 from ._api import Raw, new
 from ._compute import Dispatch, as_groups

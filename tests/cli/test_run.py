@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu.code._shader import load_shader
+from gpu.code.shaders._shader import load_shader
 
 KERNELS = """
 #include <cuda_bf16.h>

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpu
-from gpu.code._module import load
+from gpu.code.cuda._module import load
 
 from .cuda_samples import BASE, SCALE, Array, Picture, build, locate, ptx_of
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpu.cuda
-from gpu.code._module import load
+from gpu.code.cuda._module import load
 
 from .cuda_samples import fatbin
 from .test_foreign_kernels import ATTRIBUTES, CONSTANTS, SIGNATURE, compile_with_triton

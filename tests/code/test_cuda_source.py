@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import gpu
-from gpu.code import _nvrtc, _shims
-from gpu.code._module import load
+from gpu.code.cuda import _nvrtc, _shims
+from gpu.code.cuda._module import load
 
 from .cuda_samples import SCALE, build, needs_nvcc
 
@@ -329,5 +329,5 @@ def test_nvcc_errors(tmp_path):
 
 def test_importing_loads_no_compiler_or_reader():
     heavy = ("cuda.bindings.nvrtc", "elftools", "cramjam")
-    script = f"import sys, gpu.code._module; print([name for name in {heavy} if name in sys.modules])"
+    script = f"import sys, gpu.code.cuda._module; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "[]\n"

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 import gpu
-from gpu.code._module import load
+from gpu.code.cuda._module import load
 
 from .cuda_samples import BASE, SCALE, Array, build, locate
 

@@ -9,9 +9,9 @@ import pytest
 import gpu
 from gpu._array import DeviceArray, Operand
 from gpu._lifetime import Record
-from gpu.code._bindings import match, merge_bindings
-from gpu.code._push import merge_push
-from gpu.code._shader import load_shader
+from gpu.code.shaders._bindings import match, merge_bindings
+from gpu.code.shaders._push import merge_push
+from gpu.code.shaders._shader import load_shader
 
 HEADER = """#version 460
 #extension GL_EXT_buffer_reference : require

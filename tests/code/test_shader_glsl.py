@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import gpu
-from gpu.code._shader import load_shader
+from gpu.code.shaders._shader import load_shader
 
 SIZED = "#version 450\n{}\nlayout(local_size_x = SIZE) in;\nvoid main() {{}}\n"
 PLAIN = SIZED.format("#define SIZE 8")

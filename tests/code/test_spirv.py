@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu.code._shader import ShaderCode, load_shader
-from gpu.code._spirv import Decoration, Op
-from gpu.code._spirv_fit import misfit
+from gpu.code.shaders._shader import ShaderCode, load_shader
+from gpu.code.shaders._spirv import Decoration, Op
+from gpu.code.shaders._spirv_fit import misfit
 
 SEEDS = {
     "compute": """#version 460

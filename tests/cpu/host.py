@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpu.code._module import load
+from gpu.code.cuda._module import load
 from gpu.cpu import TARGET, HostModule
 
 

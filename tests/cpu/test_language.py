@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpu
-from gpu.code._module import load
+from gpu.code.cuda._module import load
 from gpu.cpu import TARGET
 
 from .host import Host

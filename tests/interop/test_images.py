@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu.code._module import load
+from gpu.code.cuda._module import load
 from gpu.vk._formats import formats
 
 from .helpers import recorded, run

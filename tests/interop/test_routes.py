@@ -220,7 +220,7 @@ def test_a_block_that_needs_too_many_registers_is_refused(bridge):
 
 
 def test_ptx_and_cubin_run_on_a_gpu_and_are_refused_on_the_cpu(auto_bridge):
-    from gpu.code._module import load
+    from gpu.code.cuda._module import load
 
     target = int("{}{}".format(*auto_bridge.context.device.compute_capability)) if auto_bridge.context else 80
     version = gpu.cuda.driver_version() if auto_bridge.context else None

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from cuda.bindings import driver
 
-from gpu.code._module import load
+from gpu.code.cuda._module import load
 from tests.support import standin
 
 from .raw_cuda import (

@@ -11,13 +11,13 @@ from importlib.machinery import PathFinder
 class _Watcher:
     @staticmethod
     def find_spec(name, path, target=None):
-        spec = PathFinder.find_spec(name, path, target) if name.endswith(".code._module") else None
+        spec = PathFinder.find_spec(name, path, target) if name.endswith(".code.cuda._module") else None
         if spec is not None:
             execute = spec.loader.exec_module
 
             def execute_and_watch(module):
                 execute(module)
-                _remember_builds(module.ModuleCode, name.removesuffix(".code._module"))
+                _remember_builds(module.ModuleCode, name.removesuffix(".code.cuda._module"))
 
             spec.loader.exec_module = execute_and_watch
         return spec

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict
 
-from .._errors import ArgumentError, CompileError
+from ..._errors import ArgumentError, CompileError
+from .._macros import as_macro, as_macros
+from .._scalars import show
+from .._text import check_size, decode, normalize, read_input
 from ._binary import Binary, Hints, describe, describe_gpu, misfit
 from ._contents import Contents, Damaged, newest_isa
-from ._scalars import plain, show
-from ._text import check_size, decode, normalize, read_input
 
 __all__ = ["Binary", "CompileOptions", "ModuleCode", "load"]
 
@@ -191,9 +192,7 @@ def configure(
     compiler: Literal["nvrtc", "nvcc"] = "nvrtc",
 ) -> ModuleCode:
     """`code` with these settings checked and added to its own."""
-    if defines is not None and not isinstance(defines, Mapping):
-        raise ArgumentError(f"defines= takes a mapping such as {{'N': 4}}, not {show(defines)}")
-    macros = dict(_define(name, value) for name, value in (defines or {}).items())
+    macros = as_macros(defines)
     folders, names, flags = _strings(include_dirs, "include_dirs"), _strings(templates, "templates"), []
     remaining = iter(_strings(options, "options"))
     for option in remaining:
@@ -201,7 +200,7 @@ def configure(
             folders.append(match[1] or next(remaining, ""))
         elif match := re.fullmatch(r"(?:-D|--define-macro)[= ]?(.*)", option):
             name, equals, value = (match[1] or next(remaining, "")).partition("=")
-            macros.update([_define(name, value if equals else None)])
+            macros.update([as_macro(name, value if equals else None)])
         else:
             flags.append(option)
     if not (flags or macros or folders or names or compiler != "nvrtc"):
@@ -229,20 +228,10 @@ def _strings(given: object, what: str) -> list[str]:
     strings = []
     for item in items:
         text = os.fspath(item) if isinstance(item, os.PathLike) else item
-        if not isinstance(text, str) or re.search("[\0\r\n]", text):
+        if not isinstance(text, str) or re.search("[\0\r\n\ud800-\udc7f\udd00-\udfff]", text):
             raise ArgumentError(f"{what}= takes strings of one line each, not {show(item)}")
         strings.append(text)
     return strings
-
-
-def _define(name: object, value: object) -> tuple[str, str]:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*(\([\w ,.]*\))?", name, re.ASCII):
-        raise ArgumentError(f"{show(name)} is not the name of a macro")
-    value = 1 if value is None else plain(value)
-    text = str(int(value) if isinstance(value, bool) else value)
-    if not isinstance(value, str | int | float) or re.search(r"[\0\r\n]|\\\s*$", text):
-        raise ArgumentError(f"the value of the macro {name} must be a number or one line of text, not {show(value)}")
-    return name, text
 
 
 def _read_ptx(text: str) -> tuple[bytes, Contents]:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from .._dtypes import DType, as_dtype
+from ..._dtypes import DType, as_dtype
 
 
 @dataclass(frozen=True)

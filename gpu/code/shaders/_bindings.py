@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from .._array import DeviceArray, Operand
-from .._errors import ArgumentError, UnsupportedError
-from ._scalars import refuse, refuse_foreign
+from ..._array import DeviceArray, Operand
+from ..._errors import ArgumentError, UnsupportedError
+from .._scalars import refuse, refuse_foreign
 from ._spirv import Damaged, Decoration, Module, Op, Storage, Variable
 from ._spirv_constants import scalar_dtype
 from ._spirv_fit import misfit

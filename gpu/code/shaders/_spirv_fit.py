@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._dtypes import DType
+from ..._dtypes import DType
 from ._spirv_types import Array, Struct, Type, leaves
 
 _MAX_LEAVES = 4096

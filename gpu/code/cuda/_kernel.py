@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._array import DeviceArray, Operand
-from .._dtypes import DType
-from .._errors import ArgumentError
+from ..._array import DeviceArray, Operand
+from ..._dtypes import DType
+from ..._errors import ArgumentError
+from .._packed import Late, Locate, Packed, Param
+from .._scalars import show
 from ._arguments import Slot, make_slot
 from ._contents import Entry
-from ._packed import Late, Locate, Packed, Param
-from ._scalars import show
 
 Geometry: TypeAlias = tuple[int, int, int, int, int, int, int]
 """The grid, the block, and the bytes of dynamic shared memory."""

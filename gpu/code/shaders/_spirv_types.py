@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._dtypes import DType
-from .._errors import UnsupportedError
+from ..._dtypes import DType
+from ..._errors import UnsupportedError
 from ._spirv import Damaged, Decoration, Module, Op, Storage
 from ._spirv_constants import Values, scalar_dtype
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass
 
+from .._text import MAX_BYTES
 from ._contents import Architecture, Damaged
-from ._text import MAX_BYTES
 
 MAGIC = b"\x50\xed\x55\xba"
 

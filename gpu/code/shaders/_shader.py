@@ -7,17 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .._errors import ArgumentError, CompileError, UnsupportedError
+from ..._errors import ArgumentError, CompileError, UnsupportedError
+from .._packed import Locate, Packed
+from .._scalars import show
+from .._text import check_size, decode, normalize, read_input
 from ._bindings import read_bindings
 from ._glsl import SUFFIXES, compile_glsl
-from ._packed import Locate, Packed
 from ._push import PushBlock
-from ._scalars import show
 from ._specialize import Specialization, Specializer
 from ._spirv import Damaged, EntryPoint, Module, Storage, is_spirv
 from ._spirv_constants import Values
 from ._spirv_types import Layouts
-from ._text import check_size, decode, normalize, read_input
 from ._varyings import read_varyings
 
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._errors import CompileError
+from ..._errors import CompileError
+from .._cache import cached
 from ._binary import Hints
-from ._cache import cached
 from ._compiler import Compiler, Rejected, diagnostics
 from ._includes import Unit, gather, line_directive
 from ._nvcc import find_nvcc, locate_nvcc

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._array import DeviceArray, Operand
-from .._dtypes import DType
-from .._errors import ArgumentError
+from ..._array import DeviceArray, Operand
+from ..._dtypes import DType
+from ..._errors import ArgumentError
+from .._packed import Locate
+from .._scalars import encoder, is_floating, plain, refuse, show
 from ._contents import Parameter
-from ._packed import Locate
-from ._scalars import encoder, is_floating, plain, refuse, show
 from ._types import VOID
 
 _FIRST_ADDRESS = 4096

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._dtypes import DType
-from .._errors import UnsupportedError
+from ..._dtypes import DType
+from ..._errors import UnsupportedError
 from ._spirv import Constant, Damaged, Decoration, Module, Op
 
 Value: TypeAlias = "int | list[Value] | None"

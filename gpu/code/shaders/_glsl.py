@@ -13,11 +13,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import ArgumentError, CompileError, UnavailableError
-from ._cache import cached
-from ._module import _define
-from ._scalars import show
-from ._text import decode, read_input
+from ..._errors import ArgumentError, CompileError, UnavailableError
+from .._cache import cached
+from .._macros import as_macros
+from .._text import decode, read_input
 
 SUFFIXES = {"compute": "comp", "vertex": "vert", "fragment": "frag"}
 """The stages, and what compilers and file names call them."""
@@ -154,9 +153,7 @@ def _command(stage: str) -> list[str]:
 
 
 def _define_flags(defines: Mapping[str, object] | None) -> list[str]:
-    if not isinstance(defines, Mapping | None):
-        raise ArgumentError(f"defines maps names to values, so it cannot be {show(defines)}")
-    return ["-D" + "=".join(_define(name, value)) for name, value in (defines or {}).items()]
+    return [f"-D{name}={text}" for name, text in as_macros(defines).items()]
 
 
 def _run(command: list[str], copies: list[str], sources: list[_Source]) -> bytes:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._errors import CompileError, UnavailableError
+from ..._errors import CompileError, UnavailableError
 from ._compiler import Output, Rejected, names_architecture, stamp
 from ._includes import Unit
 from ._shims import HEADERS

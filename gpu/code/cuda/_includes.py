@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ._text import check_size, decode, read_input
+from .._text import check_size, decode, read_input
 
 _DIRECTIVE = re.compile(
     r"""

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._errors import ArgumentError, UnsupportedError
+from ..._errors import ArgumentError, UnsupportedError
+from .._packed import Locate, Packed
+from .._scalars import plain, show
 from ._arguments import Scalar, Slot, make_slot
 from ._binary import Hints
 from ._contents import Entry
 from ._kernel import Kernel
-from ._packed import Locate, Packed
-from ._scalars import plain, show
 from ._types import VOID, CType, number, pointer
 
 _WARP = 32

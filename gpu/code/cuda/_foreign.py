@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._errors import ArgumentError, UnsupportedError
+from ..._errors import ArgumentError, UnsupportedError
 from ._binary import Hints
 from ._module import ModuleCode, configure, from_content, load
 from ._triton import triton_hints

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .._dtypes import DType
-from .._errors import UnsupportedError
+from ..._dtypes import DType
+from ..._errors import UnsupportedError
 from ._spirv import Damaged, Decoration, Module, Op, Variable
 from ._spirv_constants import Values, scalar_dtype
 from ._spirv_types import MAX_DEPTH

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from .._array import DeviceArray, Operand
-from .._errors import ArgumentError, UnsupportedError
-from ._packed import Late, Locate, Packed, Param
-from ._scalars import encoder, refuse
+from ..._array import DeviceArray, Operand
+from ..._errors import ArgumentError, UnsupportedError
+from .._packed import Late, Locate, Packed, Param
+from .._scalars import encoder, refuse
 from ._spirv import Damaged
 from ._spirv_fit import misfit
 from ._spirv_types import Array, Member, Reference, Scalar, Struct, Type

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._errors import UnavailableError
+from ..._errors import UnavailableError
 from ._compiler import Output, Rejected, names_architecture, stamp
 from ._includes import Unit, line_directive
 
