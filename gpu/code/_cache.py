@@ -2,12 +2,17 @@
 
 An entry is one file: `_MAGIC`, the SHA-256 of its own name and the rest, a line of JSON that maps each input file to
 its digest, and the payload. Whatever does not check out is a miss, so the folder can be emptied at any time.
+
+Entries are code that this process will run, so one is read only if no other user could have written it.
 """
 
 from __future__ import annotations
 
 import os
+import re
+import stat
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,14 +22,16 @@ from ._text import read_input
 
 _MAGIC = b"vkcuda cache 1\n"
 _DIGEST_SIZE = 32
+_DEFAULT_MIB = 1024
+_OUR_FILES = re.compile(r"[\w-]+-[0-9a-f]{64}|\.partial-\w{8}")
+
+_warned: dict[Path, object] = {}
 
 
-def cache_dir() -> Path:
-    """`$VKCUDA_CACHE_DIR`, else a folder in the user's cache. Made, for this user only, if that is possible."""
-    folder = Path(os.environ.get("VKCUDA_CACHE_DIR") or _user_cache() / "vkcuda").absolute()
-    with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
+def cache_dir() -> Path | None:
+    """The cache's folder, or None if there is none that only this user can write."""
+    folder = _folder()
+    return folder if folder and _is_private(folder, folder.stat(), folder) else None
 
 
 def cached(
@@ -36,12 +43,18 @@ def cached(
     and found no file. The entry holds while all of that is unchanged.
     """
     parts = (part.encode(errors="surrogatepass") if isinstance(part, str) else part for part in key)
-    path = cache_dir() / f"{kind}-{_digest(b''.join(map(_digest, parts))).hex()}"
-    if (entry := _read(path)) is not None and (payload := unpack_entry(path.name, entry)) is not None:
+    name = f"{kind}-{_digest(b''.join(map(_digest, parts))).hex()}"
+    limit = _limit()
+    if (folder := _folder()) is None:
+        return build()[0]
+    if (payload := unpack_entry(name, _read_entry(folder / name))) is not None:
+        with suppress(OSError):
+            os.utime(folder / name)
         return payload
     payload, inputs = build()
     with suppress(OSError):
-        _write(path, pack_entry(path.name, payload, inputs))
+        _write(folder / name, pack_entry(name, payload, inputs))
+        _trim(folder, limit)
     return payload
 
 
@@ -72,9 +85,69 @@ def unpack_entry(name: str, entry: bytes) -> bytes | None:
     return None
 
 
+def _folder() -> Path | None:
+    """`$VKCUDA_CACHE_DIR`, else a folder in the user's cache. Made, for this user only, if that is possible."""
+    named = os.path.expanduser(os.environ.get("VKCUDA_CACHE_DIR") or _user_cache() / "vkcuda")
+    if not named.startswith("~"):  # which stays if there is no home folder
+        with suppress(OSError):
+            Path(named).mkdir(mode=0o700, parents=True, exist_ok=True)
+            return Path(named).absolute()
+    return None
+
+
 def _user_cache() -> Path:
     variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
-    return Path(os.environ.get(variable) or os.path.expanduser("~/.cache"))
+    return Path(os.environ.get(variable) or "~/.cache")
+
+
+def _limit() -> int:
+    """The most bytes that the entries may take."""
+    mebibytes = os.environ.get("VKCUDA_CACHE_MIB", "").strip() or str(_DEFAULT_MIB)
+    if not re.fullmatch("[0-9]{1,12}", mebibytes):
+        raise ArgumentError(f"$VKCUDA_CACHE_MIB is a whole number of MiB, such as {_DEFAULT_MIB}, not {mebibytes!r}")
+    return int(mebibytes) << 20
+
+
+def _is_private(path: Path, status: os.stat_result, folder: Path) -> bool:
+    """Whether only this user, or root, can write `path`. Warns if not, once for the cache in `folder`."""
+    if sys.platform == "win32":  # where the user's profile is private, and modes mean nothing
+        return True
+    if status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        return True
+    if _warned.setdefault(folder, mine := object()) is mine:
+        warnings.warn(
+            f"another user can write {str(path)!r}, so compiled code is not loaded from there: make the cache yours "
+            "alone (chown, chmod go-w), or set $VKCUDA_CACHE_DIR to another folder",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    return False
+
+
+def _read_entry(path: Path) -> bytes:
+    """Empty if there is none to trust. The open file is examined, since its name could be given to another."""
+    with suppress(OSError):
+        if _is_private(path.parent, path.parent.stat(), path.parent) and os.path.isfile(path):
+            with open(path, "rb") as file:
+                if _is_private(path, os.fstat(file.fileno()), path.parent):
+                    return file.read()
+    return b""
+
+
+def _trim(folder: Path, limit: int) -> None:
+    """Delete the entries that were used longest ago, until the rest fit. Other files are left alone."""
+    entries = []
+    for file in os.scandir(folder):
+        if _OUR_FILES.fullmatch(file.name):
+            with suppress(OSError):  # another process may be trimming too
+                entries.append((file.stat().st_mtime_ns, file.stat().st_size, file.path))
+    excess = sum(size for _, size, _ in entries) - limit
+    for _, size, path in sorted(entries):
+        if excess <= 0:
+            break
+        excess -= size
+        with suppress(OSError):
+            os.unlink(path)
 
 
 def _digest(data: bytes) -> bytes:

@@ -46,6 +46,19 @@ def check_size(nbytes: int, what: str) -> None:
         raise ArgumentError(f"{what} has {nbytes:,} bytes, over the limit of {MAX_BYTES >> 20} MiB")
 
 
+def whole_text(text: str, what: str) -> str:
+    """Refuse a string that no file could hold."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        line = text.count("\n", 0, error.start) + 1
+        raise ArgumentError(
+            f"{what} has the lone surrogate {text[error.start]!r} on line {line}, which is not a character: remove it, "
+            "or pass the file's path or bytes in place of text that was decoded with surrogateescape"
+        ) from None
+    return text
+
+
 def decode(data: bytes) -> str:
     """Text from UTF-8, Latin-1, or UTF-16 or -32 with a byte order mark, in the form that `normalize` gives."""
     for marks, encoding in _MARKS:

@@ -98,7 +98,7 @@ def load_library(image: bytes) -> ctypes.CDLL:
     problems = []
     # A temporary folder may forbid running code.
     for parent in (tempfile.gettempdir, cache_dir):
-        try:
+        try:  # with no cache folder, the second try is the first again
             with tempfile.TemporaryDirectory(prefix="vkcuda-", dir=parent()) as folder:
                 # The loader knows a library by its path, even after the file has gone.
                 path = Path(folder, f"module-{next(_serial)}.so")

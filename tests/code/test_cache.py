@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import gpu
 from gpu.code._cache import cache_dir, cached
 
 
@@ -53,3 +54,47 @@ def test_racing_writers_leave_one_whole_entry(folder):
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(get, payloads)) <= set(payloads)
     assert len(list(folder.iterdir())) == 1 and get(b"") in payloads
+
+
+@pytest.mark.skipif(os.name != "posix", reason="file modes")
+@pytest.mark.parametrize("change", ["group", "others", "owner"])
+@pytest.mark.parametrize("what", ["folder", "entry"])
+def test_what_another_user_can_write_is_not_loaded(folder, what, change):
+    get(b"theirs", ("a",)), get(b"theirs", ("b",))
+    for path in [folder] if what == "folder" else folder.iterdir():
+        if change != "owner":
+            path.chmod(path.stat().st_mode | (stat.S_IWGRP if change == "group" else stat.S_IWOTH))
+        elif os.geteuid() == 0:
+            os.chown(path, 65534, 65534)
+        else:
+            pytest.skip("only root can give a file away")
+    with pytest.warns(RuntimeWarning, match="another user can write") as warned:
+        assert (get(b"ours", ("a",)), get(b"ours", ("b",))) == (b"ours", b"ours")
+    assert len(warned) == 1 and (cache_dir() is None) == (what == "folder")
+
+
+@pytest.mark.parametrize("named", [None, "~/cache"])
+def test_with_no_home_no_folder_appears(tmp_path, monkeypatch, named):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("VKCUDA_CACHE_DIR", "XDG_CACHE_HOME", "LOCALAPPDATA"):
+        monkeypatch.delenv(variable, raising=False)
+    if named:
+        monkeypatch.setenv("VKCUDA_CACHE_DIR", named)
+    monkeypatch.setattr(os.path, "expanduser", os.fspath)  # as for a user with no $HOME and no entry in /etc/passwd
+    assert (get(b"1"), get(b"2"), cache_dir(), os.listdir()) == (b"1", b"2", None, [])
+
+
+def test_the_entries_used_longest_ago_make_room(folder, monkeypatch):
+    monkeypatch.setenv("VKCUDA_CACHE_MIB", "1")
+    big = bytes(300_000)
+    for age, key in enumerate("abc"):
+        known = set(folder.glob("*"))
+        get(big, (key,))
+        os.utime((set(folder.glob("*")) - known).pop(), (age, age))
+    (folder / "notes.txt").write_bytes(big)
+    os.utime(folder / "notes.txt", (0, 0))
+    get(b"", ("a",)), get(big, ("d",))
+    assert [get(b"", (key,)) == big for key in "abcd"] == [True, False, True, True] and (folder / "notes.txt").exists()
+    monkeypatch.setenv("VKCUDA_CACHE_MIB", "1 GB")
+    with pytest.raises(gpu.ArgumentError, match="VKCUDA_CACHE_MIB"):
+        get(b"")

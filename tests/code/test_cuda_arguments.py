@@ -150,6 +150,28 @@ def test_a_foreign_tensor_gets_the_remedy(pack):
         pack("scale", torch.zeros(4), 1.0, 1)
 
 
+@pytest.mark.parametrize("odd", ["\ud800", "\udc80", "deep"], ids=ascii)
+def test_values_that_python_cannot_print_or_encode(binary, pack, odd):
+    if odd == "deep":
+        for _ in range(5000):
+            odd = [odd]
+    attempts = [
+        *(lambda name=name: pack(name, odd) for name in ("quads", "mode", "texture")),
+        lambda: pack("body", 1, odd),
+        lambda: pack("vectors", odd, (odd, odd)),
+        lambda: binary.kernel(odd),
+        lambda: binary.symbol(odd),
+        lambda: binary.kernel("scale").geometry(odd, 1, 0),
+        lambda: load(source=odd),
+        lambda: load(source=SCALE, defines={"A": odd}),
+        *(lambda name=name: load(source=SCALE, **{name: [odd]}) for name in ("options", "templates", "include_dirs")),
+    ]
+    for attempt in attempts:
+        with pytest.raises(gpu.ArgumentError) as caught:
+            attempt()
+        assert str(caught.value).encode()
+
+
 NUMBERS = st.one_of(
     st.integers(-(2**65), 2**65),
     st.integers(-2, 300),

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from ..._errors import ArgumentError, CompileError
+from .._scalars import show
 from ._contents import Contents, Entry, Symbol, cuda_name, newest_isa
 from ._kernel import Kernel
 from ._mangling import demangle
@@ -107,7 +108,7 @@ class Binary:
 
     def _find(self, what: str, name: str, names: Mapping[str, str]) -> str:
         if not isinstance(name, str):
-            raise ArgumentError(f"a {what}'s name is a string, not {name!r}")
+            raise ArgumentError(f"a {what}'s name is a string, not {show(name)}")
         if name in names:
             return name
         wanted = _squeeze(name)

@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias, TypedDict
 from ..._errors import ArgumentError, CompileError
 from .._macros import as_macro, as_macros
 from .._scalars import show
-from .._text import check_size, decode, normalize, read_input
+from .._text import check_size, decode, normalize, read_input, whole_text
 from ._binary import Binary, Hints, describe, describe_gpu, misfit
 from ._contents import Contents, Damaged, newest_isa
 
@@ -171,7 +171,7 @@ def from_content(content: object, name: str, path: Path | None = None) -> Module
         return ModuleCode(name, kind, data=data, path=path)
     if data.startswith(_SPIRV_MAGIC) or suffix in _SHADER_SUFFIXES:
         raise ArgumentError(f"{name} is a shader, not CUDA code: load it with shader()")
-    text = normalize(content) if isinstance(content, str) else decode(data)
+    text = normalize(whole_text(content, name)) if isinstance(content, str) else decode(data)
     if not text.strip():
         raise CompileError(f"{name} is empty", name)
     if "\0" not in text and (suffix == ".ptx" or looks_like_ptx(text)):
@@ -180,7 +180,7 @@ def from_content(content: object, name: str, path: Path | None = None) -> Module
         raise CompileError(
             f"{name} is neither text nor a cubin or fatbin: it is damaged, or UTF-16 with no byte order mark", name
         )
-    return ModuleCode(name, "source", text.encode(errors="replace").decode(), path=path)
+    return ModuleCode(name, "source", text, path=path)
 
 
 def configure(
@@ -202,7 +202,7 @@ def configure(
             name, equals, value = (match[1] or next(remaining, "")).partition("=")
             macros.update([as_macro(name, value if equals else None)])
         else:
-            flags.append(option)
+            flags.append(whole_text(option, "options="))
     if not (flags or macros or folders or names or compiler != "nvrtc"):
         return code
     if code.kind != "source":
