@@ -16,6 +16,8 @@ Status: TypeAlias = Literal["ok", "note", "missing", "failed", "skipped"]
 Device: TypeAlias = dict[str, Any]
 
 EGL = "libEGL.so.1"
+LAUNCH = "launch extension"
+EXTENSIONS = {"nv": "VK_NV_cuda_kernel_launch", "nvx": "VK_NVX_binary_import"}
 REINSTALL = "reinstall the NVIDIA driver and reboot, so that its libraries and its kernel module are of one version"
 
 _TOOLKIT = "pip install 'cuda-toolkit[nvrtc,cudart,cccl,crt]'"
@@ -176,6 +178,20 @@ def pairing(gpu: Device | None, twin: Device | None, vulkan: Answer) -> Check:
     if lacking := [extension for extension in sharing_extensions() if extension not in twin["extensions"]]:
         return Check(name, "missing", f"{twin['name']} lacks {' and '.join(lacking)}", "update the NVIDIA driver")
     return Check(name, "ok", f"{subject} is Vulkan's {twin['name']}")
+
+
+def launch_extension(twin: Device | None, opened: Answer | None) -> Check:
+    """`opened` is None if the GPU offers no such extension."""
+    if twin is None:
+        return Check(LAUNCH, "skipped", "needs a GPU that both APIs see")
+    if opened is None:
+        return Check(LAUNCH, "note", f"{twin['name']} offers none, so kernels run on a CUDA stream")
+    if opened.problem:
+        fix = f"set VKCUDA_LAUNCH_EXTENSION=0, so that kernels run on a CUDA stream, or {REINSTALL}"
+        return unanswered(LAUNCH, opened, fix)._replace(status="failed")
+    if obstacle := opened.facts["obstacle"]:
+        return Check(LAUNCH, "note", f"left off, so kernels run on a CUDA stream: {obstacle}")
+    return Check(LAUNCH, "ok", f"enabled: {', '.join(EXTENSIONS[route] for route in opened.facts['routes'])}")
 
 
 def nvrtc(compiler: Answer, cuda: Answer) -> Check:

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from .._errors import ArgumentError
 from . import _checks
-from ._checks import EGL, REINSTALL, Check, Device
+from ._checks import EGL, EXTENSIONS, LAUNCH, REINSTALL, Check, Device
 from ._child import Answer, Children
 from ._outcome import Exit, Outcome, table
 from ._system import System
 
-_EXTENSIONS = {"nv": "VK_NV_cuda_kernel_launch", "nvx": "VK_NVX_binary_import", "stream": None}
+_GPU_ROUTES = (*EXTENSIONS, "stream")
+_TRIALS = (LAUNCH, *(f"route {route}" for route in _GPU_ROUTES))
+"""The checks that do what a program would do."""
 
 
 def execute(options: Namespace) -> Outcome:
@@ -26,7 +28,7 @@ def execute(options: Namespace) -> Outcome:
     working = [check.name.split()[1] for check in checks if check.name.startswith("route ") and check.status == "ok"]
     on_gpu = [route for route in working if route != "cpu"]
     if on_gpu:  # a round trip outranks every guess, and makes the cpu route optional
-        checks = [check if check.name.removeprefix("route ") in _EXTENSIONS else _harmless(check) for check in checks]
+        checks = [check if check.name in _TRIALS else _harmless(check) for check in checks]
     first = next((check for check in checks if check.is_problem), None)
     # A program that allows the cpu route still starts the drivers first, so they may be absent but not broken.
     falls_back = options.allow_cpu and "cpu" in working and all(check.status != "failed" for check in checks)
@@ -61,10 +63,13 @@ def _examine(children: Children, system: System, selector: int | str | None) -> 
     if sys.platform == "linux":
         # These only explain why Vulkan does not see the GPU. Where it does, they are not to blame.
         checks += [_harmless(check) if twin else check for check in _installation(children, system, gpu)]
+    offers = twin and set(twin["extensions"]) & {*EXTENSIONS.values()}
+    opened = children.start("launch_extension", twin["uuid"]).answer() if twin and offers else None
     glsl, cpp = _checks.glsl_compiler(), _checks.cpp_compiler()
     checks += [
         _checks.vulkan_devices(vulkan, _culprits(children, system) if vulkan.died and "loader" in vulkan.facts else []),
         _checks.pairing(gpu, twin, vulkan),
+        _checks.launch_extension(twin, opened),
         _checks.nvrtc(nvrtc, cuda),
         glsl,
         cpp,
@@ -73,13 +78,16 @@ def _examine(children: Children, system: System, selector: int | str | None) -> 
     ]
 
     second_step = "shader" if glsl.status == "ok" else "copy"
-    for route, extension in _EXTENSIONS.items():
+    for route in _GPU_ROUTES:
+        extension = EXTENSIONS.get(route)
         if twin is None or nvrtc.problem:
             checks.append(
                 Check(f"route {route}", "skipped", f"needs {'NVRTC' if twin else 'a GPU that both APIs see'}")
             )
         elif extension and extension not in twin["extensions"]:
             checks.append(Check(f"route {route}", "skipped", f"the device has no {extension}"))
+        elif extension and not (opened and route in opened.facts.get("routes", ())):
+            checks.append(Check(f"route {route}", "skipped", f"needs {extension}, which is not enabled"))
         else:
             checks.append(_round_trip(children, route, twin["uuid"], second_step))
     needs = {"a Vulkan device": seen, "NVRTC": not nvrtc.problem, "a C++ compiler": cpp.status == "ok"}
@@ -123,7 +131,7 @@ def _round_trip(children: Children, route: str, uuid: str, second_step: str) -> 
     name, answer = f"route {route}", children.start("round_trip", route, uuid, second_step).answer()
     if not answer.problem:
         return Check(name, "ok", f"a kernel and a {second_step} took turns on one buffer, on {answer.facts['device']}")
-    if _EXTENSIONS.get(route) and answer.facts.get("kind") in ("CompileError", "UnavailableError"):
+    if route in EXTENSIONS and answer.facts.get("kind") in ("CompileError", "UnavailableError"):
         return Check(name, "note", f"route='auto' passes over it: {answer.problem}")
     if route == "cpu":
         fix = "try another C++ compiler in $CXX, or another Vulkan driver in VK_DRIVER_FILES"

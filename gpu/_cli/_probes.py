@@ -87,6 +87,15 @@ def libraries(*names: str) -> Facts:
             yield {name: None}
 
 
+def launch_extension(uuid: str) -> Facts:
+    """The in-queue routes of a device as the library opens it, and why there is none."""
+    yield {"stage": "opening the device with the launch extension"}
+    from ..vk import Device
+
+    with Device(uuid) as device:
+        yield {"routes": device.cuda_routes, "obstacle": device.why_no_cuda_routes, "stage": "closing the device"}
+
+
 def round_trip(route: str, uuid: str, second_step: str) -> Facts:
     """A kernel and then a Vulkan "shader" or "copy" take turns on one buffer."""
     yield {"stage": "opening the device"}
@@ -120,5 +129,5 @@ def round_trip(route: str, uuid: str, second_step: str) -> Facts:
 
 
 _PROBES: dict[str, Callable[..., Facts]] = {
-    probe.__name__: probe for probe in (vulkan, cuda, nvrtc, libraries, round_trip)
+    probe.__name__: probe for probe in (vulkan, cuda, nvrtc, libraries, launch_extension, round_trip)
 }

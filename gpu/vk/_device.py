@@ -13,16 +13,18 @@ from .._errors import ArgumentError, CompileError, DeviceLostError, UnavailableE
 from .._lifetime import CLOSE_TIMEOUT, Record, Resource
 from .._steps import Engine
 from .._targets import query_target
+from ..code._scalars import show
 from ..code.cuda._module import load
 from ..code.shaders._shader import load_shader
-from ._api import Raw, chain, check, from_user, new, to_int, vk
+from ._api import Raw, from_user, to_int, vk
 from ._buffer import Buffer
 from ._commands import CommandBuffer
 from ._core import Core
+from ._creation import Creation
 from ._cuda import CudaModule, choose_routes, cuda_routes
-from ._features import check_required, everything_useful, feature_names, requirements_of
+from ._features import check_required, requirements_of
 from ._instance import instance
-from ._physical import DeviceInfo, Physical, choose
+from ._physical import NV_LAUNCH, NVX_LAUNCH, DeviceInfo, Physical, choose
 from ._pipeline import ComputePipeline
 from ._queue import Queue
 from ._semaphore import BinarySemaphore, TimelineSemaphore
@@ -38,6 +40,9 @@ class Device(Resource):
     `selector` is an index into `gpu.vk.devices()`, a UUID or part of a name; by default, the most capable device.
     With `validate`, the validation layer's messages are raised as `gpu.ValidationError`. Without `graphics` it
     cannot draw, blit or use depth images, and NVIDIA's GPUs switch between it and CUDA a little faster.
+
+    Whatever shaders can use is enabled if the device offers it. `extensions` and `features` ask for more, by their
+    Vulkan names. Without `launch_extension`, CUDA kernels cannot run in its queues.
     """
 
     def __init__(
@@ -46,36 +51,32 @@ class Device(Resource):
         *,
         validate: bool = False,
         graphics: bool = True,
+        launch_extension: bool = True,
+        extensions: Iterable[str] = (),
+        features: Iterable[str] = (),
         label: str | None = None,
     ) -> None:
         physical = choose(selector, bool(validate))
-        extensions, features = everything_useful(physical)
-        families = _choose_families(physical, graphics)
-        queues = [
-            new("VkDeviceQueueCreateInfo", queueFamilyIndex=family, queueCount=1, pQueuePriorities=[1.0])
-            for family in set(families.values())
-        ]
-        info = new(
-            "VkDeviceCreateInfo",
-            pNext=chain(*features),
-            queueCreateInfoCount=len(queues),
-            pQueueCreateInfos=queues,
-            enabledExtensionCount=len(extensions),
-            ppEnabledExtensionNames=extensions,
+        shared = instance(bool(validate))
+        creation = Creation(
+            physical,
+            shared.extensions,
+            launch_extension=launch_extension,
+            extensions=_names(extensions, "extensions"),
+            features=_names(features, "features"),
         )
+        families = _choose_families(physical, graphics)
         with Record("VkDevice", label or physical.info.name) as record:
-            out = vk.ffi.new("VkDevice *")
-            check(vk.lib.vkCreateDevice(physical.raw, info, vk.NULL, out), "vkCreateDevice", record)
-            record.on_destroy(lambda: vk.lib.vkDestroyDevice(out[0], vk.NULL))
+            created = creation.create(record, families.values())
+            self._launch_obstacle = created.launch_obstacle
             self._core = core = Core(
                 record,
                 physical,
-                out[0],
-                extensions=extensions,
-                features=feature_names(features),
+                created.raw,
+                extensions=created.extensions,
+                features=created.features,
                 families=families.values(),
             )
-            shared = instance(bool(validate))
             core.messages, core.debug_utils = shared.messages, shared.debug_utils
             self._instance = shared.raw
             made = {family: Queue(self, _get_queue(core, family), family) for family in core.families}
@@ -103,7 +104,7 @@ class Device(Resource):
         `lock` is held around each of our calls to vkQueueSubmit.
         """
         physical = Physical(from_user(physical_device, "VkPhysicalDevice"))
-        needed = requirements_of(physical)
+        needed = requirements_of(physical, launches=True)
         extensions = _names(extensions, "extensions")
         features = needed.features if features is None else _names(features, "features")
         check_required(features, "the adopted device was created without")
@@ -112,6 +113,7 @@ class Device(Resource):
         if lock is not None and not isinstance(lock, AbstractContextManager):
             raise ArgumentError(f"lock must work in a `with` statement, unlike {lock!r}")
         self = cls.__new__(cls)
+        self._launch_obstacle = None
         self._instance = from_user(instance, "VkInstance")
         raw, raw_queue = from_user(device, "VkDevice"), from_user(queue, "VkQueue")
         with Record("borrowed VkDevice", label or physical.info.name) as record:
@@ -165,6 +167,13 @@ class Device(Resource):
     def cuda_routes(self) -> tuple[str, ...]:
         """The ways in which CUDA kernels can run in this device's queues, best first: "nv", "nvx", both or neither."""
         return cuda_routes(self._core)
+
+    @property
+    def why_no_cuda_routes(self) -> str | None:
+        """Why CUDA kernels cannot run in this device's queues, or None if they can."""
+        if self.cuda_routes:
+            return None
+        return self._launch_obstacle or "no launch extension is enabled"
 
     @property
     def queue(self) -> Queue:
@@ -236,7 +245,7 @@ class Device(Resource):
         `cache` comes from `CudaModule.cache()`, and is ignored when stale. `allocator` is a VkAllocationCallbacks.
         """
         self._check_open()
-        *earlier, last = choose_routes(self._core, route)
+        *earlier, last = self._routes_for(route)
         code = load(path, source=source, **options)
         own_target, driver_version = query_target(self.info.uuid)
         target = target or self._core.physical.cuda_target or own_target
@@ -287,6 +296,12 @@ class Device(Resource):
                 super().close()
         self._core.raise_messages()
 
+    def _routes_for(self, route: str | None) -> tuple[str, ...]:
+        """The in-queue routes to try, or an error that says why there is none."""
+        if self._launch_obstacle and self.info.extensions & {NV_LAUNCH, NVX_LAUNCH}:
+            raise UnavailableError(f"kernels in a queue need the launch extension, and {self._launch_obstacle}")
+        return choose_routes(self._core, route)
+
     def _queue_for(self, engine: Engine) -> Queue:
         if engine not in self._queues:
             raise UnavailableError(f"{self._name()} has no queue that can draw or blit")
@@ -318,6 +333,9 @@ def _get_queue(core: Core, family: int) -> Raw:
 
 
 def _names(given: Iterable[str | bytes], what: str) -> list[str]:
-    if isinstance(given, str | bytes):
-        raise ArgumentError(f"{what} is a list of names, not one name")
-    return [name.decode() if isinstance(name, bytes) else name for name in given]
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise ArgumentError(f"{what} is a list of names, not {show(given)}")
+    names = [name.decode() if isinstance(name, bytes) else name for name in given]
+    if not all(isinstance(name, str) for name in names):
+        raise ArgumentError(f"{what} is a list of names, not {show(names)}")
+    return names

@@ -1,51 +1,25 @@
-"""The extensions and features that this library needs, enables and checks shaders against."""
+"""The extensions and features that this library needs, and asking a device which it offers."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from .._errors import UnavailableError
+from .._errors import ArgumentError, UnavailableError
 from .._handles import HandleKind, native_kind
-from ._api import Raw, chain, from_user, new, vk
-from ._instance import API_1_2, API_1_3
+from .._targets import query_target
+from ._api import Raw, from_user, vk
+from ._instance import API_1_2
 from ._physical import NV_LAUNCH, NVX_LAUNCH, Physical
+from ._registry import registry
 
 HOST_MEMORY = "VK_EXT_external_memory_host"
 VIEW_HANDLES = "VK_NVX_image_view_handle"
 LAUNCH_FEATURE = "cudaKernelLaunchFeatures"
+LAUNCH_EXTENSIONS = (NV_LAUNCH, NVX_LAUNCH, VIEW_HANDLES)
+LAUNCH_SWITCH = "VKCUDA_LAUNCH_EXTENSION"
 REQUIRED_FEATURES = ("timelineSemaphore", "bufferDeviceAddress")
-_ATOMIC_FLOAT = "VK_EXT_shader_atomic_float"
-
-# These slow every shader down, or serve tools and device groups only.
-_UNWANTED = ("robust", "protectedMemory", "bufferDeviceAddressCaptureReplay", "bufferDeviceAddressMultiDevice")
-
-_FEATURE_FOR_CAPABILITY = {
-    9: "shaderFloat16",
-    10: "shaderFloat64",
-    11: "shaderInt64",
-    12: "shaderBufferInt64Atomics",
-    22: "shaderInt16",
-    32: "shaderClipDistance",
-    34: "imageCubeArray",
-    39: "shaderInt8",
-    45: "imageCubeArray",
-    55: "shaderStorageImageReadWithoutFormat",
-    56: "shaderStorageImageWriteWithoutFormat",
-    4427: "shaderDrawParameters",
-    4433: "storageBuffer16BitAccess",
-    4434: "uniformAndStorageBuffer16BitAccess",
-    4435: "storagePushConstant16",
-    4448: "storageBuffer8BitAccess",
-    4449: "uniformAndStorageBuffer8BitAccess",
-    4450: "storagePushConstant8",
-    4472: "rayQuery",
-    5302: "runtimeDescriptorArray",
-    5345: "vulkanMemoryModel",
-    6022: "cooperativeMatrix",
-    6033: "shaderBufferFloat32AtomicAdd",
-    6034: "shaderBufferFloat64AtomicAdd",
-}
 
 
 @dataclass(frozen=True)
@@ -57,22 +31,46 @@ class Requirements:
     features: tuple[str, ...]
 
 
-def requirements(physical_device: object) -> Requirements:
-    """The extensions and features to enable, of those that a VkPhysicalDevice (integer, cffi or ctypes) offers."""
-    return requirements_of(Physical(from_user(physical_device, "VkPhysicalDevice")))
+def requirements(physical_device: object, *, launch_extension: bool = True) -> Requirements:
+    """The extensions and features to enable, of those that a VkPhysicalDevice (integer, cffi or ctypes) offers.
+
+    The extension that runs kernels in a Vulkan queue is left out where `gpu.vk.Device` would leave it off. If
+    vkCreateDevice fails with it, ask again with `launch_extension=False`.
+    """
+    physical = Physical(from_user(physical_device, "VkPhysicalDevice"))
+    return requirements_of(physical, launches=launch_obstacle(physical, launch_extension) is None)
 
 
-def requirements_of(physical: Physical) -> Requirements:
+def requirements_of(physical: Physical, *, launches: bool) -> Requirements:
     """As `requirements`. Raises if the device cannot serve at all."""
     info = physical.info
     if physical.api_version < API_1_2:
         raise UnavailableError(f"{info.name} has Vulkan {'.'.join(map(str, info.api_version))}; vkcuda needs 1.2")
-    supported = feature_names(_query(physical))
+    wanted = (*sharing_extensions(), HOST_MEMORY, *(LAUNCH_EXTENSIONS if launches else ()))
+    extensions = [name for name in wanted if name in info.extensions]
+    supported = Features(physical, extensions).names()
     check_required(supported, f"{info.name} lacks")
-    launches = LAUNCH_FEATURE in supported
-    wanted = (*sharing_extensions(), HOST_MEMORY, *[NV_LAUNCH] * launches, NVX_LAUNCH, VIEW_HANDLES)
-    extensions = tuple(name for name in wanted if name in info.extensions)
-    return Requirements((1, 2), extensions, (*REQUIRED_FEATURES, *[LAUNCH_FEATURE] * launches))
+    if LAUNCH_FEATURE in supported:
+        return Requirements((1, 2), tuple(extensions), (*REQUIRED_FEATURES, LAUNCH_FEATURE))
+    return Requirements((1, 2), tuple(name for name in extensions if name != NV_LAUNCH), REQUIRED_FEATURES)
+
+
+def launch_obstacle(physical: Physical, wanted: bool) -> str | None:
+    """Why the extension that runs CUDA kernels in a queue must stay off, or None."""
+    info = physical.info
+    switch = os.environ.get(LAUNCH_SWITCH) or "1"
+    if switch not in ("0", "1"):
+        raise ArgumentError(f"{LAUNCH_SWITCH} must be 0 or 1, not {switch!r}")
+    if not info.extensions & {NV_LAUNCH, NVX_LAUNCH}:
+        return f"{info.name} offers neither {NV_LAUNCH} nor {NVX_LAUNCH}"
+    if switch == "0":
+        return f"{LAUNCH_SWITCH}=0 turns it off"
+    if not wanted:
+        return "the device was opened for routes that do not need it"
+    # NVIDIA's driver crashes the process in vkCreateDevice if CUDA cannot find the GPU.
+    if info.kind != "cpu" and query_target(info.uuid)[0] is None:
+        return f"CUDA cannot see {info.name} (check CUDA_VISIBLE_DEVICES)"
+    return None
 
 
 def sharing_extensions() -> tuple[str, str]:
@@ -87,42 +85,39 @@ def check_required(features: Collection[str], complaint: str) -> None:
         raise UnavailableError(f"{complaint} the Vulkan 1.2 feature {' and '.join(missing)}")
 
 
-def everything_useful(physical: Physical) -> tuple[list[str], list[Raw]]:
-    """The extensions and feature structs for a device of our own: whatever a user's shader might want."""
-    extensions = list(requirements_of(physical).extensions)
-    extensions += [_ATOMIC_FLOAT] * (_ATOMIC_FLOAT in physical.info.extensions)
-    structs = _query(physical)
-    for struct in structs:
-        for name, holder in _members(struct):
-            if name.startswith(_UNWANTED):
-                setattr(holder, name, 0)
-    return extensions, structs
+class Features:
+    """A chain of the feature structs of a device and some of its extensions, with all that it offers set.
 
+    The structs are laid out from the registry, since many are newer than the `vulkan` package.
+    """
 
-def feature_names(structs: list[Raw]) -> frozenset[str]:
-    """The names of the features that are set."""
-    return frozenset(name for struct in structs for name, holder in _members(struct) if getattr(holder, name))
+    def __init__(self, physical: Physical, extensions: Collection[str]) -> None:
+        ffi, sources = vk.ffi, {*physical.versions, *extensions}
+        header = ffi.sizeof("VkBaseOutStructure")
+        self._structs: list[tuple[Raw, list[str], Raw]] = []
+        in_core: set[str] = set()
+        for struct in registry().feature_structs:
+            # An extension's struct may not be chained beside the core struct that absorbed it.
+            if sources.isdisjoint(struct.sources) or in_core.issuperset(struct.members):
+                continue
+            if struct.sources[0] in physical.versions:
+                in_core.update(struct.members)
+            memory = ffi.new("char[]", header + 4 * len(struct.members) + 4)
+            ffi.cast("VkBaseOutStructure *", memory).sType = struct.structure_type
+            if self._structs:
+                ffi.cast("VkBaseOutStructure *", self._structs[-1][0]).pNext = ffi.cast("void *", memory)
+            self._structs.append((memory, struct.members, ffi.cast("VkBool32 *", memory + header)))
+        self.chain: Raw = ffi.cast("VkPhysicalDeviceFeatures2 *", self._structs[0][0])
+        """Valid while this object lives."""
+        vk.lib.vkGetPhysicalDeviceFeatures2(physical.raw, self.chain)
 
+    def names(self) -> frozenset[str]:
+        """The features that are set."""
+        return frozenset(name for _, members, flags in self._structs for i, name in enumerate(members) if flags[i])
 
-def missing_for_shader(capabilities: Collection[int], enabled: Collection[str]) -> list[str]:
-    """The features that a shader's SPIR-V capabilities call for and that are not enabled."""
-    return sorted({_FEATURE_FOR_CAPABILITY[c] for c in capabilities if c in _FEATURE_FOR_CAPABILITY} - set(enabled))
-
-
-def _query(physical: Physical) -> list[Raw]:
-    offered = {
-        "VkPhysicalDeviceFeatures2": True,
-        "VkPhysicalDeviceVulkan11Features": True,
-        "VkPhysicalDeviceVulkan12Features": True,
-        "VkPhysicalDeviceVulkan13Features": physical.api_version >= API_1_3,
-        "VkPhysicalDeviceShaderAtomicFloatFeaturesEXT": _ATOMIC_FLOAT in physical.info.extensions,
-        "VkPhysicalDeviceCudaKernelLaunchFeaturesNV": NV_LAUNCH in physical.info.extensions,
-    }
-    structs = [new(name) for name, present in offered.items() if present]
-    vk.lib.vkGetPhysicalDeviceFeatures2(physical.raw, chain(*structs))
-    return structs
-
-
-def _members(struct: Raw) -> list[tuple[str, Raw]]:
-    holder = getattr(struct, "features", struct)
-    return [(name, holder) for name in dir(holder) if name not in ("sType", "pNext")]
+    def clear(self, names: Collection[str]) -> None:
+        """Turn features off."""
+        for _, members, flags in self._structs:
+            for index, name in enumerate(members):
+                if name in names:
+                    flags[index] = 0

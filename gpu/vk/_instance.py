@@ -5,6 +5,8 @@ NVIDIA's driver misbehaves after about a dozen instances in one process, so devi
 
 from __future__ import annotations
 
+import os
+import re
 import threading
 from collections import deque
 
@@ -16,6 +18,8 @@ API_1_2 = 1 << 22 | 2 << 12
 API_1_3 = 1 << 22 | 3 << 12
 _VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
 _DEBUG_UTILS = "VK_EXT_debug_utils"
+_LAYER_IS_OLDER = re.compile(r"unknown VkStructureType \(1000\d{6}\)|is not supported by this layer")
+"""What a validation layer says of the extensions that are newer than it is, and of their structs."""
 
 _lock = threading.Lock()
 _instances: dict[bool, Instance] = {}
@@ -28,8 +32,11 @@ class Instance:
         self.messages: deque[str] = deque(maxlen=100)
         lib = vk.lib
         available = enumerate_all(lib.vkEnumerateInstanceExtensionProperties, "VkExtensionProperties", vk.NULL)
-        self.debug_utils = validate or any(text(each.extensionName) == _DEBUG_UTILS for each in available)
+        offered = {text(each.extensionName) for each in available}
+        self.debug_utils = validate or _DEBUG_UTILS in offered
         extensions = [_DEBUG_UTILS] * self.debug_utils + ["VK_EXT_validation_features"] * validate
+        extensions += [name for name in _surface_extensions() if name in offered]
+        self.extensions = frozenset(extensions)
         info = new(
             "VkInstanceCreateInfo",
             pNext=_validation_settings() if validate else None,
@@ -50,7 +57,8 @@ class Instance:
 
     def _listen(self) -> None:
         def receive(_severity: int, _kinds: int, data: Raw, _user: Raw) -> int:
-            self.messages.append(text(data.pMessage))
+            if not _LAYER_IS_OLDER.search(message := text(data.pMessage)):
+                self.messages.append(message)
             return 0
 
         self._callback = vk.ffi.callback("PFN_vkDebugUtilsMessengerCallbackEXT", receive)
@@ -80,6 +88,15 @@ def has_validation_layer() -> bool:
     """Whether the Khronos validation layer is installed."""
     layers = enumerate_all(vk.lib.vkEnumerateInstanceLayerProperties, "VkLayerProperties")
     return any(text(layer.layerName) == _VALIDATION_LAYER for layer in layers)
+
+
+def _surface_extensions() -> list[str]:
+    """Those for windows. With XCB's or Wayland's on, Mesa's device selection layer connects to the display server.
+
+    It prints an error if there is no Wayland session, and waits for an X server that is gone, so X11 goes through Xlib.
+    """
+    systems = ["xlib", "win32", *["wayland"] * bool(os.environ.get("WAYLAND_DISPLAY"))]
+    return ["VK_KHR_surface", *(f"VK_KHR_{system}_surface" for system in systems)]
 
 
 def _validation_settings() -> Raw:

@@ -40,13 +40,17 @@ class Physical:
         self._properties = properties = new("VkPhysicalDeviceProperties")
         lib.vkGetPhysicalDeviceProperties(raw, properties)
         self.api_version: int = min(properties.apiVersion, API_1_3)
+        self.versions = frozenset(f"VK_VERSION_1_{minor}" for minor in range((self.api_version >> 12 & 0x3FF) + 1))
         self.limits: Raw = properties.limits
 
         core = new("VkPhysicalDeviceVulkan11Properties")
-        driver = new("VkPhysicalDeviceDriverProperties")
+        driver = new("VkPhysicalDeviceVulkan12Properties")
         launch = new("VkPhysicalDeviceCudaKernelLaunchPropertiesNV") if NV_LAUNCH in extensions else None
         if self.api_version >= API_1_2:
             lib.vkGetPhysicalDeviceProperties2(raw, chain(new("VkPhysicalDeviceProperties2"), core, driver, launch))
+        self.shader_properties = _shader_properties(core, driver)
+        """Those that the registry's rules for SPIR-V name: subgroup operations and float controls."""
+        self.subgroup_stages: int = core.subgroupSupportedStages
         self.max_allocation: int = core.maxMemoryAllocationSize
         self.cuda_target: int | None = launch and launch.computeCapabilityMajor * 10 + launch.computeCapabilityMinor
         self.info = DeviceInfo(
@@ -107,6 +111,13 @@ def as_uuid(value: str | UUID) -> UUID | None:
         return UUID(str(value).removeprefix("GPU-").removeprefix("MIG-"))
     except ValueError:
         return None
+
+
+def _shader_properties(vulkan_1_1: Raw, vulkan_1_2: Raw) -> frozenset[str]:
+    bits = vk.ffi.typeof("VkSubgroupFeatureFlagBits").relements
+    operations = (name for name, bit in bits.items() if vulkan_1_1.subgroupSupportedOperations & bit == bit)
+    flags = (name for name in dir(vulkan_1_2) if name.startswith("shader") and getattr(vulkan_1_2, name))
+    return frozenset((*operations, *flags))
 
 
 def _all(validate: bool) -> list[Physical]:

@@ -6,13 +6,12 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._errors import ArgumentError, UnsupportedError
+from .._errors import ArgumentError
 from .._lifetime import Record, make_room
 from ._api import Raw, new, vk
+from ._capabilities import check_shader
 from ._core import Child, Core
 from ._descriptors import Layout
-from ._features import missing_for_shader
-from ._instance import API_1_3
 
 if TYPE_CHECKING:
     from ..code.shaders._shader import ShaderCode
@@ -57,10 +56,7 @@ class ComputePipeline(Child):
 
 def shader_stage(core: Core, record: Record, code: ShaderCode, stage: int, special: Specialization) -> Raw:
     """Make a shader module, which `record` destroys, and the struct that puts it in a pipeline."""
-    if missing := missing_for_shader(code.capabilities, core.features):
-        raise UnsupportedError(f"shader {code.name!r} needs {', '.join(missing)}, which this device has not enabled")
-    if code.version > ((1, 6) if core.physical.api_version >= API_1_3 else (1, 5)):
-        raise UnsupportedError(f"shader {code.name!r} is SPIR-V {code.version}, too new here: build it for vulkan1.2")
+    check_shader(core, code)
     words = vk.ffi.from_buffer("uint32_t[]", code.spirv)
     module = core.create(record, "ShaderModule", new("VkShaderModuleCreateInfo", codeSize=len(code.spirv), pCode=words))
     constants = new(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import native, standin
+from tests.support import layer, native, standin
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="simulates a Linux machine")
 
@@ -104,6 +104,8 @@ def test_a_real_gpu_is_healthy(vkcuda):
     result = vkcuda("doctor --json")
     assert result.status == 0 and result.json["first_problem"] is None, result.out
     assert "stream" in result.json["routes"]
+    [launch] = [check for check in result.json["checks"] if check["name"] == "launch extension"]
+    assert launch["detail"].startswith("enabled: VK_NV") == bool({"nv", "nvx"} & set(result.json["routes"]))
 
 
 def test_a_whole_machine_is_healthy(machine, vkcuda):
@@ -231,6 +233,28 @@ def test_a_gpu_that_vulkan_does_not_see(machine, vkcuda):
     machine.assert_first_problem("device pairing", str(standin.device_uuid(1)), "--device", "--device 1")
     absent = vkcuda("doctor --device 2")
     assert absent.status == 2 and "no CUDA device 2" in absent.err
+
+
+@pytest.mark.parametrize(
+    ("result", "switch", "detail"),
+    [
+        ("-3", "1", "with VK_NVX_binary_import enabled, vkCreateDevice failed with VK_ERROR_INITIALIZATION_FAILED"),
+        ("1", "0", "VKCUDA_LAUNCH_EXTENSION=0 turns it off"),
+    ],
+    ids=["refused", "switched off"],
+)
+def test_a_launch_extension_that_is_left_off(machine, result, switch, detail):
+    machine.set(layer.LAUNCH_RESULT, result)
+    machine.set("VKCUDA_LAUNCH_EXTENSION", switch)
+    machine.unset("CXX")
+    status, report, checks = machine.doctor()
+    assert (status, report["routes"], checks["route nvx"]["status"]) == (0, ["stream", "cpu"], "skipped"), report
+    assert checks["launch extension"]["status"] == "note" and detail in checks["launch extension"]["detail"]
+
+
+def test_a_launch_extension_that_crashes(machine):
+    machine.set(layer.LAUNCH_RESULT, "1")
+    machine.assert_first_problem("launch extension", "crashed with SIGSEGV", "VKCUDA_LAUNCH_EXTENSION=0")
 
 
 def test_no_nvrtc(machine):

@@ -15,6 +15,7 @@ for one child. It then passes everything on, counting and logging, until `Contro
 | `expect(words)`                     | assert that a block breaks just that rule |
 | `clear()`                           | forget all but the live objects, and disarm `fail` |
 | `advertise(nv=, nvx=, ...)`         | offer or hide the in-queue extensions |
+| `refuse_launches(result)`           | fail to create a device that has one of them enabled |
 | `stale_caches()`                    | refuse every module cache retrieved so far |
 | `fail(call, result, nth=, times=)`  | make a call fail |
 | `lose_device()`                     | lose every device that is open |
@@ -44,6 +45,8 @@ from . import native
 NAME = "VK_LAYER_VKCUDA_test"
 VALIDATE_ABOVE = "VKCUDA_TEST_VALIDATE_ABOVE"
 """Set this variable to put validation above this layer, where it sees exported semaphores as on a real GPU."""
+LAUNCH_RESULT = "VKCUDA_TEST_LAYER_LAUNCH_RESULT"
+"""In a child with this variable, NVX is offered, and enabling it gives that VkResult. With 1 it crashes."""
 _LIBRARY = "libVkLayer_vkcuda_test.so"
 _MARK = "VKCUDA_TEST_LAYER_LIBRARY"
 
@@ -95,7 +98,8 @@ def active():
 
 class _Settings(ctypes.Structure):
     _fields_ = tuple(
-        (name, ctypes.c_int) for name in ("nv", "nvx", "target", "isa", "cache_generation", "simulate", "families")
+        (name, ctypes.c_int)
+        for name in ("nv", "nvx", "target", "isa", "cache_generation", "simulate", "families", "launch_result")
     )
 
 
@@ -127,6 +131,10 @@ class Control(native.Journal):
     def simulate(self, on=True, *, families=True):
         """Show lavapipe as the stand-in's GPU or as itself, and with three queue families or one. Undone likewise."""
         return self._change(simulate=on, families=families)
+
+    def refuse_launches(self, result=-3):
+        """Make vkCreateDevice return `result` whenever a launch extension is enabled. Undone likewise."""
+        return self._change(launch_result=result)
 
     def stale_caches(self):
         """Refuse the module caches retrieved so far, as after a driver update."""

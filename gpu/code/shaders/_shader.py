@@ -53,6 +53,7 @@ class ShaderCode:
         self.version = module.version
         """SPIR-V's, as (1, 5). Vulkan 1.2 takes up to that, and Vulkan 1.3 up to (1, 6)."""
         self.capabilities = frozenset(module.capabilities)
+        self.extensions = frozenset(module.extensions)
         self.push_size = self.push.size
 
     def specialize(self, constants: Mapping[Any, object] | None = None) -> Specialization:

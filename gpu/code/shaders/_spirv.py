@@ -25,6 +25,7 @@ _VERSIONS = {0x10000 | minor << 8: (1, minor) for minor in range(7)}
 class Op(IntEnum):
     NAME = 5
     MEMBER_NAME = 6
+    EXTENSION = 10
     MEMORY_MODEL = 14
     ENTRY_POINT = 15
     EXECUTION_MODE = 16
@@ -152,6 +153,7 @@ class Module:
         self.data = words.tobytes()
         self.version = _VERSIONS[version]
         self.capabilities: set[int] = set()
+        self.extensions: set[str] = set()
         self.entry_points: list[EntryPoint] = []
         self.modes: dict[tuple[int, int], Words] = {}
         self.names: dict[int | tuple[int, int], str] = {}
@@ -223,6 +225,8 @@ class Module:
         match op:
             case Op.CAPABILITY:
                 self.capabilities.add(operands[0])
+            case Op.EXTENSION:
+                self.extensions.add(_string(operands)[0])
             case Op.MEMORY_MODEL:
                 self._memory_models += 1
             case Op.ENTRY_POINT:

@@ -1,6 +1,7 @@
 /* The loader's side: creating instances and devices, and finding entry points. */
 #include "layer.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <vulkan/vk_layer.h>
 
@@ -133,6 +134,14 @@ static bool describe_queues(Device *device, VkPhysicalDevice physical, const VkD
     return true;
 }
 
+/* As NVIDIA's driver does, the simulated GPU crashes with a launch extension if it is hidden from CUDA. */
+static VkResult start_launches(VkPhysicalDevice physical) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    bool hidden = is_simulated(physical) && visible && !strchr(visible, '0');
+    if (hidden || layer_settings.launch_result == LAUNCH_CRASHES) raise(SIGSEGV);
+    return layer_settings.launch_result;
+}
+
 static VkResult CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo *info,
                              const VkAllocationCallbacks *allocator, VkDevice *out) {
     VkLayerDeviceCreateInfo *link = find_link(info, VK_STRUCTURE_TYPE_LOADER_DEVICE_CREATE_INFO);
@@ -158,6 +167,10 @@ static VkResult CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo
     const char *extensions[info->enabledExtensionCount + 1];
     below.enabledExtensionCount = choose_extensions(device, physical, info, extensions);
     below.ppEnabledExtensionNames = extensions;
+    if ((device->nv || device->nvx) && (result = start_launches(physical))) {
+        free(device);
+        return result;
+    }
     VkDeviceQueueCreateInfo only_queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, NULL, 0, 0, 1, (float[]){1}};
     if (device->splits_queue) {
         below.queueCreateInfoCount = 1;

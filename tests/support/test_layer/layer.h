@@ -18,8 +18,11 @@ typedef struct {
     int nv, nvx; /* nvx is 1 to offer it, 0 to hide it, and -1 to leave it as the driver has it */
     int target, isa, cache_generation;
     int simulate, families;
+    int launch_result; /* of vkCreateDevice with a launch extension; LAUNCH_CRASHES ends the process */
     uint8_t uuid[VK_UUID_SIZE];
 } Settings;
+
+enum { LAUNCH_CRASHES = 1 };
 
 extern Settings layer_settings;
 

@@ -13,6 +13,8 @@ static const struct {
 } H100_FAMILIES[] = {{0xf, 16}, {0xc, 2}, {0xe, 8}};
 
 __attribute__((constructor)) static void read_environment(void) {
+    const char *launch_result = getenv("VKCUDA_TEST_LAYER_LAUNCH_RESULT");
+    if (launch_result) layer_settings.nvx = 1, layer_settings.launch_result = atoi(launch_result);
     const char *uuid = getenv("VKCUDA_TEST_LAYER_UUID");
     if (!uuid || strlen(uuid) != 2 * VK_UUID_SIZE) return;
     for (int i = 0; i < VK_UUID_SIZE; i++) sscanf(uuid + 2 * i, "%2hhx", &layer_settings.uuid[i]);
