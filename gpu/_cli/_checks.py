@@ -214,9 +214,15 @@ def nvrtc(compiler: Answer, cuda: Answer) -> Check:
 
 
 def glsl_compiler() -> Check:
-    from ..code.shaders._glsl import _command
+    from ..code.shaders._glsl import find_glsl
 
-    return _optional("GLSL compiler", lambda: _command("compute")[0], "GLSL text and the demo")
+    return _optional("GLSL compiler", lambda: find_glsl("compute")[0], "GLSL text and the demo")
+
+
+def slang_compiler() -> Check:
+    from ..code.shaders._slang import find_slang
+
+    return _optional("Slang compiler", lambda: find_slang()[1], "Slang and HLSL text")
 
 
 def cpp_compiler() -> Check:

@@ -72,6 +72,7 @@ def _examine(children: Children, system: System, selector: int | str | None) -> 
         _checks.launch_extension(twin, opened),
         _checks.nvrtc(nvrtc, cuda),
         glsl,
+        _checks.slang_compiler(),
         cpp,
         _checks.nvcc(),
         _checks.validation_layer(vulkan),

@@ -1,5 +1,6 @@
 """Vulkan by itself, CUDA kernels in its queues included. Nothing here needs a CUDA context."""
 
+from ..code.shaders._descriptors import BindingInfo
 from ._buffer import Buffer
 from ._commands import CommandBuffer
 from ._cuda import CudaFunction, CudaModule
@@ -12,6 +13,7 @@ from ._semaphore import BinarySemaphore, TimelineSemaphore
 
 __all__ = [
     "BinarySemaphore",
+    "BindingInfo",
     "Buffer",
     "CommandBuffer",
     "ComputePipeline",

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from .._errors import UnsupportedError
+from ..code.shaders._spirv_edit import RUNTIME_DESCRIPTOR_ARRAY
+from ._api import vk
 from ._core import Core
 from ._features import Features
 from ._instance import API_1_3
@@ -28,20 +30,26 @@ def check_shader(core: Core, code: ShaderCode) -> None:
     """Raise `UnsupportedError`, naming what is missing and how to get it, unless the device can run the shader."""
     physical = core.physical
     if code.version > ((1, 6) if physical.api_version >= API_1_3 else (1, 5)):
-        raise UnsupportedError(f"shader {code.name!r} is SPIR-V {code.version}, too new here: build it for vulkan1.2")
+        raise UnsupportedError(f"{code.owner} is SPIR-V {code.version}, too new here: build it for vulkan1.2")
     enabled = {*physical.versions, *physical.shader_properties, *core.extensions, *core.features}
+    subgroups = any(registry().capabilities.get(n, [""])[0].startswith("GroupNonUniform") for n in code.capabilities)
+    if subgroups and not physical.subgroup_stages & getattr(vk, f"SHADER_STAGE_{code.stage.upper()}_BIT"):
+        raise UnsupportedError(f"{code.owner} uses subgroups, which {physical.info.name} lacks in that stage")
     for what, ways in _conditions(code):
         if not holds(ways, enabled):
-            raise UnsupportedError(f"shader {code.name!r} uses {what}, {_lack(core, ways, enabled)}")
+            raise UnsupportedError(f"{code.owner} uses {what}, {_lack(core, ways, enabled)}")
 
 
 def _conditions(code: ShaderCode) -> Iterator[tuple[str, Ways]]:
     tables = registry()
-    for number in sorted(code.capabilities):
+    for number in sorted(code.capabilities - {RUNTIME_DESCRIPTOR_ARRAY}):
         name, ways = tables.capabilities.get(number, (f"number {number}", []))
         yield f"the SPIR-V capability {name}", ways
     for name in sorted(code.extensions - _HARMLESS):
         yield f"the SPIR-V extension {name}", tables.spirv_extensions.get(name, [])
+    for name in sorted(code.features):
+        sources = (each.sources[0] for each in tables.feature_structs if name in each.members)
+        yield "atomics on that kind of memory", [[source, name] for source in sources]
 
 
 def _lack(core: Core, ways: Ways, enabled: set[str]) -> str:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .._errors import ArgumentError, DriverError, UnavailableError, VulkanError
 from .._lifetime import Record
+from ..code.shaders._warning import warn
 from ._api import Raw, check, new, vk
 from ._features import LAUNCH_EXTENSIONS, LAUNCH_SWITCH, Features, launch_obstacle, requirements_of
 from ._physical import NV_LAUNCH, NVX_LAUNCH, Physical
@@ -104,13 +104,12 @@ class Creation:
     def _explain(self, created: Created, error: DriverError, optional: list[str]) -> Created:
         """Say what a later attempt gave up."""
         if optional != self._optional:
-            warnings.warn(f"{error}, so it was opened without the optional extensions", stacklevel=4)
+            warn(f"{error}, so it was opened without the optional extensions")
         if lost := [name for name in (NV_LAUNCH, NVX_LAUNCH) if name in {*self._launching} - {*created.extensions}]:
             obstacle = f"with {' and '.join(lost)} enabled, {error}"
-            warnings.warn(
+            warn(
                 f"{obstacle}. It was opened without, so kernels cannot run in its queues. {LAUNCH_SWITCH}=0 skips "
-                "the attempt",
-                stacklevel=4,
+                "the attempt"
             )
             return created._replace(launch_obstacle=obstacle)
         return created

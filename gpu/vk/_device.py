@@ -218,13 +218,16 @@ class Device(Resource):
         source: str | bytes | None = None,
         constants: Mapping[Any, object] | None = None,
         entry: str = "main",
+        language: str | None = None,
         defines: Mapping[str, object] | None = None,
         include_dirs: Iterable[str | os.PathLike[str]] = (),
         label: str | None = None,
     ) -> ComputePipeline:
-        """A compute shader from GLSL or SPIR-V. `constants` sets specialization constants, by name or id."""
+        """A compute shader from GLSL, HLSL, Slang or SPIR-V, as `gpu.Bridge.shader` loads one."""
         self._check_open()
-        code = load_shader(path, source=source, entry=entry, defines=defines, include_dirs=include_dirs)
+        code = load_shader(
+            path, source=source, entry=entry, language=language, defines=defines, include_dirs=include_dirs
+        )
         return ComputePipeline(self, code, constants, label)
 
     def cuda_module(

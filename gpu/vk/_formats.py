@@ -1,16 +1,22 @@
-"""The image formats that both APIs lay out alike, by their GLSL names."""
+"""The image formats that both APIs lay out alike, by their GLSL names, and the formats of buffers."""
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._dtypes import DType
 from .._errors import ArgumentError
 from ._api import vk
+
+if TYPE_CHECKING:
+    from ._core import Core
+    from ._storage import BufferRange
 
 _NUMBERS = {
     "": ("UNORM", "u", (8, 16)),
@@ -97,3 +103,40 @@ def format_holding(dtype: DType, channels: int, *, integer: bool) -> Format:
             return each
     advice = ": add a fourth channel" if channels == 3 else ""
     raise ArgumentError(f"no {'integer' if integer else 'colour'} format has {channels} channels of {dtype}{advice}")
+
+
+def converting_format(dtype: DType, channels: int, kind: str) -> str | None:
+    """The name of the VkFormat through which a shader reads numbers of `dtype` as "f", "i" or "u". None if none can.
+
+    Integers of 8 and 16 bits become floats from 0 or -1 to 1.
+    """
+    if dtype.kind == kind and kind in "fiu" and dtype.itemsize <= 8:
+        number = {"f": "SFLOAT", "i": "SINT", "u": "UINT"}[kind]
+    elif kind == "f" and dtype.kind in "iu" and dtype.itemsize <= 2:
+        number = "UNORM" if dtype.kind == "u" else "SNORM"
+    else:
+        return None
+    return "".join(f"{letter}{8 * dtype.itemsize}" for letter in "RGBA"[:channels]) + f"_{number}"
+
+
+def texel_format(buffer: BufferRange, declared: str | None, kind: str, what: str) -> tuple[str, int]:
+    """The name of the VkFormat of a texel buffer, and a texel's size. Unless it is `declared`, the rows give it."""
+    dtype, row = buffer.dtype, math.prod(buffer.shape[1:][-1:])
+    if declared is None:
+        channels = row if row <= 4 else 1
+        if name := converting_format(dtype, channels, kind):
+            return name, channels * dtype.itemsize
+        wanted = {"f": "floats, or integers of 8 or 16 bits", "i": "signed integers", "u": "unsigned integers"}[kind]
+        raise ArgumentError(f"{what} holds {wanted}, unlike {buffer!r}")
+    if (format := formats().get(declared)) is None:
+        raise ArgumentError(f"{what} is declared {declared}, which this library has no format for")
+    if format.dtype != dtype or (row if len(buffer.shape) > 1 else buffer.size) % format.channels:
+        raise ArgumentError(
+            f"{what} is declared {declared}, so it takes rows of {format.channels} {format.dtype}, unlike {buffer!r}"
+        )
+    return format.vulkan_name, format.channels * dtype.itemsize
+
+
+def buffer_features(core: Core, format: int) -> int:
+    """The VkFormatFeatureFlags of a VkFormat in a buffer."""
+    return int(core.physical.format_properties(format).bufferFeatures)

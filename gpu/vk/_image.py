@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import InitVar, dataclass
+from typing import Any, Self
 
 from .._array import Operand
 from .._dtypes import DType, one_of, whole_number
@@ -14,9 +14,10 @@ from ._core import Core
 from ._features import VIEW_HANDLES
 from ._formats import Format, formats
 from ._memory import Memory, Placement, allocate
+from ._sampler import ADDRESS_MODES, COMPARISONS
+from ._sampler import Sampling as Sampling
 
 _FORMAT_NOT_SUPPORTED = -11
-_ADDRESS_MODES = {"repeat": 0, "mirror": 1, "clamp": 2, "border": 3}
 _USES = {
     "SAMPLED": "SAMPLED_IMAGE",
     "STORAGE": "STORAGE_IMAGE",
@@ -39,17 +40,23 @@ class ImageSpec:
     layers: int | None = None
     levels: int = 1
     cube: bool = False
+    multisampled: InitVar[int] = 1
+    samples = 1
+    """No field, since a multisampled image is never exported, and the fields describe one that is."""
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, multisampled: int) -> None:
+        object.__setattr__(self, "samples", multisampled)
         if self.cube and self.layers is None:
             object.__setattr__(self, "layers", 6)
-        for name in ("width", "height", "depth", "layers", "levels"):
+        for name in ("width", "height", "depth", "layers", "levels", "samples"):
             if (value := getattr(self, name)) is not None or name not in ("depth", "layers"):
                 object.__setattr__(self, name, whole_number(value, name, 1, 1 << 30))
         if self.depth and (self.layers or self.format.is_depth):
             raise ArgumentError("a 3D image cannot be layered, a cube or a depth attachment")
         if self.cube and (self.width != self.height or (self.layers or 0) % 6):
             raise ArgumentError("a cube's faces are square, and its layers a multiple of 6")
+        if self.samples & self.samples - 1 or (self.samples > 1 and (self.depth or self.cube or self.levels > 1)):
+            raise ArgumentError("samples is a power of two, and is 1 for a 3D image, a cube or one with mip levels")
         most = max(self.extent(0)).bit_length()
         if self.levels > most:
             raise ArgumentError(f"an image of {self.extent(0)} has at most {most} mip levels, not {self.levels}")
@@ -62,13 +69,6 @@ class ImageSpec:
     def extent(self, level: int) -> tuple[int, int, int]:
         """Width, height and depth of a mip level."""
         return self.width >> level or 1, self.height >> level or 1, (self.depth or 1) >> level or 1
-
-
-class Sampling(NamedTuple):
-    """How a texture is read. Coordinates are always normalized."""
-
-    linear: bool
-    address: str
 
 
 class NativeImage:
@@ -108,16 +108,7 @@ class NativeImage:
 
     def sampler(self, sampling: Sampling) -> Raw:
         """A cached sampler."""
-        linear, mode = int(sampling.linear), _ADDRESS_MODES[sampling.address]
-        integer = self.spec.format.sampled_kind != "f"
-        return self._cached(
-            "Sampler",
-            sampling,
-            **dict.fromkeys(("magFilter", "minFilter", "mipmapMode"), linear),
-            **dict.fromkeys(("addressModeU", "addressModeV", "addressModeW"), mode),
-            maxLod=1000.0,
-            borderColor=vk.BORDER_COLOR_INT_TRANSPARENT_BLACK if integer else vk.BORDER_COLOR_FLOAT_TRANSPARENT_BLACK,
-        )
+        return self._cached("Sampler", sampling, **sampling.fields(integer=self.spec.format.sampled_kind != "f"))
 
     def _cached(self, noun: str, key: object, **fields: Any) -> Raw:
         with self.core.lock:
@@ -128,9 +119,7 @@ class NativeImage:
 
 def format_features(core: Core, format: Format) -> int:
     """The VkFormatFeatureFlags for optimal tiling."""
-    properties = new("VkFormatProperties")
-    vk.lib.vkGetPhysicalDeviceFormatProperties(core.physical.raw, format.raw, properties)
-    return int(properties.optimalTilingFeatures)
+    return int(core.physical.format_properties(format.raw).optimalTilingFeatures)
 
 
 def create_image(
@@ -159,7 +148,7 @@ def create_image(
         extent=spec.extent(0),
         mipLevels=spec.shareable_levels,
         arrayLayers=spec.layers or 1,
-        samples=1,
+        samples=spec.samples,
         usage=usage,
         **core.sharing,
     )
@@ -210,6 +199,11 @@ class ImageRange(Operand):
         return self._levels
 
     @property
+    def samples(self) -> int:
+        """The samples in each texel: 1, unless it is multisampled."""
+        return self._native.spec.samples
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """(height, width, channels), after the depth or the number of layers where there is one."""
         spec = self._native.spec
@@ -242,15 +236,18 @@ class ImageRange(Operand):
             raise ArgumentError(f"{self._name()} has no layers")
         return self._view(_layer=whole_number(index, "the layer", 0, self._layers - 1), _layers=None)
 
-    def texture(self, *, filter: str | None = None, address: str = "clamp") -> Texture:
+    def texture(self, *, filter: str | None = None, address: str = "clamp", compare: str | None = None) -> Texture:
         """This image with a sampler, at normalized coordinates, for a shader's sampler or a kernel's texture object.
 
         `filter` is "linear" (the default, where the format allows it) or "nearest". `address` is "clamp", "repeat",
-        "mirror" or "border".
+        "mirror" or "border". `compare`, such as "less_equal", makes a depth image a shadow sampler.
         """
         self._check_open()
-        one_of(address, _ADDRESS_MODES, "address")
-        return Texture(self, Sampling(self._is_linear(filter), address))
+        one_of(address, ADDRESS_MODES, "address")
+        one_of(compare, (None, *COMPARISONS), "compare")
+        if compare and not self._native.spec.format.is_depth:
+            raise ArgumentError(f"compare= is for depth images, unlike {self!r}")
+        return Texture(self, Sampling(self._is_linear(filter, compares=bool(compare)), address, compare))
 
     def __repr__(self) -> str:
         return f"<{self._name()} {self.format}{list(self.shape[:-1])}{' (closed)' if self.closed else ''}>"
@@ -271,7 +268,9 @@ class ImageRange(Operand):
         return self._level, self._levels if all_levels else 1, self._layer, self._layers or 1
 
     def _subresource(self) -> tuple[int, int, int, int]:
-        """VkImageSubresourceLayers."""
+        """VkImageSubresourceLayers, for a copy or a blit."""
+        if self.samples > 1:
+            raise ArgumentError(f"{self!r} is multisampled, so it cannot be copied: draw with resolve=, and use that")
         return self._native.spec.format.aspect, self._level, self._layer, self._layers or 1
 
     def _overlaps(self, other: ImageRange, *, all_levels: bool = False) -> bool:
@@ -279,9 +278,13 @@ class ImageRange(Operand):
         shares_layers = layer < other._layer + (other._layers or 1) and other._layer < layer + layers
         return self._native.raw == other._native.raw and level <= other._level < level + levels and shares_layers
 
-    def _is_linear(self, filter: str | None) -> bool:
+    @property
+    def _can_filter(self) -> bool:
+        return self._has_feature("SAMPLED_IMAGE_FILTER_LINEAR")
+
+    def _is_linear(self, filter: str | None, *, compares: bool = False) -> bool:
         one_of(filter, (None, "linear", "nearest"), "filter")
-        possible = self._has_feature("SAMPLED_IMAGE_FILTER_LINEAR")
+        possible = compares or self._can_filter
         if filter == "linear" and not possible:
             raise ArgumentError(f"{self.format} cannot be filtered linearly: use filter='nearest'")
         return possible and filter != "nearest"
@@ -334,6 +337,7 @@ def _widest_use(core: Core, spec: ImageSpec) -> tuple[int, int]:
     format, stored = spec.format, formats()[spec.format.stored]
     features = format_features(core, format) | format_features(core, stored) & vk.FORMAT_FEATURE_STORAGE_IMAGE_BIT
     allowed = [use for use, feature in _USES.items() if features & getattr(vk, f"FORMAT_FEATURE_{feature}_BIT")]
+    allowed = [use for use in allowed if use != "STORAGE" or spec.samples == 1]
     usage = sum(getattr(vk, f"IMAGE_USAGE_{use}_BIT") for use in allowed if not (spec.depth and "ATTACHMENT" in use))
     flags = vk.IMAGE_CREATE_CUBE_COMPATIBLE_BIT * spec.cube
     return usage, flags | (vk.IMAGE_CREATE_MUTABLE_FORMAT_BIT | vk.IMAGE_CREATE_EXTENDED_USAGE_BIT) * (stored != format)
@@ -351,6 +355,9 @@ def _check_supported(core: Core, spec: ImageSpec, handle_types: int, **fields: i
         raise UnsupportedError(f"{core.physical.info.name} has no such image in {spec.format.name}: try 'rgba32f'")
     core.check(result, "vkGetPhysicalDeviceImageFormatProperties2")
     limits = answer.imageFormatProperties
+    if not limits.sampleCounts & spec.samples:
+        counts = [1 << bit for bit in range(7) if limits.sampleCounts >> bit & 1]
+        raise UnsupportedError(f"samples must be one of {counts} for {spec.format.name} on this device")
     most = (limits.maxExtent.width, limits.maxExtent.height, limits.maxExtent.depth, limits.maxArrayLayers)
     wanted = (*spec.extent(0), spec.layers or 1)
     if any(size > limit for size, limit in zip(wanted, most, strict=True)):

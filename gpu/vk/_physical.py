@@ -69,6 +69,15 @@ class Physical:
         memory = new("VkPhysicalDeviceMemoryProperties")
         lib.vkGetPhysicalDeviceMemoryProperties(raw, memory)
         self.memory_flags: list[int] = [memory.memoryTypes[i].propertyFlags for i in range(memory.memoryTypeCount)]
+        self._formats: dict[int, Raw] = {}
+
+    def format_properties(self, format: int) -> Raw:
+        """The VkFormatProperties of a VkFormat."""
+        if format not in self._formats:
+            properties = new("VkFormatProperties")
+            vk.lib.vkGetPhysicalDeviceFormatProperties(self.raw, format, properties)
+            self._formats[format] = properties
+        return self._formats[format]
 
     def family(self, having: int, lacking: int = 0) -> int | None:
         """The first queue family with all of some flags and none of others."""

@@ -1,4 +1,4 @@
-"""Compute pipelines, and what they share with graphics pipelines."""
+"""Compute pipelines."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import ArgumentError
 from .._lifetime import Record, make_room
-from ._api import Raw, new, vk
-from ._capabilities import check_shader
+from ..code.shaders._interface import Interface
+from ._api import Raw, new
 from ._core import Child, Core
 from ._descriptors import Layout
+from ._program import Linked, Linker, Program
 
 if TYPE_CHECKING:
     from ..code.shaders._shader import ShaderCode
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from ._device import Device
 
 
-class ComputePipeline(Child):
+class ComputePipeline(Program, Child):
     """A compute shader, ready to dispatch. Made by `Device.shader` or `Bridge.shader`."""
 
     def __init__(
@@ -33,19 +34,16 @@ class ComputePipeline(Child):
         self._device = device
         self._core = core = device._core
         self._code = code
-        special = code.specialize(constants)
+        self._interface = Interface([code], constants)
+        special = self._interface.specials[code.stage]
         self._local_size = special.local_size
         _check_size(core, code, special)
+        self._variants: dict[Layout, Raw] = {}
         make_room()
         with core.child("VkPipeline", label or code.name, group=group) as record:
-            stage = vk.SHADER_STAGE_COMPUTE_BIT
-            self._layout = Layout(core, record, code.bindings, code.push_size, stage)
-            info = new(
-                "VkComputePipelineCreateInfo",
-                stage=shader_stage(core, record, code, stage, special),
-                layout=self._layout.raw,
-            )
-            self._raw = create_pipeline(core, record, "Compute", info)
+            self._linker = Linker(core, record, self._interface)
+            self._layout = self._linker.first.layout
+            self._raw = self._variant(self._linker.first, record)
         self._record = record
 
     @property
@@ -53,38 +51,12 @@ class ComputePipeline(Child):
         """The invocations in one work group, along x, y and z."""
         return self._local_size
 
-
-def shader_stage(core: Core, record: Record, code: ShaderCode, stage: int, special: Specialization) -> Raw:
-    """Make a shader module, which `record` destroys, and the struct that puts it in a pipeline."""
-    check_shader(core, code)
-    words = vk.ffi.from_buffer("uint32_t[]", code.spirv)
-    module = core.create(record, "ShaderModule", new("VkShaderModuleCreateInfo", codeSize=len(code.spirv), pCode=words))
-    constants = new(
-        "VkSpecializationInfo",
-        mapEntryCount=len(special.entries),
-        pMapEntries=special.entries,
-        dataSize=len(special.data),
-        pData=vk.ffi.from_buffer(special.data),
-    )
-    return new(
-        "VkPipelineShaderStageCreateInfo",
-        stage=stage,
-        module=module,
-        pName=code.entry,
-        pSpecializationInfo=constants if special.entries else None,
-    )
-
-
-def create_pipeline(core: Core, record: Record, kind: str, info: Raw) -> Raw:
-    """Make a "Compute" or "Graphics" pipeline, which `record` destroys."""
-    out = vk.ffi.new("VkPipeline *")
-    result = getattr(core.fn, f"vkCreate{kind}Pipelines")(core.raw, vk.NULL, 1, info, vk.NULL, out)
-    if result >= 0:
-        record.on_destroy(lambda: core.fn.vkDestroyPipeline(core.raw, out[0], vk.NULL))
-    core.raise_messages()
-    core.check(result, f"vkCreate{kind}Pipelines", record)
-    core.name_object(out[0], vk.OBJECT_TYPE_PIPELINE, record.label)
-    return out[0]
+    def _variant(self, linked: Linked, record: Record) -> Raw:
+        """The VkPipeline of those modules. The caller holds `record`, which is this shader's."""
+        if linked.layout not in self._variants:
+            info = new("VkComputePipelineCreateInfo", stage=linked.stages[0], layout=linked.layout.raw)
+            self._variants[linked.layout] = self._create(record, "Compute", info)
+        return self._variants[linked.layout]
 
 
 def _check_size(core: Core, code: ShaderCode, special: Specialization) -> None:

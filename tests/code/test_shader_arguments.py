@@ -2,6 +2,7 @@
 
 import functools
 import struct
+import warnings
 
 import numpy as np
 import pytest
@@ -9,8 +10,8 @@ import pytest
 import gpu
 from gpu._array import DeviceArray, Operand
 from gpu._lifetime import Record
-from gpu.code.shaders._bindings import match, merge_bindings
-from gpu.code.shaders._push import merge_push
+from gpu.code.shaders._bindings import match
+from gpu.code.shaders._interface import Interface
 from gpu.code.shaders._shader import load_shader
 
 HEADER = """#version 460
@@ -38,6 +39,7 @@ def locate(buffer):
 
 @functools.cache
 def shader(declarations, body="", stage="compute"):
+    body = body or (USES_MIXED if declarations == MIXED else "")
     return load_shader(source=f"{HEADER}{declarations}\nvoid main() {{ {body} }}", stage=stage)
 
 
@@ -51,6 +53,7 @@ MIXED = """
     layout(binding = 1) buffer Output { float data[]; } result;
     layout(binding = 4) buffer Counts { readonly uint low; uint high; };
 """
+USES_MIXED = "result.data[low] = values[0] * settings.gain;"
 
 
 def test_bindings_are_sorted_and_described():
@@ -89,7 +92,7 @@ def test_wrong_resources():
             match(shader(MIXED).bindings, positional, named, "s")
 
 
-PARTICLE = "struct P { vec3 position; uint id; vec2 uv; };"
+PARTICLE = "struct P { vec3 position; uint id; vec2 uv; }; struct Two { vec3 p; vec3 q; };"
 PACKED = [("position", "f4", 3), ("id", "u4"), ("uv", "f4", 2)]
 PADDED = [*PACKED, ("unused", "u1", 8)]
 
@@ -133,9 +136,23 @@ PADDED = [*PACKED, ("unused", "u1", 8)]
         ("std430", "uint n; float v[];", 8, "u4", None),
         ("std430", "uint n; float v[];", 8, "f8", "holds float32 or uint32"),
         ("std430", "uint n; float v[];", (), [("n", "u4"), ("v", "f4", 9)], None),
+        ("std140", "mat3 m;", 1, [("m", "f4", (3, 4))], None),
+        ("std140", "mat3 m;", 1, [("columns", "f4", 12)], None),
+        ("std140", "mat3 m;", 1, [("a", "f4", 4), ("b", "f4", 4), ("c", "f4", 3)], None),
+        ("std140", "mat3 m;", 1, [("x", "f4", (3, 3)), ("y", "f4", 3)], "padding at byte 12, where 'x'"),
+        ("std140", "mat3 m;", 1, [("x", "f4", 9), ("y", "f4", 3)], "padding at byte 12, where 'x'"),
+        ("std140", "mat2 m;", 1, [("x", "f4", (2, 2)), ("y", "f4", 4)], "padding at byte 8"),
+        ("std140", "float w[4];", 1, [("w", "f4", 4), ("y", "f4", 12)], "spans 52 bytes"),
+        ("std140", "vec3 p; vec3 q;", 1, [("p", "f4", 4), ("q", "f4", 4)], None),
+        ("std140", "vec3 p; vec3 q;", 1, [("a", "f4", 3), ("b", "f4", 3), ("c", "f4", 2)], "byte 12, where 'b'"),
+        ("std140", "vec3 p; vec3 q;", 1, [("a", "f4", 6), ("c", "f4", 2)], "byte 12, where 'a'"),
+        ("std430", "Two v[];", 8, [("a", "f4", 3), ("b", "f4", 3), ("c", "f4", 2)], "byte 12, where 'b'"),
+        ("std430", "Two v[2];", 1, [("v", [("a", "f4", (2, 3)), ("c", "f4", 2)], 2)], "byte 12, where 'a'"),
+        ("std430", "vec4 v[];", 8, [("v", "f4", 3), ("mass", "f4")], None),
         ("std430", "uint n; vec4 v;", 2, [("n", "u4"), ("v", "f4", 4)], "at byte 20, where that record has no field"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*also holds")
 def test_dtypes_and_strides(layout, members, shape, dtype, refusal):
     bindings = shader(f"{PARTICLE} layout(binding = 0, {layout}) buffer B {{ {members} }};").bindings
     buffer = Buffer(shape, dtype)
@@ -198,11 +215,143 @@ def test_every_image_format_keeps_its_glsl_name():
 
 
 @pytest.mark.parametrize(
-    "declaration", ["sampler s", "texture2D s", "samplerBuffer s", "sampler2DMS s", "sampler2DShadow s"]
+    ("declaration", "kind", "count"),
+    [
+        ("sampler s", "sampler", 1),
+        ("texture2D s[]", "texture", 0),
+        ("samplerBuffer s", "uniform_texel_buffer", 1),
+        ("textureBuffer s", "uniform_texel_buffer", 1),
+        ("writeonly imageBuffer s", "storage_texel_buffer", 1),
+        ("sampler2DMS s", "sampled_image", 1),
+        ("sampler2DShadow s[2]", "sampled_image", 2),
+    ],
 )
-def test_other_descriptors_are_unsupported(declaration):
-    with pytest.raises(gpu.UnsupportedError, match="binding 's' is"):
-        shader(f"layout(binding = 0) uniform {declaration};")
+def test_other_descriptors(declaration, kind, count):
+    body = "textureSize(sampler2D(s[gl_LocalInvocationIndex], t), 0);" if "[]" in declaration else ""
+    binding, _ = shader(
+        f"layout(binding = 0) uniform {declaration}; layout(binding = 1) uniform sampler t;", body
+    ).bindings
+    assert (binding.kind, binding.count) == (kind, count)
+
+
+@pytest.mark.parametrize(
+    ("members", "shape", "dtype", "warning"),
+    [
+        ("float gain; uint n;", 2, "f4", "also holds uint32, which will get the bits of float32"),
+        ("float gain; uint n;", 2, "u4", "also holds float32"),
+        ("float gain; uint n;", 8, "u1", None),
+        ("float gain; uint n;", 1, "f4,u4", None),
+        ("float a; float b;", 2, "f4", None),
+        ("float a; float b;", 1, [("b", "f4"), ("a", "f4")], "b at byte 4, and that record at byte 0"),
+        ("float w[2]; float x;", 1, [("weights", "f4", 4), ("pad", "f4", 4), ("x", "f4")], "part of w from"),
+        ("vec3 p; vec3 q;", (3, 3), "f4", "padding at byte 12"),
+        ("vec3 p; vec3 q;", (2, 4), "f4", None),
+    ],
+)
+def test_buffers_that_fit_and_are_probably_misread(members, shape, dtype, warning, recwarn):
+    bindings = shader(f"layout(binding = 0) uniform U {{ {members} }};").bindings
+    match(bindings, [Buffer(shape, dtype)], {}, "s")
+    assert [(warning in str(each.message), each.filename) for each in recwarn] == [(True, __file__)] * bool(warning)
+
+
+def test_bindings_that_are_not_used_need_nothing():
+    code = shader(
+        """layout(binding = 0) buffer A { float a[]; }; layout(binding = 1) buffer U { int unused[]; };
+        layout(binding = 2) buffer B { float b[]; }; void never() { unused[0] = 1; }""",
+        "a[0] = sqrt(b[0]);",
+    )
+    assert [binding.used for binding in code.bindings] == [True, False, True]
+    a, u, b = Buffer(), Buffer(1, "i4"), Buffer()
+    for positional, named in [((a, b), {}), ((a, None, b), {}), ((a,), {"b": b}), ((b,), {"a": a})]:
+        assert [found for _, found in match(code.bindings, positional, named, "s")] == [[a], [b]]
+    assert [found for _, found in match(code.bindings, (a, u, b), {}, "s")] == [[a], [u], [b]]
+    with pytest.raises(gpu.ArgumentError, match="lacks b"):
+        match(code.bindings, (a,), {}, "s")
+    with pytest.raises(gpu.ArgumentError, match="takes a buffer, not None"):
+        match(code.bindings, (a, u, None), {}, "s")
+
+
+LIGHTS = """
+    struct Light { vec3 at; bool on; float w[2]; mat3 turn; };
+    layout(binding = 0) buffer Lights { Light lights[]; };
+    layout(binding = 1) buffer Header { uint count; vec3 points[]; } header;
+    layout(binding = 2) uniform Settings { float gain; vec2 taps[3]; } settings;
+    layout(binding = 3) buffer Plain { float x[]; };
+    layout(binding = 4) buffer Vectors { vec3 v[]; };
+    layout(buffer_reference) buffer Node;
+    layout(buffer_reference) buffer Node { Node next; float mass; };
+    layout(push_constant) uniform Push { Node first; int8_t small; };
+"""
+
+
+def layout_of(dtype):
+    return {name: (offset, field.base.str[1:], field.shape) for name, (field, offset) in dtype.fields.items()}
+
+
+def test_dtypes_have_the_shaders_own_offsets():
+    interface = Interface([shader(LIGHTS)])
+    light = interface.dtype("Light", 0)
+    assert (light, light.itemsize) == (interface.dtype("lights", 0), 80)
+    assert layout_of(light) == {
+        "at": (0, "f4", (3,)),
+        "on": (12, "u4", ()),
+        "w": (16, "f4", (2,)),
+        "turn": (32, "f4", (3, 4)),
+    }
+    assert layout_of(interface.dtype("Header", 5)) == {"count": (0, "u4", ()), "points": (16, "f4", (5, 4))}
+    assert layout_of(interface.dtype("settings", 0)) == {"gain": (0, "f4", ()), "taps": (16, "f4", (3, 4))}
+    assert layout_of(interface.dtype("Node", 0)) == {"next": (0, "u8", ()), "mass": (8, "f4", ())}
+    assert layout_of(interface.dtype("push", 0)) == {"first": (0, "u8", ()), "small": (8, "i1", ())}
+    assert (interface.dtype("x", 0), interface.dtype("v", 0)) == ("f4", [("v", "f4", 4)])
+    with warnings.catch_warnings(action="error"):
+        for binding in interface.bindings:
+            assert match([binding], [Buffer(3, interface.dtype(binding.name, 2))], {}, "s")
+    with pytest.raises(gpu.ArgumentError, match=r"no block or struct 'Lite': it has lights, header.*Light"):
+        interface.dtype("Lite", 0)
+    both = "struct S { float w[2]; }; layout(binding = 0) buffer A { S a[]; }; layout(binding = 1) uniform B { S b; };"
+    with pytest.raises(gpu.ArgumentError, match="name the binding"):
+        Interface([shader(both)]).dtype("S", 0)
+
+
+def test_values_for_a_uniform_block():
+    code = shader("""layout(constant_id = 0) const int N = 1;
+        layout(binding = 0) uniform Settings { int radius; layout(row_major) mat2 m; float w[N]; };
+        layout(binding = 1) uniform One { vec2 shift; };""")
+    interface = Interface([code], {"N": 2})
+    settings, one = interface.bindings
+    expected = struct.pack("<i12x2f8x2f8xf12xf", 3, 1, 3, 2, 4, 5, 6)
+    for m in ([[1, 2], [3, 4]], np.array([[1.0, 2], [3, 4]]), np.array([1, 2, 3, 4], "f4")):
+        assert interface.pack_block(settings, {"radius": 3, "m": m, "w": (5, 6)}, locate)[0] == expected
+    data, _, _, [late] = interface.pack_block(settings, (3, m, gpu.param("w")), locate)
+    assert data[: late.offset] + late.encode([5, 6]) == expected
+    for value in ({"shift": (1, 2)}, ((1, 2),), (1, 2), np.array([1, 2])):
+        assert interface.pack_block(one, value, locate)[0] == struct.pack("<2f", 1, 2)
+    with pytest.raises(gpu.ArgumentError, match=r"Settings\.m\[i\]\[i\] .* outside its range"):
+        interface.pack_block(settings, (3, np.full((2, 2), 1e60), (5, 6)), locate)
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_a_value_that_is_nested_5000_deep(kind):
+    deep = functools.reduce(lambda inner, _: kind([inner]), range(5000), 1.0)
+    code = shader("""layout(constant_id = 0) const float K = 1; struct S { float x[1]; };
+        layout(binding = 0) uniform U { S s; }; layout(push_constant) uniform P { vec2 v; };""")
+    interface = Interface([code])
+    for misuse in (
+        lambda: interface.push.pack(deep, locate),
+        lambda: interface.push.pack({"v": (deep, deep)}, locate),
+        lambda: interface.push.pack((gpu.param("v"),), locate)[3][0].encode(deep),
+        lambda: interface.pack_block(interface.bindings[0], deep, locate),
+        lambda: interface.pack_block(interface.bindings[0], {"s": {"x": deep}}, locate),
+        lambda: Interface([code], deep),
+        lambda: Interface([code], {"K": deep}),
+        *(
+            [lambda: Interface([code], {deep: 1}), lambda: interface.push.pack({deep: 1}, locate)]
+            if kind is tuple
+            else []
+        ),
+    ):
+        with pytest.raises(gpu.ArgumentError):
+            misuse()
 
 
 def test_push_constants_are_laid_out_as_the_shader_says():
@@ -222,11 +371,11 @@ def test_push_constants_are_laid_out_as_the_shader_says():
     expected = struct.pack(
         "<I12x3f4x3f4x3f4x4f2fi4x2fi4xdb3x", 1, *range(1, 10), 1, 3, 2, 4, 1, 2, -3, 4, 5, 6, 0.1, -1
     )
-    assert code.push_size == len(expected)
-    assert code.pack_push(values, locate) == (expected, [], [], [])
-    assert code.pack_push(tuple(values.values()), locate)[0] == expected
+    assert Interface([code]).push.size == len(expected)
+    assert Interface([code]).push.pack(values, locate) == (expected, [], [], [])
+    assert Interface([code]).push.pack(tuple(values.values()), locate)[0] == expected
     lights = np.array([(-3, (1, 2)), (6, (4, 5))], [("kind", "i8"), ("at", "f8", 2)])
-    assert code.pack_push(values | {"lights": lights}, locate)[0] == expected
+    assert Interface([code]).push.pack(values | {"lights": lights}, locate)[0] == expected
 
 
 @pytest.mark.parametrize(
@@ -246,25 +395,25 @@ def test_push_constants_are_laid_out_as_the_shader_says():
 )
 def test_wrong_push_constants(push, message):
     with pytest.raises(gpu.ArgumentError, match=message):
-        pushing("uint n; vec2 v;").pack_push(push, locate)
+        Interface([pushing("uint n; vec2 v;")]).push.pack(push, locate)
 
 
 def test_a_shader_without_push_constants():
-    assert shader("").pack_push(None, locate) == (b"", [], [], [])
+    assert Interface([shader("")]).push.pack(None, locate) == (b"", [], [], [])
     with pytest.raises(gpu.ArgumentError, match="takes 0 values"):
-        shader("").pack_push((1,), locate)
+        Interface([shader("")]).push.pack((1,), locate)
 
 
 def test_parameters_give_the_same_bytes_as_values():
     code = pushing("layout(offset = 8) float a; vec3 v; vec2 w; layout(row_major) mat2 m;")
     late = {"a": 1, "v": (2, 3, 4), "y": 6, "column": (7, 8)}
     a, v, y, column = map(gpu.param, late)
-    data, _, _, parameters = code.pack_push((a, v, (5, y), (column, (9, 10))), locate)
+    data, _, _, parameters = Interface([code]).push.pack((a, v, (5, y), (column, (9, 10))), locate)
     data = bytearray(data)
     for name, offset, encode in parameters:
         encoded = encode(late[name])
         data[offset : offset + len(encoded)] = encoded
-    assert data == code.pack_push((1, (2, 3, 4), (5, 6), ((7, 8), (9, 10))), locate)[0]
+    assert data == Interface([code]).push.pack((1, (2, 3, 4), (5, 6), ((7, 8), (9, 10))), locate)[0]
     with pytest.raises(gpu.ArgumentError, match=r"push\.a"):
         parameters[0].encode("one")
 
@@ -280,8 +429,13 @@ REFERENCES = """
 def test_buffers_in_push_constants_pass_their_addresses():
     code = pushing("In a; Out b; uint64_t c; Node d;", REFERENCES, "b.v[0] = length(a.v[gl_LocalInvocationIndex]);")
     a, b, c = Buffer()[4:], Buffer()[1:], Buffer(3, "i2")
-    assert code.pack_push((a, b, c, None), locate) == (struct.pack("<4Q", 0x1010, 0x1004, 0x1000, 0), [a], [b, c], [])
-    assert code.pack_push((16, 32, 48, 64), locate)[0] == struct.pack("<4Q", 16, 32, 48, 64)
+    assert Interface([code]).push.pack((a, b, c, None), locate) == (
+        struct.pack("<4Q", 0x1010, 0x1004, 0x1000, 0),
+        [a],
+        [b, c],
+        [],
+    )
+    assert Interface([code]).push.pack((16, 32, 48, 64), locate)[0] == struct.pack("<4Q", 16, 32, 48, 64)
     for first, message in [
         (Buffer()[2:14], "aligned to 16 bytes"),
         (Buffer((4, 3)), "stride of 16"),
@@ -291,8 +445,8 @@ def test_buffers_in_push_constants_pass_their_addresses():
         (gpu.param("a"), "cannot be a gpu.param"),
     ]:
         with pytest.raises(gpu.ArgumentError, match=message):
-            code.pack_push((first, b, c, None), locate)
-    [late] = code.pack_push((a, b, gpu.param("c"), None), locate)[3]
+            Interface([code]).push.pack((first, b, c, None), locate)
+    [late] = Interface([code]).push.pack((a, b, gpu.param("c"), None), locate)[3]
     assert late.encode(5) == struct.pack("<Q", 5)
     with pytest.raises(gpu.ArgumentError, match="buffer at submit"):
         late.encode(c)
@@ -311,12 +465,12 @@ SPECIAL = """
 
 def test_specialization():
     code = shader(SPECIAL, "tile[0].x = extra[0] * float(GAIN);")
-    assert code.specialize(None) == ([], b"", (32, 2, 1), 65 * 8 + 80)
-    entries, data, local_size, shared_bytes = code.specialize({"FAST": True, "GAIN": 0.5, 0: 64, 7: -3})
+    assert code.specializer.specialize(None)[:4] == ([], b"", (32, 2, 1), 65 * 8 + 80)
+    entries, data, local_size, shared_bytes, _ = code.specializer.specialize({"FAST": True, "GAIN": 0.5, 0: 64, 7: -3})
     assert entries == [(1, 0, 4), (2, 8, 8), (0, 16, 4), (7, 20, 4)]
     assert data == struct.pack("<I4xdIi", 1, 0.5, 64, -3)
     assert (local_size, shared_bytes) == ((64, 2, 1), 125 * 8 + 40)
-    assert code.specialize({"local_size_x": 8}).local_size == (8, 2, 1)
+    assert code.specializer.specialize({"local_size_x": 8}).local_size == (8, 2, 1)
 
 
 @pytest.mark.parametrize(
@@ -335,14 +489,14 @@ def test_specialization():
 )
 def test_wrong_constants(constants, message):
     with pytest.raises(gpu.ArgumentError, match=message):
-        shader(SPECIAL, "tile[0].x = extra[0] * float(GAIN);").specialize(constants)
+        shader(SPECIAL, "tile[0].x = extra[0] * float(GAIN);").specializer.specialize(constants)
 
 
 def test_constants_cannot_move_the_members_of_a_block():
     code = pushing("float weights[N]; float bias;", "layout(constant_id = 0) const int N = 2;")
-    assert code.specialize({"N": 2}).entries == [(0, 0, 4)]
+    assert code.specializer.specialize({"N": 2}).entries == [(0, 0, 4)]
     with pytest.raises(gpu.ArgumentError, match="defines="):
-        code.specialize({"N": 3})
+        code.specializer.specialize({"N": 3})
 
 
 def test_the_stages_of_a_graphics_pipeline():
@@ -350,7 +504,7 @@ def test_the_stages_of_a_graphics_pipeline():
         """layout(location = 3) in mat2x3 model; layout(location = 0) in ivec2 cell;
         layout(location = 0) out Shade { float light; vec2 uv[2]; } shade;
         layout(binding = 1) readonly buffer B { float v[]; }; layout(push_constant) uniform P { vec2 shift; };""",
-        "gl_Position = vec4(gl_VertexIndex);",
+        "gl_Position = vec4(v[gl_VertexIndex]);",
         "vertex",
     )
     fragment = shader(
@@ -359,17 +513,17 @@ def test_the_stages_of_a_graphics_pipeline():
         "colour = gl_FragCoord;",
         "fragment",
     )
-    assert vertex.inputs == ((0, "cell", "i4", 2), (3, "model[0]", "f4", 3), (4, "model[1]", "f4", 3))
+    assert vertex.inputs == ((0, "cell", "i4", 2, 0), (3, "model[0]", "f4", 3, 0), (4, "model[1]", "f4", 3, 0))
     assert [(v.location, v.name) for v in vertex.outputs] == [
         (0, "shade.light"),
         (1, "shade.uv[0]"),
         (2, "shade.uv[1]"),
     ]
-    assert (fragment.inputs, fragment.outputs) == ((), ((0, "colour", "f4", 4),))
-    assert [(b.name, b.writes) for b in merge_bindings(vertex, fragment)] == [("picture", False), ("v", True)]
-    assert merge_push(vertex, fragment).pack(((1, 2), 3), locate)[0] == struct.pack("<3f", 1, 2, 3)
-    other = pushing("int shift;", "layout(binding = 1) uniform sampler2D picture;")
+    assert (fragment.inputs, fragment.outputs) == ((), ((0, "colour", "f4", 4, 0),))
+    assert [(b.name, b.writes) for b in Interface([vertex, fragment]).bindings] == [("picture", False), ("v", True)]
+    assert Interface([vertex, fragment]).push.pack(((1, 2), 3), locate)[0] == struct.pack("<3f", 1, 2, 3)
+    other = shader("layout(binding = 1) uniform sampler2D picture;", "textureSize(picture, 0);", "fragment")
     with pytest.raises(gpu.ArgumentError, match="share set 0, binding 1"):
-        merge_bindings(vertex, other)
+        Interface([vertex, other])
     with pytest.raises(gpu.ArgumentError, match="overlap"):
-        merge_push(vertex, other)
+        Interface([vertex, shader("layout(push_constant) uniform P { int shift; };", "", "fragment")])

@@ -14,7 +14,7 @@ PLAIN = SIZED.format("#define SIZE 8")
 
 
 def width(*args, **options):
-    return load_shader(*args, **options).specialize().local_size[0]
+    return load_shader(*args, **options).specializer.specialize(None).local_size[0]
 
 
 def save(path, content):
@@ -170,3 +170,17 @@ def test_mistaken_calls(tmp_path):
     ]:
         with pytest.raises(gpu.ArgumentError, match=message):
             load_shader(**arguments)
+
+
+def test_warnings_are_passed_on_with_the_users_file_also_from_the_cache(tmp_path, compiler):
+    path = save(tmp_path / "a.comp", SIZED.format("#define SIZE 8\n#extension GL_VKCUDA_absent : warn"))
+    for _ in range(2):
+        with pytest.warns(UserWarning, match=r"a\.comp:3: .*GL_VKCUDA_absent"):
+            assert width(path) == 8
+
+
+def test_errors_name_the_stage():
+    with pytest.raises(gpu.CompileError, match="fragment shader '<source>' did not compile"):
+        load_shader(source="#version 450\noops", stage="fragment")
+    with pytest.raises(gpu.ArgumentError, match="from vertex= or from vertex_source="):
+        load_shader(stage="vertex")

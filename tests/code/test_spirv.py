@@ -10,13 +10,15 @@ import numpy as np
 import pytest
 
 import gpu
+from gpu.code.shaders._interface import Interface
 from gpu.code.shaders._shader import ShaderCode, load_shader
-from gpu.code.shaders._spirv import Decoration, Op
-from gpu.code.shaders._spirv_fit import misfit
+from gpu.code.shaders._spirv_fit import doubt, misfit
+from gpu.code.shaders._spirv_words import Decoration, Op
 
 SEEDS = {
     "compute": """#version 460
         #extension GL_EXT_buffer_reference : require
+        #extension GL_EXT_debug_printf : require
         layout(local_size_x_id = 0, local_size_y = 2) in;
         layout(constant_id = 1) const int N = 4;
         layout(constant_id = 2) const bool FAST = true;
@@ -28,12 +30,14 @@ SEEDS = {
         layout(push_constant) uniform P { Items p; Item item; };
         shared float tile[gl_WorkGroupSize.x * 2 + uint(FAST ? N : 8 / N)];
         float first() { return p.items[0].at.x; }
-        void main() { tile[0] = first() + a[0]; }""",
+        void main() { tile[0] = first() + a[0] + b[1].m[0][0]; debugPrintfEXT("%f", imageLoad(picture, ivec2(0))); }""",
     "vertex": """#version 460
+        #extension GL_EXT_nonuniform_qualifier : require
         layout(location = 0) in mat2 turn;
         layout(location = 0) out Shade { float light; vec2 uv[2]; };
-        layout(binding = 0) uniform sampler2D heights;
-        void main() { gl_Position = vec4(turn[0], 0, 1); }""",
+        layout(binding = 0) uniform texture2D heights[];
+        layout(binding = 0) uniform sampler how;
+        void main() { gl_Position = textureLod(sampler2D(heights[gl_InstanceIndex], how), turn[0], 0); }""",
 }
 
 
@@ -49,11 +53,20 @@ def exercise(data):
             code = ShaderCode(data, "fuzzed", stage)
             for block in (block for binding in code.bindings for block in binding.blocks):
                 for dtype in ("f4", [("a", "u4"), ("b", "f4", 3)]):
-                    misfit(block, np.dtype(dtype), (8, 4))
+                    misfit(block, np.dtype(dtype), (8, 4)) or doubt(block, np.dtype(dtype), (8, 4))
             for constants in (None, {0: 3, 1: 0, 2: False}, {1: -1}):
                 with contextlib.suppress(gpu.Error):
-                    code.specialize(constants)
-            code.pack_push((None, ((1, 2, 3), [gpu.param("m"), range(4)])), id)
+                    code.specializer.specialize(constants)
+            interface = Interface([code])
+            interface.link(stage, dict.fromkeys(interface.open_arrays, 2), 1 << 40 if code.printer.words else None)
+            for binding in interface.bindings:
+                with contextlib.suppress(gpu.Error):
+                    interface.dtype(binding.name, 2)
+                    if binding.kind == "uniform_buffer":
+                        interface.pack_block(binding, np.eye(3), id)
+            with contextlib.suppress(gpu.Error):
+                interface.dtype("Item", 0)
+            interface.push.pack((None, ((1, 2, 3), [gpu.param("m"), range(4)])), id)
 
 
 def instructions(data):
@@ -93,7 +106,7 @@ def test_files_that_are_not_spirv(tmp_path):
         (tmp_path / "a.spv").write_bytes(content)
         with pytest.raises(gpu.CompileError, match="not valid SPIR-V"):
             load_shader(tmp_path / "a.spv")
-    with pytest.raises(gpu.CompileError, match="neither GLSL nor SPIR-V"):
+    with pytest.raises(gpu.CompileError, match="neither source nor SPIR-V"):
         load_shader(source=b"\x04" + seed("compute")[1:])
 
 
@@ -147,9 +160,9 @@ def test_stripped_names():
     kept = [words[:5], *(each for each in found if each[0] & 0xFFFF not in (Op.NAME, Op.MEMBER_NAME))]
     code = load_shader(source=np.concatenate(kept).tobytes())
     assert [binding.name for binding in code.bindings] == ["binding_0", "binding_1", "binding_2"]
-    assert code.specialize({0: 5}).local_size == (5, 2, 1)
+    assert code.specializer.specialize({0: 5}).local_size == (5, 2, 1)
     push = (0, ((1, 2, 3), range(8)))
-    assert code.pack_push(push, id) == load_shader(source=seed("compute")).pack_push(push, id)
+    assert Interface([code]).push.pack(push, id) == Interface([load_shader(source=seed("compute"))]).push.pack(push, id)
 
 
 @pytest.mark.skipif(not shutil.which("spirv-link"), reason="spirv-tools is not installed")
@@ -167,4 +180,64 @@ def test_other_versions_with_several_entry_points(tmp_path, target):
     for name in ["first", "second"]:
         code = load_shader(tmp_path / "both", entry=name)
         assert [(b.name, b.kind, len(b.blocks)) for b in code.bindings] == [(f"{name}_data", "storage_buffer", 1)]
-    assert load_shader(tmp_path / "second", entry="second").specialize().local_size == (3, 1, 1)
+    assert load_shader(tmp_path / "second", entry="second").specializer.specialize(None).local_size == (3, 1, 1)
+
+
+PREAMBLE = """OpCapability Shader
+    {capabilities}
+    OpMemoryModel Logical GLSL450
+    OpEntryPoint {model} %main "main" %var
+    OpExecutionMode %main LocalSize 1 1 1
+    OpName %var "thing"
+    {decorations}
+    %void = OpTypeVoid
+    %function = OpTypeFunction %void
+    %float = OpTypeFloat 32
+    %uint = OpTypeInt 32 0
+    %two = OpConstant %uint 2
+    {types}
+    %pointer = OpTypePointer {storage} %type
+    %var = OpVariable %pointer {storage}
+    %main = OpFunction %void None %function
+    %entry = OpLabel
+    %value = OpLoad %type %var
+    OpReturn
+    OpFunctionEnd"""
+BOUND = "OpDecorate %var DescriptorSet 0\nOpDecorate %var Binding 0\n"
+
+
+@pytest.mark.skipif(not shutil.which("spirv-as"), reason="spirv-tools is not installed")
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model": "Geometry"}, "a geometry shader"),
+        ({"capabilities": "OpCapability Kernel"}, "OpenCL kernel"),
+        ({"capabilities": "OpCapability Linkage"}, "spirv-link"),
+        ({"decorations": "OpDecorate %var Location 0"}, "'thing' has no binding"),
+        ({"types": "%type = OpTypeAccelerationStructureKHR"}, "'thing' is an acceleration structure"),
+        ({"types": "%type = OpTypeImage %float SubpassData 0 0 0 2 Unknown"}, "'thing' is a subpass input"),
+        ({"types": "%s = OpTypeSampler\n%a = OpTypeArray %s %two\n%type = OpTypeArray %a %two"}, "array of arrays"),
+        (
+            {
+                "capabilities": 'OpExtension "SPV_NV_cooperative_matrix"',
+                "decorations": BOUND + "OpMemberDecorate %type 0 Offset 0",
+                "types": "%m = OpTypeCooperativeMatrixNV %float %two %two %two\n%type = OpTypeStruct %m",
+                "storage": "StorageBuffer",
+            },
+            "SPV_NV_cooperative_matrix",
+        ),
+    ],
+)
+def test_what_cannot_be_used_is_named_and_not_called_damaged(tmp_path, changes, words):
+    parts = {"capabilities": "", "model": "GLCompute", "decorations": BOUND, "types": "%type = OpTypeSampler"}
+    (tmp_path / "a").write_text(PREAMBLE.format_map({**parts, "storage": "UniformConstant", **changes}))
+    subprocess.run(["spirv-as", "--target-env", "spv1.5", "a", "-o", "a.spv"], cwd=tmp_path, check=True)
+    with pytest.raises(gpu.UnsupportedError, match=words):
+        load_shader(tmp_path / "a.spv")
+
+
+def test_a_later_version_is_not_called_damaged():
+    words = np.frombuffer(seed("compute"), np.uint32).copy()
+    words[1] = 0x10700
+    with pytest.raises(gpu.UnsupportedError, match=r"SPIR-V 1\.7"):
+        load_shader(source=words.tobytes())

@@ -9,22 +9,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..._errors import ArgumentError, CompileError, UnavailableError
-from .._cache import cached
-from .._macros import as_macros
 from .._text import decode, read_input
+from ._compiling import COMMENT, MAX_FILES, Output, Request, cached_output, run, scratch
+from ._warning import warn
 
 SUFFIXES = {"compute": "comp", "vertex": "vert", "fragment": "frag"}
 """The stages, and what compilers and file names call them."""
 
-_TIMEOUT = 120
-_MAX_FILES = 4096
-_IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
-_COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 _DIRECTIVE = (
     r"""\#[ \t]*(?:include[ \t]*(?:"(?P<quoted>[^"\n]*)"|<(?P<angled>[^>\n]*)>)"""
     r"|(?P<version>version[ \t]+\d+(?:[ \t]+(?:core|compatibility|es)\b)?)|(?P<once>pragma[ \t]+once\b))"
@@ -64,29 +60,29 @@ class _Source(NamedTuple):
     folder: Path | None
 
 
-def compile_glsl(
-    text: str,
-    name: str,
-    folder: Path | None,
-    *,
-    stage: str,
-    entry: str,
-    defines: Mapping[str, object] | None,
-    include_dirs: Sequence[Path],
-) -> bytes:
-    """SPIR-V for Vulkan 1.2, whose entry point is `main`. Errors call the text `name`; includes start in `folder`."""
-    if entry != "main":
-        if not re.fullmatch(_IDENTIFIER, entry):
-            raise ArgumentError(f"entry must be the name of a function, not {entry!r}")
+def compile_glsl(request: Request) -> Output:
+    """SPIR-V for Vulkan 1.2, whose entry point is `main`. The compiler's warnings are passed on."""
+    text, defines = request.text, dict(request.defines)
+    if request.entry != "main":
         # GLSL has one entry point, so any main of the user's is renamed and ours calls the chosen function.
-        defines = {**(defines or {}), "main": "vkcuda_replaced_main"}
-        text += f"#undef main\nvoid main() {{ {entry}(); }}\n"
-    command = [*_command(stage), *_define_flags(defines), "-o", "out.spv", _copy_name(0)]
-    includes = _Includes(_Source(name, text, folder), include_dirs)
+        defines["main"] = "vkcuda_replaced_main"
+        text += f"#undef main\nvoid main() {{ {request.entry}(); }}\n"
+    command = [*find_glsl(request.stage), *(f"-D{name}={value}" for name, value in defines.items())]
+    command += ["-o", "out.spv", _copy_name(0)]
+    includes = _Includes(_Source(request.name, text, request.file and request.file.parent), request.include_dirs)
     copies = includes.copies()
-    compiler = os.stat(command[0])
-    key = [f"{compiler.st_size} {compiler.st_mtime_ns}", *command, *copies]
-    return cached("glsl", key, lambda: (_run(command, copies, includes.sources), {}))
+
+    def build() -> Output:
+        with scratch({_copy_name(n): copy.encode(errors="replace") for n, copy in enumerate(copies)}) as folder:
+            succeeded, log = run(command, folder, request)
+            if not succeeded or not (folder / "out.spv").exists():
+                raise _failure(log, request.what, includes.sources)
+            return Output((folder / "out.spv").read_bytes(), log)
+
+    output = cached_output("glsl", command[0], [*command, *copies], build)
+    if "warning" in output.log.lower():
+        warn(f"{request.what} compiled with warnings:\n{_restore(output.log, includes.sources)[:4000]}")
+    return output
 
 
 class _Includes:
@@ -117,7 +113,7 @@ class _Includes:
                     return ""
             return found[0]
 
-        text = re.sub(f"{_COMMENT}|{_DIRECTIVE}", replace, source.text, flags=re.DOTALL)
+        text = re.sub(f"{COMMENT}|{_DIRECTIVE}", replace, source.text, flags=re.DOTALL)
         return (_ONCE if once else _NESTABLE).format(name=f"VKCUDA_{number}", text=text) if number else text
 
     def _include(self, name: str, beside: Path | None) -> str:
@@ -129,8 +125,8 @@ class _Includes:
             return f'#error "cannot find the include {quoted}: put it beside the file or in one of include_dirs"'
         number = self._numbers.setdefault(path.resolve(), len(self.sources))
         if number == len(self.sources):
-            if number > _MAX_FILES:
-                raise ArgumentError(f"{self.sources[0].name} includes more than {_MAX_FILES:,} files")
+            if number > MAX_FILES:
+                raise ArgumentError(f"{self.sources[0].name} includes more than {MAX_FILES:,} files")
             self.sources.append(_Source(os.fspath(path), decode(read_input(path)), path.parent))
         return f'#include "{_copy_name(number)}"'
 
@@ -139,7 +135,8 @@ def _copy_name(number: int) -> str:
     return f"vkcuda-{number}.glsl"
 
 
-def _command(stage: str) -> list[str]:
+def find_glsl(stage: str) -> list[str]:
+    """The command that compiles a stage."""
     import shutil
 
     if program := shutil.which("glslangValidator") or shutil.which("glslang"):
@@ -152,32 +149,7 @@ def _command(stage: str) -> list[str]:
     )
 
 
-def _define_flags(defines: Mapping[str, object] | None) -> list[str]:
-    return [f"-D{name}={text}" for name, text in as_macros(defines).items()]
-
-
-def _run(command: list[str], copies: list[str], sources: list[_Source]) -> bytes:
-    import subprocess
-    import tempfile
-
-    name = sources[0].name
-    with tempfile.TemporaryDirectory(prefix="vkcuda-") as scratch:
-        for number, text in enumerate(copies):
-            Path(scratch, _copy_name(number)).write_bytes(text.encode(errors="replace"))
-        try:
-            done = subprocess.run(command, cwd=scratch, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT)
-        except subprocess.TimeoutExpired:
-            raise CompileError(f"{name} was still compiling after {_TIMEOUT} seconds", name) from None
-        except OSError as error:
-            raise UnavailableError(f"cannot run {command[0]}: {error}") from None
-        output = Path(scratch, "out.spv")
-        if done.returncode == 0 and output.exists():
-            return output.read_bytes()
-    log = (done.stdout + done.stderr).decode(errors="replace").strip()
-    raise _failure(log or f"{command[0]} ended with status {done.returncode}", sources)
-
-
-def _failure(log: str, sources: list[_Source]) -> CompileError:
+def _failure(log: str, what: str, sources: list[_Source]) -> CompileError:
     """The error for a compiler's log, with the user's names for the files."""
     names = {_copy_name(number): source.name for number, source in enumerate(sources)}
     file, line = sources[0].name, None
@@ -185,6 +157,11 @@ def _failure(log: str, sources: list[_Source]) -> CompileError:
     if found := re.search(r"^ERROR: (.+?):(\d+): |^(.+?):(\d+): error: ", log, re.MULTILINE):
         copy = (found[1] or found[3]).removeprefix("./")
         file, line = names.get(copy, file if copy.isdigit() else copy), int(found[2] or found[4])
+    log = _restore(log, sources)
+    return CompileError(f"{what} did not compile:\n{log[:4000]}", file, line, log)
+
+
+def _restore(log: str, sources: list[_Source]) -> str:
+    names = {_copy_name(number): source.name for number, source in enumerate(sources)}
     log = re.sub(rf"\A{_COPY}\n", "", log)
-    log = re.sub(rf"(?:\./)?({_COPY})", lambda copy: names.get(copy[1], copy[1]), log)
-    return CompileError(f"{sources[0].name} did not compile:\n{log[:4000]}", file, line, log)
+    return re.sub(rf"(?:\./)?({_COPY})", lambda copy: names.get(copy[1], copy[1]), log)

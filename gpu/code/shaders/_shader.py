@@ -1,71 +1,106 @@
-"""Shaders as data: GLSL or SPIR-V in, SPIR-V and its interface out."""
+"""Shaders as data: source or SPIR-V in, SPIR-V and its interface out."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from ..._errors import ArgumentError, CompileError, UnsupportedError
 from .._packed import Locate, Packed
-from .._scalars import show
-from .._text import check_size, decode, normalize, read_input
-from ._bindings import read_bindings
-from ._glsl import SUFFIXES, compile_glsl
-from ._push import PushBlock
-from ._specialize import Specialization, Specializer
-from ._spirv import Damaged, EntryPoint, Module, Storage, is_spirv
+from ._descriptors import merge_bindings, read_bindings
+from ._loading import PathLike, build, described
+from ._printf import Printer
+from ._slang_reflection import declared_inputs, declared_names
+from ._specialize import Specializer
+from ._spirv import EntryPoint, Module
 from ._spirv_constants import Values
-from ._spirv_types import Layouts
-from ._varyings import read_varyings
+from ._spirv_types import Layouts, Struct
+from ._spirv_words import Damaged, Storage
+from ._values import Block
+from ._varyings import chooses_layer, read_varyings
 
-PathLike: TypeAlias = str | os.PathLike[str]
-
-_STAGES = {0: "vertex", 4: "fragment", 5: "compute"}
+_STAGES = {
+    0: "vertex", 1: "tessellation control", 2: "tessellation evaluation", 3: "geometry", 4: "fragment", 5: "compute",
+    5267: "task", 5268: "mesh", 5364: "task", 5365: "mesh", **dict.fromkeys(range(5313, 5319), "ray tracing"),
+}  # fmt: skip
 """By SPIR-V's execution model."""
 
 
 class ShaderCode:
     """One entry point of a SPIR-V module, with all that is needed to make a pipeline and call it. Immutable."""
 
-    def __init__(self, spirv: bytes, name: str, stage: str = "compute", entry: str = "main") -> None:
-        """Raises `CompileError` for damage, and `UnsupportedError` for an interface that cannot be bound."""
-        self.name, self.stage, self.entry = name, stage, entry
-        owner = f"shader {name!r}"
+    def __init__(
+        self, spirv: bytes, name: str, stage: str = "compute", entry: str = "main", reflection: Any = None
+    ) -> None:
+        """Raises `CompileError` for damage, and `UnsupportedError` for what is valid and cannot be used.
+
+        `reflection` is Slang's, if that has just compiled the shader.
+        """
+        self.name, self.stage = name, stage
+        self.owner = described(stage, name)
+        """What messages call it."""
+        module = None
         try:
-            module = Module(spirv)
-            point = _entry_point(module, stage, entry, owner)
-            variables, values = module.variables_of(point), Values(module)
-            buffers, pushed = Layouts(module, values, open_ended=True), Layouts(module, values, open_ended=False)
-            self.bindings = read_bindings(module, variables, buffers)
-            blocks = [pushed.block(v.type) for v in variables if v.storage == Storage.PUSH_CONSTANT]
-            self.push = PushBlock(blocks[0].members if blocks else (), owner)
-            self.inputs = read_varyings(module, values, (v for v in variables if v.storage == Storage.INPUT))
-            self.outputs = read_varyings(module, values, (v for v in variables if v.storage == Storage.OUTPUT))
-            self._specializer = Specializer(module, point, variables, buffers.lengths | pushed.lengths, owner)
+            self.module = module = Module(spirv)
+            self._reflect(_entry_point(module, stage, entry, self.owner), reflection)
         except Damaged as damage:
-            raise CompileError(f"{owner} is not valid SPIR-V: {damage}. Build or copy it again", name) from None
+            if module and module.has_unknown_declarations and module.extensions:
+                raise UnsupportedError(
+                    f"{self.owner} cannot be used: its interface has a type or constant from one of "
+                    f"{', '.join(sorted(module.extensions))}, which this library cannot lay out"
+                ) from None
+            raise CompileError(f"{self.owner} is not valid SPIR-V: {damage}. Build or copy it again", name) from None
         except UnsupportedError as error:
-            raise UnsupportedError(f"{owner} cannot be used: {error}") from None
+            raise UnsupportedError(f"{self.owner} cannot be used: {error}") from None
         self.spirv = module.data
         """In this machine's byte order."""
         self.version = module.version
         """SPIR-V's, as (1, 5). Vulkan 1.2 takes up to that, and Vulkan 1.3 up to (1, 6)."""
         self.capabilities = frozenset(module.capabilities)
         self.extensions = frozenset(module.extensions)
-        self.push_size = self.push.size
 
-    def specialize(self, constants: Mapping[Any, object] | None = None) -> Specialization:
-        """Check and pack specialization constants, given by name or id. The rest keep the shader's defaults."""
-        return self._specializer.specialize(constants)
-
-    def pack_push(self, push: Sequence[object] | Mapping[str, object] | None, locate: Locate) -> Packed:
-        """Check and pack push constants, given in order or by name, as the bytes from offset 0 to `push_size`."""
-        return self.push.pack(push, locate)
+    def pack_push(self, push: object, locate: Locate) -> Packed:
+        """Check and pack push constants, given in order or by name."""
+        return self._pushed.pack(push, locate)
 
     def __repr__(self) -> str:
         return f"<ShaderCode {self.name!r} {self.stage}>"
+
+    def _reflect(self, point: EntryPoint, reflection: Any) -> None:
+        module, self.entry = self.module, point.name
+        uses = module.code.reached_from(point.function)
+        variables, values = module.variables_of(point, uses), Values(module)
+        buffers, pushed = Layouts(module, values, open_ended=True), Layouts(module, values, open_ended=False)
+        found = read_bindings(module, self.stage, variables, uses, buffers, by_name=reflection is not None)
+        self.bindings = merge_bindings(found, strict=module.is_glsl)
+        self.features = frozenset(uses.features)
+        """Vulkan features that it needs beyond those of its capabilities."""
+        self.declared = declared_names(reflection) if reflection else frozenset()
+        """Names in its source, some of which the compiler may have dropped."""
+
+        blocks = [each for each in variables if each.storage == Storage.PUSH_CONSTANT]
+        if len(used := [each for each in blocks if each.id in uses.variables]) > 1:
+            raise UnsupportedError("it has two blocks of push constants, such as uniform parameters and a global one")
+        self.push_type = next((each.type for each in used or blocks), None)
+        self.push = Struct.of("push", ()) if self.push_type is None else pushed.block(self.push_type)
+        self._pushed = Block(self.push.members, "push", self.owner)
+
+        outputs = [each for each in variables if each.storage == Storage.OUTPUT]
+        self.outputs, self.chooses_layer = read_varyings(module, values, outputs), chooses_layer(module, outputs)
+        self.inputs = read_varyings(module, values, (each for each in variables if each.storage == Storage.INPUT))
+        if reflection and self.stage == "vertex":  # a dropped input still has its place in the user's rows
+            dropped = [
+                each for each in declared_inputs(reflection) if all(each.location != i.location for i in self.inputs)
+            ]
+            self.inputs = tuple(sorted((*self.inputs, *dropped), key=lambda each: each.location))
+            self.dropped_inputs = frozenset(each.location for each in dropped)
+        else:
+            self.dropped_inputs = frozenset()
+        self.specializer = Specializer(module, point, variables, buffers.lengths | pushed.lengths, self.owner)
+        try:
+            self.printer = Printer(module)
+        except (IndexError, ValueError):
+            raise Damaged("an instruction has the wrong number of operands") from None
 
 
 def load_shader(
@@ -74,62 +109,27 @@ def load_shader(
     source: str | bytes | None = None,
     stage: str = "compute",
     entry: str = "main",
+    language: str | None = None,
     defines: Mapping[str, object] | None = None,
     include_dirs: Iterable[PathLike] | PathLike = (),
 ) -> ShaderCode:
-    """Load GLSL or SPIR-V, told apart by content, from a file or from `source`. Blocks while GLSL is compiled."""
-    if stage not in SUFFIXES:
-        raise ArgumentError(f"stage is one of {', '.join(SUFFIXES)}, not {stage!r}")
-    if not isinstance(entry, str):
-        raise ArgumentError(f"entry must be the name of a function, not {show(entry)}")
-    file, content = _content(path, source)
-    name = file.name if file else "<source>"
-    suffixes = [suffix[1:].lower() for suffix in file.suffixes[-2:]] if file else []
-    if isinstance(content, bytes) and (is_spirv(content) or suffixes[-1:] == ["spv"]):
-        if defines:
-            raise ArgumentError(f"{name} is SPIR-V, so defines cannot change it: use constants=, or pass the GLSL")
-        return ShaderCode(content, name, stage, entry)
-    text = decode(content) if isinstance(content, bytes) else normalize(content)
-    if "\0" in text:
-        raise CompileError(f"{name} is neither GLSL nor SPIR-V: it has NUL bytes and no magic number", name)
-    named = [other for other, suffix in SUFFIXES.items() if suffix in suffixes]
-    if named and stage not in named:
-        raise ArgumentError(f"{name} is named as a {named[0]} shader, but a {stage} shader is needed here")
-    spirv = compile_glsl(
-        text,
-        os.fspath(file or name),
-        file.parent if file else None,
-        stage=stage,
-        entry=entry,
-        defines=defines,
-        include_dirs=_folders(include_dirs),
+    """Load GLSL, HLSL, Slang or SPIR-V from a file or from `source`. Blocks while source is compiled."""
+    name, entry, output = build(
+        path, source, stage=stage, entry=entry, language=language, defines=defines, include_dirs=include_dirs
     )
-    return ShaderCode(spirv, name, stage)
-
-
-def _content(path: object, source: object) -> tuple[Path | None, str | bytes]:
-    if (path is None) == (source is None):
-        raise ArgumentError("a shader comes from a path or from source=: give exactly one")
-    if isinstance(path, str | os.PathLike):
-        return Path(path), read_input(path)
-    if path is not None:
-        raise ArgumentError(f"a shader's path cannot be {type(path).__name__}: pass code as source=")
-    if not isinstance(source, str | bytes | bytearray | memoryview):
-        raise ArgumentError(f"source is GLSL text or SPIR-V bytes, not {type(source).__name__}")
-    check_size(source.nbytes if isinstance(source, memoryview) else len(source), "the shader")
-    return None, source if isinstance(source, str) else bytes(source)
-
-
-def _folders(given: Iterable[PathLike] | PathLike) -> list[Path]:
-    try:
-        return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
-    except TypeError:
-        raise ArgumentError(f"include_dirs is a list of folders, not {show(given)}") from None
+    return ShaderCode(output.spirv, name, stage, entry, output.reflection)
 
 
 def _entry_point(module: Module, stage: str, entry: str, owner: str) -> EntryPoint:
-    for point in module.entry_points:
-        if point.name == entry and _STAGES.get(point.model) == stage:
+    """The entry point of that name. For "main", the only one of its stage will do."""
+    stages = [_STAGES.get(point.model, f"model {point.model}") for point in module.entry_points]
+    fitting = [point for point, its in zip(module.entry_points, stages, strict=True) if its == stage]
+    for point in fitting:
+        if point.name == entry or (entry == "main" and len(fitting) == 1):
             return point
-    listing = ", ".join(f"{p.name!r} ({_STAGES.get(p.model, 'another stage')})" for p in module.entry_points)
+    if {"compute", "vertex", "fragment"}.isdisjoint(stages):
+        raise UnsupportedError(
+            f"it is a {stages[0]} shader, and this library runs compute, vertex and fragment shaders"
+        )
+    listing = ", ".join(f"{point.name!r} ({its})" for point, its in zip(module.entry_points, stages, strict=True))
     raise ArgumentError(f"{owner} has no {stage} entry point {entry!r}: it has {listing}")

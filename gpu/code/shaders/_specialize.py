@@ -9,9 +9,10 @@ import numpy as np
 
 from ..._errors import ArgumentError, UnsupportedError
 from .._scalars import encoder, show
-from ._spirv import Damaged, Decoration, EntryPoint, Module, Op, Storage, Variable
+from ._spirv import EntryPoint, Module, Variable
 from ._spirv_constants import SpecConstant, Values, scalar_dtype, spec_constants
 from ._spirv_types import MAX_DEPTH
+from ._spirv_words import Damaged, Decoration, Op, Storage
 
 _GL_COMPUTE = 5
 _LOCAL_SIZE, _LOCAL_SIZE_ID = 17, 38
@@ -28,6 +29,7 @@ class Specialization(NamedTuple):
     local_size: tuple[int, int, int]
     shared_bytes: int
     """The shared variables' sizes added up, without the padding that a driver may add."""
+    values: Values
 
 
 class Specializer:
@@ -51,10 +53,8 @@ class Specializer:
         self._sizes(defaults)  # damage shows when the shader is loaded, not later
 
     def specialize(self, constants: Mapping[Any, object] | None) -> Specialization:
-        if not isinstance(constants, Mapping | None):
-            raise ArgumentError(f"constants maps names or ids to values, so it cannot be {show(constants)}")
         entries, data, bits = [], b"", dict[int, int]()
-        for key, value in (constants or {}).items():
+        for key, value in as_constants(constants).items():
             constant = self._find(key)
             what = f"constant {key!r} of {self._owner}"
             if constant.id in bits:
@@ -77,17 +77,24 @@ class Specializer:
         if min(local_size) < 1 or shortest < 1:
             size = f"the local size {local_size}" if min(local_size) < 1 else f"an array of length {shortest}"
             raise ArgumentError(f"with those constants {self._owner} has {size}: every size must be at least 1")
-        return Specialization(entries, data, local_size, shared_bytes)
+        return Specialization(entries, data, local_size, shared_bytes, values)
 
-    def _find(self, key: object) -> SpecConstant:
-        if isinstance(key, str | int | np.integer) and key in self._constants:
-            return self._constants[key]  # type: ignore[index]
+    def has(self, key: object) -> bool:
+        """Whether a name or id is that of a constant."""
+        return isinstance(key, str | int | np.integer) and key in self._constants
+
+    def listing(self) -> str:
+        """The constants, for a message."""
         names = {
             c.id: f"{name} (id {c.id})" if isinstance(name, str) else f"id {c.id}"
             for name, c in self._constants.items()
         }
-        listing = ", ".join(names[id] for id in sorted(names)) or "none"
-        raise ArgumentError(f"{self._owner} has no specialization constant {key!r}: it has {listing}")
+        return ", ".join(names[id] for id in sorted(names)) or "none"
+
+    def _find(self, key: object) -> SpecConstant:
+        if self.has(key):
+            return self._constants[key]  # type: ignore[index]
+        raise ArgumentError(f"{self._owner} has no specialization constant {show(key)}: it has {self.listing()}")
 
     def _sizes(self, values: Values) -> tuple[tuple[int, int, int], int, int]:
         """The local size, the bytes of shared memory, and the shortest array's length."""
@@ -115,7 +122,16 @@ class Specializer:
                         known[type] = scalar_dtype(self._module, type).itemsize
             return known[type]
 
-        return (x, y, z), sum(map(size_of, self._shared)), min(lengths)
+        aliased = any(Decoration.BLOCK in self._module.decorations[type] for type in self._shared)
+        sizes = [0, *map(size_of, self._shared)]
+        return (x, y, z), max(sizes) if aliased else sum(sizes), min(lengths)
+
+
+def as_constants(constants: object) -> Mapping[Any, object]:
+    """Check the type of `constants=`."""
+    if not isinstance(constants, Mapping | None):
+        raise ArgumentError(f"constants maps names or ids to values, so it cannot be {show(constants)}")
+    return constants or {}
 
 
 def _local_size(module: Module, entry: EntryPoint) -> tuple[Sequence[int], Sequence[int]]:

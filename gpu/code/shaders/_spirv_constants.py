@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..._dtypes import DType
+from ..._dtypes import DType, as_dtype
 from ..._errors import UnsupportedError
-from ._spirv import Constant, Damaged, Decoration, Module, Op
+from ._spirv import Constant, Module
+from ._spirv_words import Damaged, Decoration, Op
 
 Value: TypeAlias = "int | list[Value] | None"
 """A scalar's bits as an unsigned number, a composite's parts, or None for what cannot be worked out here."""
 
-_COMPOSITE_EXTRACT = 81
-_SELECT = 169
+_ENCODINGS = {(16, 0): "bfloat16", (8, 4214): "float8_e4m3fn", (8, 4215): "float8_e5m2"}
 
 
 def _truncated(a: int, b: int) -> int:
@@ -54,8 +54,10 @@ def scalar_dtype(module: Module, type: int) -> DType:
             return np.dtype(f"{'ui'[signed]}{bits // 8}")
         case Op.TYPE_FLOAT, [16 | 32 | 64 as bits]:
             return np.dtype(f"f{bits // 8}")
-        case Op.TYPE_FLOAT, [8 | 16, _]:
-            raise UnsupportedError("its interface has a bfloat16 or 8-bit float: declare that as an integer")
+        case Op.TYPE_FLOAT, [bits, encoding] if (bits, encoding) in _ENCODINGS:
+            return as_dtype(_ENCODINGS[bits, encoding])
+        case Op.TYPE_FLOAT | Op.TYPE_INT, [4 | 6 | 8 as bits, _]:
+            raise UnsupportedError(f"its interface has an unknown {bits}-bit number: declare that as an integer")
     raise Damaged(f"%{type} is not a scalar type")
 
 
@@ -103,12 +105,12 @@ class Values:
             return None
 
     def _operate(self, op: int, *operands: int) -> Value:
-        if op == _COMPOSITE_EXTRACT:
+        if op == Op.COMPOSITE_EXTRACT:
             value: Any = self._values[operands[0]]
             for index in operands[1:]:
                 value = value[index]
             return value  # type: ignore[no-any-return]
-        if op == _SELECT:
+        if op == Op.SELECT:
             return self._values[operands[1 if self._number(operands[0], signed=False) else 2]]
         function = _SIGNED.get(op) or _UNSIGNED[op]
         return int(function(*(self._number(id, signed=op in _SIGNED) for id in operands))) % (1 << 64)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +14,9 @@ import numpy as np
 
 from ..._dtypes import DType
 from ..._errors import UnsupportedError
-from ._spirv import Damaged, Decoration, Module, Op, Storage
+from ._spirv import Module
 from ._spirv_constants import Values, scalar_dtype
+from ._spirv_words import Damaged, Decoration, Op, Storage
 
 MAX_DEPTH = 32
 """How deeply structs and arrays may nest."""
@@ -24,6 +27,8 @@ _GLSL = {
     "u1": ("uint8_t", "u8"), "u2": ("uint16_t", "u16"), "u4": ("uint", "u"), "u8": ("uint64_t", "u64"),
 }  # fmt: skip
 """Each scalar's name, and its prefix in the names of vectors and matrices."""
+_AFFIXES = re.compile(r"^type\.(?:\w+\.)*|^SLANG_ParameterGroup_|_(?:std140|std430|natural|scalar|c)(?:_\d+)?$")
+"""What DXC and Slang add to the name of a struct."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +51,7 @@ class Scalar(Type):
 class Reference(Scalar):
     """A `buffer_reference`: an address, with a block that is looked up late because it may hold more of its kind."""
 
+    id: int
     alignment: int
     look_up: Callable[[], Struct]
 
@@ -61,6 +67,10 @@ class Array(Type):
     element: Type
     count: int | None
     stride: int
+    length_id: int | None = None
+    """The specialization constant that gives an open array its length, if one does."""
+    wrapper: Struct | None = None
+    """The struct that Slang put around it."""
 
 
 class Member(NamedTuple):
@@ -81,7 +91,7 @@ class Struct(Type):
 
     @property
     def readonly(self) -> bool:
-        return all(member.readonly for member in self.members)
+        return bool(self.members) and all(member.readonly for member in self.members)
 
 
 _Matrices: TypeAlias = tuple[int, bool]
@@ -92,7 +102,7 @@ def leaves(type: Type, offset: int = 0) -> Iterator[tuple[int, DType]]:
     """The offset and dtype of each scalar, as far as the end of any array of open length's first element."""
     if isinstance(type, Scalar):
         yield offset, type.dtype
-    elif isinstance(type, Array):
+    elif isinstance(type, Array) and type.element.dtypes:
         for index in range(type.count or 1):
             yield from leaves(type.element, offset + index * type.stride)
     elif isinstance(type, Struct):
@@ -115,6 +125,9 @@ class Layouts:
     def block(self, id: int) -> Struct:
         """The layout of a buffer or push constant block."""
         type = self._type(id, (0, False), 0)
+        match type:
+            case Struct(members=[Member("__member0", 0, Struct() as inner, _)]):  # Slang's ConstantBuffer<T>
+                return inner
         return type if isinstance(type, Struct) else Struct.of(type.name, (Member("", 0, type, False),))
 
     def length(self, id: int) -> int:
@@ -133,7 +146,7 @@ class Layouts:
 
     def _build(self, id: int, matrices: _Matrices, depth: int) -> Type:
         match self._module.type(id):
-            case Op.TYPE_VECTOR, [component, 2 | 3 | 4 as count]:
+            case Op.TYPE_VECTOR, [component, count] if count > 1:
                 scalar = self._scalar(component)
                 return _array(f"{_prefix(scalar)}vec{count}", scalar, count, scalar.size)
             case Op.TYPE_MATRIX, [column, 2 | 3 | 4 as count]:
@@ -142,17 +155,19 @@ class Layouts:
                 return self._strided(id, self._type(element, matrices, depth + 1), self.length(length))
             case Op.TYPE_RUNTIME_ARRAY, [element]:
                 return self._strided(id, self._type(element, matrices, depth + 1), None)
-            case Op.TYPE_STRUCT, [_, *_] as members:
-                return self._struct(id, tuple(self._member(id, index, depth) for index in range(len(members))))
+            case Op.TYPE_STRUCT, members:
+                return _unwrapped(self._struct(id, tuple(self._member(id, i, depth) for i in range(len(members)))))
             case Op.TYPE_POINTER, [Storage.PHYSICAL_STORAGE_BUFFER, target]:
                 return self._reference(id, target)
+            case Op.TYPE_UNTYPED_POINTER, [Storage.PHYSICAL_STORAGE_BUFFER]:
+                return self._reference(id, 0)
         return self._scalar(id)
 
     def _scalar(self, id: int) -> Scalar:
         dtype = scalar_dtype(self._module, id)
         if dtype.kind == "b":
-            raise Damaged("a block holds a bool, which has no size")
-        return Scalar(_GLSL[dtype.str[1:]][0], dtype.itemsize, frozenset([dtype]), dtype)
+            raise UnsupportedError("a block holds a bool, which has no size in Vulkan: declare it as a uint")
+        return Scalar(_names(dtype)[0], dtype.itemsize, frozenset([dtype]), dtype)
 
     def _matrix(self, column: Type, count: int, stride: int, row_major: bool) -> Array:
         if not (isinstance(column, Array) and isinstance(column.element, Scalar) and column.count and stride):
@@ -165,13 +180,15 @@ class Layouts:
 
     def _strided(self, id: int, element: Type, count: int | None) -> Array:
         stride = self._module.decorations[id].get(Decoration.ARRAY_STRIDE, 0)
-        if not 0 < element.size <= stride:
+        if not element.size and not stride:
+            raise UnsupportedError(f"a block holds an array of {element.name}, which is empty")
+        if element.size > stride:
             raise Damaged(f"an array of {element.name} has the stride {stride}")
         base, bracket, inner = element.name.partition("[")
         return _array(f"{base}[{count or ''}]{bracket}{inner}", element, count, stride)
 
     def _struct(self, id: int, members: tuple[Member, ...]) -> Struct:
-        name = self._module.names.get(id) or "struct"
+        name = plain_name(self._module.names.get(id) or "struct")
         for first, second in pairwise(sorted(members, key=lambda member: member.offset)):
             if first.offset + first.type.size > second.offset:
                 raise Damaged(f"two members of {name} overlap at byte {second.offset}")
@@ -187,7 +204,8 @@ class Layouts:
         ends_block = self._open_ended and depth == 0 and index == len(members) - 1
         match module.type(members[index]):
             case Op.TYPE_ARRAY, [element, length] if ends_block and self._specializable(length):
-                type: Type = self._strided(members[index], self._type(element, matrices, depth + 2), None)
+                array = self._strided(members[index], self._type(element, matrices, depth + 2), None)
+                type: Type = dataclasses.replace(array, length_id=length)
             case _:
                 type = self._type(members[index], matrices, depth + 1)
         name = module.names.get((struct, index), "")
@@ -197,15 +215,48 @@ class Layouts:
         return id in self._module.constants and self._module.constants[id].op >= Op.SPEC_CONSTANT_TRUE
 
     def _reference(self, id: int, target: int) -> Reference:
-        address = np.dtype(np.uint64)
-        layouts = Layouts(self._module, self._values, open_ended=True)
-        name = self._module.names.get(target) or "buffer_reference"
-        alignment = self._module.alignments.get(id, 1)
-        return Reference(name, 8, frozenset([address]), address, alignment, lambda: layouts.block(target))
+        module, address = self._module, np.dtype(np.uint64)
+        layouts = Layouts(module, self._values, open_ended=True)
+        name = plain_name(module.names.get(target) or "pointer")
+
+        def look_up() -> Struct:
+            try:
+                if not module.decorations[id].get(Decoration.ARRAY_STRIDE):
+                    return layouts.block(target)
+                # Slang's `T*`, which is indexed as an array is. It points to one element at least.
+                element = layouts._type(target, (0, False), 1)
+                array = layouts._strided(id, element, None)
+                return Struct(array.name, element.size, array.dtypes, (Member("", 0, array, False),))
+            except (Damaged, UnsupportedError):  # `void*` and the like, which take any buffer
+                return Struct.of(name, ())
+
+        return Reference(name, 8, frozenset([address]), address, id, module.code.alignments.get(id, 1), look_up)
+
+
+def plain_name(name: str) -> str:
+    """A struct's name as its author wrote it."""
+    return _AFFIXES.sub("", name) or name
+
+
+def _unwrapped(struct: Struct) -> Type:
+    """Slang puts each array in a struct of its own, and older versions store a matrix as an array in one."""
+    match struct.members:
+        case [Member("data", 0, Array() as array, _)] if struct.name.startswith(("_Array_", "_MatrixStorage_")):
+            match array:
+                case Array(element=Array(element=Scalar() as scalar, count=int(rows)), count=int(columns)):
+                    if struct.name.startswith("_MatrixStorage_") and "ColMajor" in struct.name:
+                        row = _array(f"{_prefix(scalar)}vec{columns}", scalar, columns, array.stride)
+                        array = _array(f"{scalar.name}{rows}x{columns}", row, rows, scalar.size)
+            return dataclasses.replace(array, wrapper=struct)
+    return struct
+
+
+def _names(dtype: DType) -> tuple[str, str]:
+    return _GLSL.get(dtype.str[1:], (dtype.name, f"{dtype.name}_"))
 
 
 def _prefix(scalar: Scalar) -> str:
-    return _GLSL[scalar.dtype.str[1:]][1]
+    return _names(scalar.dtype)[1]
 
 
 def _array(name: str, element: Type, count: int | None, stride: int) -> Array:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from ..._dtypes import DType
 from ..._errors import UnsupportedError
-from ._spirv import Damaged, Decoration, Module, Op, Variable
+from ._spirv import Module, Variable
 from ._spirv_constants import Values, scalar_dtype
 from ._spirv_types import MAX_DEPTH
+from ._spirv_words import Decoration, Op
 
 _MAX_LOCATIONS = 1024
+_LAYER = 9
 
 
 class Varying(NamedTuple):
@@ -21,6 +23,8 @@ class Varying(NamedTuple):
     name: str
     dtype: DType
     components: int
+    first: int = 0
+    """Its first component, in units of 4 bytes. Several inputs can share a location."""
 
 
 def read_varyings(module: Module, values: Values, variables: Iterable[Variable]) -> tuple[Varying, ...]:
@@ -39,28 +43,37 @@ def read_varyings(module: Module, values: Values, variables: Iterable[Variable])
                 return ((element, f"{name}[{i}]", {}) for i in range(values.integer(length)))
         return None
 
-    def visit(type: int, name: str, decorations: dict[int, int], depth: int) -> None:
+    def visit(type: int, name: str, decorations: dict[int, int], depth: int, first: int) -> None:
         nonlocal location
         if depth > MAX_DEPTH or len(found) > _MAX_LOCATIONS:
             raise UnsupportedError("it has more inputs or outputs than any device")
         location = decorations.get(Decoration.LOCATION, location)
+        first = decorations.get(Decoration.COMPONENT, first)
         if (inner := parts(type, name)) is not None:
             for part in inner:
-                visit(*part, depth + 1)
+                visit(*part, depth + 1, first)
             return
         if location is None:
-            raise Damaged(f"input or output {name!r} has no location")
+            raise UnsupportedError(f"input or output {name!r} has no location, which Vulkan needs")
         match module.type(type):
             case Op.TYPE_VECTOR, [component, 2 | 3 | 4 as count]:
-                varying = Varying(location, name, scalar_dtype(module, component), count)
+                varying = Varying(location, name, scalar_dtype(module, component), count, first)
             case _:
-                varying = Varying(location, name, scalar_dtype(module, type), 1)
+                varying = Varying(location, name, scalar_dtype(module, type), 1, first)
         found.append(varying)
         location += 2 if varying.dtype.itemsize * varying.components > 16 else 1
 
     for variable in variables:
         decorations = module.decorations[variable.id]
         if Decoration.BUILT_IN not in {*decorations, *module.decorations[variable.type, 0]}:
-            location = None
-            visit(variable.type, module.names.get(variable.id, ""), decorations, 0)
-    return tuple(sorted(found, key=lambda varying: varying.location))
+            location, type = None, variable.type
+            match module.type(type):
+                case Op.TYPE_ARRAY, [element, _] if Decoration.PER_VERTEX in decorations:
+                    type = element
+            visit(type, module.names.get(variable.id, "").removeprefix("in.var."), decorations, 0, 0)
+    return tuple(sorted(found, key=lambda varying: (varying.location, varying.first)))
+
+
+def chooses_layer(module: Module, outputs: Iterable[Variable]) -> bool:
+    """Whether `gl_Layer` is among the outputs."""
+    return any(module.decorations[variable.id].get(Decoration.BUILT_IN) == _LAYER for variable in outputs)

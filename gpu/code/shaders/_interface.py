@@ -1,0 +1,231 @@
+"""What a compute shader, or the stages of a pipeline together, take from the caller."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from ..._dtypes import DType, whole_number
+from ..._errors import ArgumentError, UnsupportedError
+from .._packed import Locate, Packed, Param
+from .._scalars import show
+from ._bindings import Matched, find, match
+from ._descriptors import Binding, merge_bindings
+from ._records import block_dtype, closed, struct_dtypes
+from ._shader import ShaderCode
+from ._specialize import as_constants
+from ._spirv_edit import Editor
+from ._spirv_types import Array, Member, Struct
+from ._values import Block, is_sequence, merge_members
+
+_PARAMETERS = "EntryPointParams"
+"""Slang's push constant block for the uniform parameters of an entry point."""
+
+
+class Interface:
+    """The bindings, push constants and specialization of some stages. It tells how to link each for a driver."""
+
+    def __init__(self, stages: Sequence[ShaderCode], constants: Mapping[Any, object] | None = None) -> None:
+        self.stages = {code.stage: code for code in stages}
+        self.owner = " and ".join(code.owner for code in stages)
+        self.specials = {c.stage: c.specializer.specialize(each) for c, each in self._split(as_constants(constants))}
+        strict = all(code.module.is_glsl for code in stages)
+        self.bindings = merge_bindings((each for code in stages for each in code.bindings), strict=strict)
+        self.places = _places(self.bindings)
+        """The binding number that the driver sees for each that is used."""
+        self.open_arrays = [binding for binding in self.bindings if binding.used and not binding.count]
+
+        self._shifts = _push_shifts(stages)
+        members = (m._replace(offset=m.offset + self._shifts[c.stage]) for c in stages for m in c.push.members)
+        self.push = Block(merge_members(members, f"the push constants of {self.owner}"), "push", self.owner)
+        self._blocks: dict[Binding, Block] = {}
+        self._names = {name for binding in self.bindings for name in binding.names}
+        self._loose = [binding for binding in self.bindings if binding.loose is not None]
+        self._uniforms = {member.name for binding in self._loose for member in binding.blocks[0].members}
+        self._parameters = {m.name for code in stages if code.push.name == _PARAMETERS for m in code.push.members}
+        self._groups = {name.partition(".")[0] for name in self._names if "." in name}
+        self._declared = {name for code in stages for name in code.declared}
+
+    def takes(self, name: str) -> bool:
+        """Whether a keyword names something of the shader's."""
+        return any(
+            name in each for each in (self._names, self._uniforms, self._parameters, self._groups, self._declared)
+        )
+
+    def assign(
+        self,
+        positional: Sequence[object],
+        named: Mapping[str, object],
+        push: object,
+        what: str,
+        keywords: Collection[str],
+    ) -> tuple[Matched, object]:
+        """As `match`, after gathering the uniforms that were given one by one. Also returns the push constants."""
+        if not (self._loose or self._parameters or self._groups or self._declared):
+            return match(self.bindings, positional, named, what, keywords), push
+        keywords = [*keywords, *self._uniforms, *self._parameters]
+        resources, values = {}, {}
+        for name, value in self._flattened(named):
+            if name in self._uniforms | self._parameters and not self._is_binding(name):
+                values[name] = value
+            elif name in self._names or not self.takes(name.partition(".")[0]):  # the rest, the compiler dropped
+                resources[name] = value
+        pushed = {member.name for member in self.push.members}
+        if isinstance(push, Mapping):
+            if twice := values.keys() & push.keys():
+                raise ArgumentError(f"{what} was given {min(twice)!r} twice")
+            values |= {name: value for name, value in push.items() if name in self._uniforms}
+            push = {
+                name: v for name, v in push.items() if name in pushed or name not in self._uniforms | self._declared
+            }
+        elif push is not None and not pushed and len(self._loose) == 1 and not values:
+            resources[self._loose[0].name], push = push, None
+        if parameters := {name: value for name, value in values.items() if name in self._parameters}:
+            if not isinstance(push, Mapping | None):
+                raise ArgumentError(f"{what} was given {min(parameters)!r} by name, so push= must be a dict")
+            push = {**(push or {}), **parameters}
+        bindings, gathered = list(self.bindings), []
+        for binding in self._loose:
+            own = {m.name: values[m.name] for m in binding.blocks[0].members if m.name in values}
+            if own:
+                bindings.remove(binding)
+                gathered += match([binding], [own], {}, what)
+        matched = match(bindings, positional, resources, what, keywords) + gathered
+        return sorted(matched, key=lambda each: self.bindings.index(each[0])), push
+
+    def pack_block(self, binding: Binding, values: object, locate: Locate) -> Packed:
+        """The bytes of a uniform block. One with a single member also takes that member's value."""
+        if binding not in self._blocks:
+            self._blocks[binding] = self._block(binding)
+        block = self._blocks[binding]
+        if len(block.members) == 1 and not isinstance(values, Param):
+            only = block.members[0]
+            if isinstance(values, Mapping):
+                whole = only.name in values or not isinstance(only.type, Struct)
+            else:
+                whole = isinstance(values, tuple) and len(values) == 1 and _is_one_value(only, values[0])
+            values = values if whole else (values,)
+        return block.pack(values, locate)
+
+    def dtype(self, name: str, length: int) -> DType:
+        """The dtype of a binding's block, of a struct, or of the push constants."""
+        length = whole_number(length, "length", 0, (1 << 31) - 1)
+        if not isinstance(name, str):
+            raise ArgumentError(f"dtype takes the name of a binding or a struct, not {show(name)}")
+        owners = [binding for binding in self.bindings if binding.blocks and name in binding.names]
+        try:
+            # A block's type gives a name to each binding of that type, and may also be a struct inside others.
+            if self._is_binding(name) and owners:
+                return block_dtype(self._merged(find(owners, name, self.owner)), length)
+            structs = self._structs()
+            found = [block_dtype(self._merged(binding), length) for binding in owners]
+        except ArgumentError:
+            raise
+        except ValueError as error:
+            raise UnsupportedError(f"NumPy cannot describe {name} of {self.owner}: {error}") from None
+        if not (found := list(dict.fromkeys(found + structs.get(name, [])))):
+            known = [*(binding.name for binding in self.bindings if binding.blocks), *filter(str.isidentifier, structs)]
+            raise ArgumentError(f"{self.owner} has no block or struct {name!r}: it has {', '.join(known) or 'none'}")
+        if any(each.fields != found[0].fields for each in found):
+            raise ArgumentError(f"{self.owner} lays {name} out in {len(found)} ways: name the binding instead")
+        return max(found, key=lambda each: each.itemsize)
+
+    def link(self, stage: str, lengths: Mapping[Binding, int], log: int | None = None) -> bytes:
+        """A stage's SPIR-V, with the places, array `lengths` and push offsets of this interface.
+
+        `log` is the address that its printf calls are to write to.
+        """
+        code = self.stages[stage]
+        editor = Editor(code.module)
+        editor.hide_language()
+        for binding in self.bindings:
+            for source in (each for each in binding.sources if each.stage == stage):
+                if self.places.get(binding, binding.binding) != binding.binding:
+                    editor.move(source.id, self.places[binding])
+                if not binding.count:
+                    editor.set_length(source.id, lengths.get(binding, 1))
+        if self._shifts[stage] and code.push_type:
+            editor.shift(code.push_type, self._shifts[stage])
+        if log is not None:
+            code.printer.redirect(editor, log)
+        return editor.spirv()
+
+    def _structs(self) -> dict[str, list[DType]]:
+        blocks = [*(block for binding in self.bindings for block in binding.blocks), self.push.type]
+        found = struct_dtypes(member.type for block in blocks for member in block.members)
+        names = ["push", *(code.push.name for code in self.stages.values())] if self.push.members else []
+        return {name: [block_dtype(self.push.type, 0)] for name in names} | found
+
+    def _is_binding(self, name: str) -> bool:
+        return any(binding.name == name for binding in self.bindings)
+
+    def _split(self, constants: Mapping[Any, object]) -> Iterator[tuple[ShaderCode, Mapping[Any, object]]]:
+        """Each stage gets the constants that it has."""
+        codes = list(self.stages.values())
+        for key in constants:
+            if not any(code.specializer.has(key) for code in codes):
+                listing = "; ".join(f"{code.owner} has {code.specializer.listing()}" for code in codes)
+                raise ArgumentError(f"there is no specialization constant {show(key)}: {listing}")
+        return ((code, {key: v for key, v in constants.items() if code.specializer.has(key)}) for code in codes)
+
+    def _flattened(self, named: Mapping[str, object]) -> Iterator[tuple[str, object]]:
+        """A dict for a Slang struct or parameter block may hold its resources too, which are bindings of their own."""
+        for name, value in named.items():
+            prefix = f"{name}."
+            if isinstance(value, Mapping) and any(each.startswith(prefix) for each in self._names):
+                paths = {key: f"{prefix}{key}" for key in value if isinstance(key, str)}
+                inner = {k for k, path in paths.items() if any(f"{n}.".startswith(f"{path}.") for n in self._names)}
+                yield from self._flattened({paths[key]: value[key] for key in inner})
+                if not (value := {key: each for key, each in value.items() if key not in inner}):
+                    continue
+            yield name, value
+
+    def _merged(self, binding: Binding) -> Struct:
+        """All that the stages declare in a block, with the length that a constant gives its last array."""
+        members: list[Member] = []
+        for source, block in zip(binding.sources, binding.blocks, strict=True):
+            match block.members[-1:]:
+                case [Member(type=Array(length_id=int(id)))] if binding.kind == "uniform_buffer":
+                    block = closed(block, self.specials[source.stage].values.integer(id))
+            members += block.members
+        if len(binding.blocks) > 1 and binding.kind == "storage_buffer":  # these may be views of one buffer
+            return binding.blocks[0]
+        merged = merge_members(members, f"{binding.name} of {self.owner}") if binding.blocks[1:] else members
+        return Struct.of(binding.blocks[0].name, tuple(merged))
+
+    def _block(self, binding: Binding) -> Block:
+        members = self._merged(binding).members
+        unused = () if binding.loose is None else {member.name for member in members} - binding.loose
+        return Block(members, binding.name, self.owner, optional=unused)
+
+
+def _is_one_value(member: Member, value: object) -> bool:
+    """Whether the one item of a tuple is the member's value, and not that of the member's one part."""
+    match member.type:
+        case Array(count=1) | Struct(members=[_]):
+            return isinstance(value, Mapping | Param) or is_sequence(value)
+    return True
+
+
+def _places(bindings: Sequence[Binding]) -> dict[Binding, int]:
+    """Each keeps its number, unless an earlier one has it."""
+    places: dict[Binding, int] = {}
+    taken = {(binding.set, binding.binding) for binding in bindings}
+    for binding in (each for each in bindings if each.used):
+        number = binding.binding
+        if any((other.set, place) == (binding.set, number) for other, place in places.items()):
+            number = next(n for n in range(len(taken) + 1) if (binding.set, n) not in taken)
+            taken.add((binding.set, number))
+        places[binding] = number
+    return places
+
+
+def _push_shifts(stages: Sequence[ShaderCode]) -> dict[str, int]:
+    """Slang starts each entry point's parameters at offset 0, where Vulkan's stages share one range of bytes."""
+    end = max((code.push.size for code in stages if code.push.name != _PARAMETERS), default=0)
+    shifts = dict.fromkeys((code.stage for code in stages), 0)
+    for code in (each for each in stages if each.push.name == _PARAMETERS):
+        shifts[code.stage] = 16 * math.ceil(end / 16)
+        end = shifts[code.stage] + code.push.size
+    return shifts

@@ -1,0 +1,109 @@
+"""What compute and graphics pipelines share: shader modules and a layout, and reflection."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from .._dtypes import DType
+from .._lifetime import Record, Resource
+from ._api import Raw, new, vk
+from ._capabilities import check_shader
+from ._core import Core
+from ._descriptors import Layout, Matched, count_kinds, over_limit
+
+if TYPE_CHECKING:
+    from ..code.shaders._descriptors import Binding, BindingInfo
+    from ..code.shaders._interface import Interface
+
+
+class Linked(NamedTuple):
+    """The stages of a pipeline, as VkPipelineShaderStageCreateInfo, with their layout."""
+
+    layout: Layout
+    stages: list[Raw]
+
+
+class Linker:
+    """Makes shader modules and layouts, which `record` destroys.
+
+    An array of descriptors with no length gets one here, so a shader that has one is linked for each size in use.
+    """
+
+    def __init__(self, core: Core, record: Record, interface: Interface) -> None:
+        self._core, self._record, self._interface = core, record, interface
+        for code in interface.stages.values():
+            check_shader(core, code)
+        self._logs: dict[str, int | None] = {}
+        self._linked: dict[tuple[int, ...], Linked] = {}
+        self.first = self._link(dict.fromkeys(interface.open_arrays, 1))
+
+    def linked_for(self, matched: Matched) -> Linked:
+        """The modules whose open arrays hold those resources. Lengths double, so that there are few versions."""
+        interface = self._interface
+        if not interface.open_arrays:
+            return self.first
+        given = {binding: len(resources) for binding, resources in matched}
+        exact = {binding: given.get(binding, max(given.values())) for binding in interface.open_arrays}
+        rounded = {binding: 1 << (length - 1).bit_length() for binding, length in exact.items()}
+        counts = count_kinds({binding: rounded.get(binding, binding.count) for binding in interface.places})
+        return self._link(exact if over_limit(self._core, counts, {}) else rounded)
+
+    def _link(self, lengths: Mapping[Binding, int]) -> Linked:
+        key, interface = tuple(lengths.values()), self._interface
+        if key not in self._linked:
+            bits = {stage: getattr(vk, f"SHADER_STAGE_{stage.upper()}_BIT") for stage in interface.stages}
+            layout = Layout(self._core, self._record, interface, lengths, sum(bits.values()))
+            self._linked[key] = Linked(layout, [self._stage(stage, bit, lengths) for stage, bit in bits.items()])
+        return self._linked[key]
+
+    def _stage(self, stage: str, bit: int, lengths: Mapping[Binding, int]) -> Raw:
+        interface = self._interface
+        spirv, special = interface.link(stage, lengths, self._logs.get(stage)), interface.specials[stage]
+        info = new("VkShaderModuleCreateInfo", codeSize=len(spirv), pCode=vk.ffi.from_buffer("uint32_t[]", spirv))
+        constants = new(
+            "VkSpecializationInfo",
+            mapEntryCount=len(special.entries),
+            pMapEntries=special.entries,
+            dataSize=len(special.data),
+            pData=vk.ffi.from_buffer(special.data),
+        )
+        return new(
+            "VkPipelineShaderStageCreateInfo",
+            stage=bit,
+            module=self._core.create(self._record, "ShaderModule", info),
+            pName=interface.stages[stage].entry,
+            pSpecializationInfo=constants if special.entries else None,
+        )
+
+
+class Program(Resource):
+    """A compute shader or a graphics pipeline."""
+
+    _core: Core
+    _interface: Interface
+    _linker: Linker
+
+    @property
+    def bindings(self) -> tuple[BindingInfo, ...]:
+        """The resources that it takes, in the order in which they are passed."""
+        return tuple(binding.info() for binding in self._interface.bindings)
+
+    def dtype(self, name: str, *, length: int = 0) -> DType:
+        """A NumPy dtype with the shader's own offsets: that of a struct, of a binding's block, or of "push".
+
+        For a block that is just an array of open length, it is an element's. If other members come before such an
+        array, `length` says how long it is.
+        """
+        return self._interface.dtype(name, length)
+
+    def _create(self, record: Record, kind: str, info: Raw) -> Raw:
+        """Make a "Compute" or "Graphics" VkPipeline, which `record` destroys."""
+        core, out = self._core, vk.ffi.new("VkPipeline *")
+        result = getattr(core.fn, f"vkCreate{kind}Pipelines")(core.raw, vk.NULL, 1, info, vk.NULL, out)
+        if result >= 0:
+            record.on_destroy(lambda: core.fn.vkDestroyPipeline(core.raw, out[0], vk.NULL))
+        core.raise_messages()
+        core.check(result, f"vkCreate{kind}Pipelines", record)
+        core.name_object(out[0], vk.OBJECT_TYPE_PIPELINE, record.label)
+        return out[0]
