@@ -34,6 +34,18 @@ one that crashes or hangs is reported. Exits with 0 if a GPU route works and non
 fails, and otherwise with 3.
 """
 
+_COMPILE = """\
+Build CUDA code for a named architecture, with no GPU and no driver. Report each
+kernel's signature, registers and shared memory, and whether a Vulkan queue takes it.
+"""
+
+_COMPILE_EXAMPLES = """\
+examples:
+  vkcuda compile blur.cu --target sm_90 -o blur.cubin
+  vkcuda compile blur.cu --target sm_86 --require-queue --json
+
+"""
+
 _RUN = """\
 Run one CUDA kernel or compute shader on .npy files and numbers. Give a kernel's
 arguments in order, and a shader's buffers in binding order or by name.
@@ -72,7 +84,7 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(words: list[str]) -> argparse.Namespace:
     """The options, with the command's name in `command`. Raises `SystemExit` after printing help or the version."""
-    listing = "".join(f"\n  {name:8}{summary}" for name, (summary, _) in _COMMANDS.items())
+    listing = "".join(f"\n  {name:9}{summary}" for name, (summary, _) in _COMMANDS.items())
     top = _Parser("vkcuda", f"Vulkan and CUDA on the same memory.\n\ncommands:{listing}")
     top.add_argument("--version", action="version", version=f"vkcuda {__version__}")
     top.add_argument("--json", action="store_true", help="print one JSON object in place of text")
@@ -118,16 +130,13 @@ def _run() -> _Parser:
     add = parser.add_argument_group("launch").add_argument
     add("--grid", "--groups", type=_sizes, required=True, metavar="X[,Y,Z]", help="blocks, or work groups")
     add("--entry", "--kernel", metavar="NAME", help="the kernel or entry point (default: the only kernel, or main)")
-    add("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro")
-    add("-I", dest="include_dirs", action="append", default=[], metavar="FOLDER", help="look for includes here")
+    _add_preprocessor(add)
     add("--language", choices=("cuda", "shader"), help="where neither the file's name nor its content tells")
 
     add = parser.add_argument_group("kernels only").add_argument
     add("--block", type=_sizes, metavar="X[,Y,Z]", help="threads in a block")
     add("--shared-bytes", type=int, metavar="N", help="dynamic shared memory")
-    add("--template", action="append", default=[], metavar="NAME<...>", help="compile this instance of a template")
-    add("--option", action="append", default=[], help="for the compiler, as in --option=--use_fast_math")
-    add("--compiler", choices=("nvrtc", "nvcc"), help="nvcc takes files with host code (default: nvrtc)")
+    _add_compiler(add)
 
     add = parser.add_argument_group("shaders only").add_argument
     add("--push", **pairs, metavar="NAME=ARGUMENT", help="a push constant")
@@ -145,6 +154,47 @@ def _run() -> _Parser:
     _add_machine(parser)
     parser.add_argument("--allow-cpu", action="store_true", help="take the cpu route if there is no usable GPU")
     return parser
+
+
+def _compile() -> _Parser:
+    parser = _Parser("vkcuda compile", _COMPILE, _COMPILE_EXAMPLES + _EXIT_STATUS)
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="CUDA C++, PTX, a cubin or a fatbin")
+    add("--target", "--arch", required=True, metavar="sm_NN", help="the GPU's architecture, such as sm_90")
+    add("-o", "--output", type=Path, metavar="FILE", help="write the binary here")
+    add("--require-queue", action="store_true", help="exit with 1 if a Vulkan queue does not take every kernel")
+    _add_preprocessor(add)
+    _add_compiler(add)
+    add("--json", action="store_true", help="print one JSON object in place of text")
+    return parser
+
+
+def _add_preprocessor(add: Callable[..., object]) -> None:
+    add("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro")
+    add("-I", dest="include_dirs", action="append", default=[], metavar="FOLDER", help="look for includes here")
+
+
+def _add_compiler(add: Callable[..., object]) -> None:
+    add("--template", action="append", default=[], metavar="NAME<...>", help="compile this instance of a template")
+    add("--option", action="append", default=[], help="for the compiler, as in --option=--use_fast_math")
+    add("--compiler", choices=("auto", "nvrtc", "nvcc"), help="by default NVRTC, and nvcc for what that cannot take")
+
+
+def macros(options: argparse.Namespace) -> dict[str, str | None]:
+    """The -D options, as `defines=` takes them."""
+    parts = (word.partition("=") for word in options.defines)
+    return {name: value if equals else None for name, equals, value in parts}
+
+
+def compiler_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `Bridge.module` that the options stand for."""
+    return {
+        "options": options.option,
+        "defines": macros(options),
+        "include_dirs": options.include_dirs,
+        "templates": options.template,
+        "compiler": options.compiler or "auto",
+    }
 
 
 def _add_machine(parser: _Parser) -> None:
@@ -185,6 +235,7 @@ _sizes = _checked(
 )
 
 _COMMANDS = {
+    "compile": ("build CUDA code with no GPU, and report on its kernels", _compile),
     "demo": ("step a simulation in CUDA, draw it in Vulkan, and check it", _demo),
     "doctor": ("say whether this machine can share a GPU, and what it lacks", _doctor),
     "run": ("run one kernel or shader on .npy files", _run),

@@ -24,6 +24,7 @@ from ..interop._recording import Recording
 from ._arguments import Argument, as_elements, read_argument, read_number, read_value
 from ._files import check_writable, read_array, write_array
 from ._machine import describe_route, open_bridge
+from ._options import compiler_settings, macros
 from ._outcome import Exit, Outcome, duration, table
 
 _CUDA_SUFFIXES = (".cu", ".cuh", ".cpp", ".ptx", ".cubin", ".fatbin")
@@ -126,22 +127,10 @@ def _find(arguments: list[Argument], name: str) -> int:
     return found[0]
 
 
-def _defines(options: Namespace) -> dict[str, str | None]:
-    parts = (word.partition("=") for word in options.defines)
-    return {name: value if equals else None for name, equals, value in parts}
-
-
 def _load_kernels(options: Namespace) -> ModuleCode:
     if options.block is None:
         raise ArgumentError("a kernel needs --block, the threads in a block, such as --block 256")
-    return load(
-        options.file,
-        options=options.option,
-        defines=_defines(options),
-        include_dirs=options.include_dirs,
-        templates=options.template,
-        compiler=options.compiler or "nvrtc",
-    )
+    return load(options.file, **compiler_settings(options))
 
 
 def _measure(
@@ -212,7 +201,7 @@ def _dispatch(
         options.file,
         constants=constants,
         entry=options.entry or "main",
-        defines=_defines(options),
+        defines=macros(options),
         include_dirs=options.include_dirs,
     )
     resources = _in_binding_order(shader._code.bindings, arguments, values)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import codecs
+import json
 import os
 import stat
+from typing import Any
 
 from .._errors import ArgumentError
 
 MAX_BYTES = 256 << 20
 """The largest module, shader or included file that is read."""
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+
+def _as_latin_1(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("latin-1"), error.end
+
+
+codecs.register_error("vkcuda-latin-1", _as_latin_1)
 
 
 def read_input(path: str | os.PathLike[str]) -> bytes:
@@ -60,14 +63,8 @@ def whole_text(text: str, what: str) -> str:
 
 
 def decode(data: bytes) -> str:
-    """Text from UTF-8, Latin-1, or UTF-16 or -32 with a byte order mark, in the form that `normalize` gives."""
-    for marks, encoding in _MARKS:
-        if data.startswith(marks):
-            return normalize(data.decode(encoding, errors="replace").removesuffix("\ufffd"))
-    try:
-        return normalize(data.decode())
-    except UnicodeDecodeError:
-        return normalize(data.removeprefix(codecs.BOM_UTF8).decode("latin-1"))
+    """Text from UTF-8, -16 or -32, in the form that `normalize` gives. Any other byte is read as Latin-1."""
+    return normalize(data.decode(json.detect_encoding(data), "vkcuda-latin-1"))
 
 
 def normalize(text: str) -> str:

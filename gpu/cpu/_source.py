@@ -64,7 +64,7 @@ def _predefined(code: ModuleCode) -> dict[str, int]:
     major, minor = map(int, re.findall(r"\d+", find_nvrtc().name))
     macros = {"__CUDACC__": 1, "__NVCC__": 1, "__LP64__": 1, "__CUDA_ARCH__": TARGET * 10}
     macros |= {"__CUDA_ARCH_LIST__": TARGET * 10, "__CUDACC_VER_MAJOR__": major, "__CUDACC_VER_MINOR__": minor}
-    return macros | ({"__CUDACC_RTC__": 1} if code.compiler == "nvrtc" else {})
+    return macros | ({"__CUDACC_RTC__": 1} if code.compiler != "nvcc" else {})
 
 
 def _headers() -> dict[str, str]:

@@ -69,7 +69,9 @@ class Module(Resource):
         major, minor = context.device.compute_capability
         version = driver_version()
         self._context, self._code = context, code
-        self._binary: Binary = code.build(major * 10 + minor, want="ptx" if jit else "cubin", driver_version=version)
+        self._binary: Binary = code.build(
+            major * 10 + minor, want="ptx" if jit else "cubin", driver_version=version, stream=True
+        )
         self._history = History()
         native, size = context._native, len(self._binary.data)
         label = label or code.name

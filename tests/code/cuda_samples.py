@@ -1,6 +1,5 @@
 """What the tests of the CUDA readers share."""
 
-import shutil
 import struct
 
 import cramjam
@@ -9,13 +8,14 @@ import pytest
 from gpu._array import DeviceArray, Operand
 from gpu._lifetime import Record
 from gpu.code.cuda._module import load
+from gpu.code.cuda._nvcc import locate_nvcc
 
 SCALE = (
     'extern "C" __global__ void scale(float* x, float gain, int n) { if (threadIdx.x < n) x[threadIdx.x] *= gain; }\n'
 )
 BASE = 0x7F00_0000_0000
 
-needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+needs_nvcc = pytest.mark.skipif(not locate_nvcc(), reason="nvcc is not installed")
 
 
 class Array(DeviceArray):

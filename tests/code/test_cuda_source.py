@@ -159,12 +159,11 @@ def test_large_parameters():
     assert [(p.offset, p.size) for p in kernel.kernel().parameters] == [(0, 4), (4, 20000), (20008, 8)]
 
 
-def test_ptx_is_given_only_to_a_driver_that_reads_it():
+def test_ptx_is_one_string_with_the_types_of_its_source():
     code = load(source=SCALE)
     new = code.build(90, want="ptx", driver_version=99000)
     assert new.format == "ptx" and new.data.isascii() and new.data.index(0) == len(new.data) - 1
     assert spellings(new.kernel()) == ["float*", "float", "int"]
-    assert code.build(90, want="ptx", driver_version=12000).format == "cubin"
 
 
 def test_the_user_may_choose_the_architecture():
@@ -289,19 +288,6 @@ def test_a_header_named_by_a_macro_is_never_stale(tmp_path):
     for value in (16, 32):
         (tmp_path / "size.h").write_text(f"#define SIZE {value}\n")
         assert size(tmp_path / "k.cu", defines={"HEADER": '"size.h"'}) == value
-
-
-@pytest.mark.parametrize(
-    "source", ["#include <iostream>\n" + SCALE, SCALE + "int main() { scale<<<1, 1>>>(0, 1, 1); }"]
-)
-def test_host_code_without_nvcc_says_so(source, monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    for name in ("CUDA_HOME", "CUDA_PATH"):
-        monkeypatch.delenv(name, raising=False)
-    with pytest.raises(gpu.CompileError, match=r"host code.*compiler='nvcc'.*not installed"):
-        build(source)
-    with pytest.raises(gpu.UnavailableError, match="install the CUDA toolkit"):
-        build(source, compiler="nvcc")
 
 
 @needs_nvcc

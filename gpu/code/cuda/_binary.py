@@ -12,7 +12,7 @@ from ..._errors import ArgumentError, CompileError
 from .._scalars import show
 from ._contents import Contents, Entry, Symbol, cuda_name, newest_isa
 from ._kernel import Kernel
-from ._mangling import demangle
+from ._mangling import demangle, is_librarys
 from ._types import CType
 
 Format: TypeAlias = Literal["ptx", "cubin", "fatbin"]
@@ -26,6 +26,11 @@ class Hints:
     """From other names, such as the templates as the user spelled them, to symbols."""
     types: Mapping[str, tuple[CType, ...]] = field(default_factory=dict)
     expressions: Mapping[str, str] = field(default_factory=dict)
+    compiler: str | None = None
+    files: tuple[str, ...] = ()
+    """The user's own source files."""
+    ptx: str | None = None
+    """What source compiled to, before any change for a driver's sake."""
     default: str | None = None
     """The kernel that is meant when none is named."""
     make_kernel: Callable[[Entry], Kernel] | None = None
@@ -40,6 +45,9 @@ class Binary:
         """What the driver is given. PTX is ASCII and ends with a NUL."""
         self.format = format
         self.has_mutable_globals = any(symbol.mutable for symbol in contents.symbols.values())
+        self.architecture = contents.architecture
+        self.compiler, self.files, self.ptx = hints.compiler, hints.files, hints.ptx
+        """See `Hints`."""
         self._contents = contents
         self._target = target
         self._hints = hints
@@ -56,8 +64,8 @@ class Binary:
         name = self._hints.default if name is None else name
         if name is not None:
             symbol = self._find("kernel", name, self._names)
-        elif len(self._names) == 1:
-            (symbol,) = self._names
+        elif len(own := [key for key in self._names if not is_librarys(key)] or [*self._names]) == 1:
+            (symbol,) = own
         else:
             raise ArgumentError(f"name a kernel of {self.name}: {self._offer('kernel', self._names)}")
         if symbol not in self._kernels:
@@ -79,7 +87,7 @@ class Binary:
             remedy = problem
         elif driver_version and contents.toolkit and contents.toolkit // 1000 > driver_version // 1000:
             major = driver_version // 1000
-            remedy = f"update the driver, or compile with CUDA {major} (pip install 'cuda-toolkit[nvrtc]=={major}.*')"
+            remedy = f"update the driver, or compile with CUDA {major} (pip install 'vkcuda[cu{major}]')"
         elif log.strip():
             remedy = "correct what the driver's log reports"
         elif calls:
@@ -131,7 +139,9 @@ class Binary:
     def _offer(self, what: str, names: Mapping[str, str]) -> str:
         listed = sorted(names.values())
         more = f" and {len(listed) - 50} more" if len(listed) > 50 else ""
-        hint = "; a template is compiled only if templates= names it, with its arguments" if what == "kernel" else ""
+        hint = (
+            "; a template is compiled only if the file launches it or templates= names it" if what == "kernel" else ""
+        )
         return f"it has {', '.join(listed[:50]) or 'none'}{more}{hint}"
 
 

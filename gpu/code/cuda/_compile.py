@@ -1,4 +1,4 @@
-"""CUDA C++ to PTX and a cubin, through the disk cache."""
+"""CUDA C++ to PTX and a cubin, through the disk cache: by NVRTC if it takes the file, and otherwise by nvcc."""
 
 from __future__ import annotations
 
@@ -7,30 +7,70 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from ..._errors import CompileError
+from ..._errors import CompileError, UnavailableError
 from .._cache import cached
+from . import _remedies
 from ._binary import Hints
-from ._compiler import Compiler, Rejected, diagnostics
+from ._compiler import Compiler, Output, Rejected, diagnostics, missing_header, suits
+from ._contents import cuda_name
+from ._host_code import LEFT_OUT
 from ._includes import Unit, gather, line_directive
-from ._nvcc import find_nvcc, locate_nvcc
+from ._nvcc import INSTALL, Nvcc, find_nvcc
 from ._nvrtc import find_nvrtc
+from ._remedies import Attempt
 from ._signatures import expressions, probe, read_signature
 
 if TYPE_CHECKING:
     from ._module import ModuleCode
 
-_LAYOUT = "1"  # of the payload and the signature probes; a change must not meet older entries
+_LAYOUT = "2"  # of the payload, the remedies and the signature probes; a change must not meet older entries
 _READS_FILES = re.compile(r"--?(include|pre-include|isystem|system-include|optf|options-file|Xcompiler|.*pch)")
 _CUDA_HEADER = re.compile(r"(crt|nv|cuda|cub|thrust)/|cuda_(fp|bf|runtime)|cooperative_groups|mma\.h")
-_HOST_HEADER = re.compile(r"\w+|(sys/\w+|bits/.+|unistd|time|ctype|errno|pthread|omp|windows)\.h")
+_HOST_HEADER = re.compile(r"\w+|(sys/\w+|bits/.+|unistd|time|ctype|errno|pthread|omp|windows|stdarg|cu\w+)\.h")
+_NEEDS_NVCC = re.compile(r"host_* (function|variable)|device-side kernel launch|identifier \"cu(da|blas)[A-Z]")
+_WHEELS = ("curand", "cublas", "cufft", "cusparse", "cusolver")
+_MAX_ATTEMPTS = 40
 _MAX_LOG_IN_MESSAGE = 4000
 
 
-def compile_source(code: ModuleCode, target: int) -> tuple[str, bytes, Hints]:
-    """The PTX, the cubin (empty if the architecture is virtual) and the signatures. Blocks; raises `CompileError`."""
-    compiler: Compiler = find_nvcc() if code.compiler == "nvcc" else find_nvrtc()
+class Compiled(NamedTuple):
+    """What source became."""
+
+    ptx: str
+    cubin: bytes
+    linked: bytes
+    """As in `Output`."""
+    hints: Hints
+
+
+def compile_source(
+    code: ModuleCode, target: int, driver_version: int | None = None, *, ptx_only: bool = False
+) -> Compiled:
+    """Blocks; raises `CompileError`. With `ptx_only` there is no cubin, and signatures are not looked for."""
+    if code.compiler == "nvcc":
+        return _compile(code, find_nvcc(target, driver_version), target, driver_version, ptx_only)
+    try:
+        return _compile(code, find_nvrtc(target, driver_version), target, driver_version, ptx_only)
+    except CompileError as error:
+        if code.compiler == "nvrtc":
+            raise
+        first = error
+    try:
+        return _compile(code, find_nvcc(target, driver_version), target, driver_version, ptx_only)
+    except UnavailableError:
+        raise first from None
+    except CompileError as second:
+        # nvcc has the last word on the source. If it failed for another reason, NVRTC may have found a real error.
+        if second.line or not first.log or _is_for_nvcc(first.log):
+            raise second if second.log or first.log else first from None
+        raise first from None
+
+
+def _compile(code: ModuleCode, compiler: Compiler, target: int, driver_version: int | None, ptx_only: bool) -> Compiled:
+    if not suits(compiler, target, driver_version):
+        raise _unsuited(code, compiler, target, driver_version)
     folder = code.path.parent if code.path else Path.cwd()
     unit = gather(code.text or "", str(code.path or code.name), folder, code.include_dirs)
     # Macros go in as text, because nvcc would split their values at commas and show them to a shell.
@@ -38,48 +78,120 @@ def compile_source(code: ModuleCode, target: int) -> tuple[str, bytes, Hints]:
     unit = replace(unit, text=line_directive("<defines>") + macros + unit.text)
 
     def build() -> tuple[bytes, Mapping[Path, bytes]]:
-        return _build(code, compiler, unit, target), {}
+        try:
+            return _build(code, compiler, unit, target, ptx_only), {}
+        except Rejected as error:
+            # Kept, so that a file which is nvcc's does not wait for NVRTC each time.
+            if not isinstance(compiler, Nvcc) and _is_for_nvcc(str(error)):
+                return json.dumps({"log": str(error)}).encode(), {}
+            raise _explain(code, compiler, str(error)) from None
 
     # The unit holds every header as it was just found, so the key covers a changed one and a new one that shadows it.
-    settings = json.dumps([_LAYOUT, compiler.identity, target, code.options, code.templates])
+    settings = [_LAYOUT, compiler.identity, target, ptx_only, code.options, code.templates, *map(str, unit.libraries)]
     if unit.folders or any(map(_READS_FILES.match, code.options)):
         payload, _ = build()
     else:
-        payload = cached(code.compiler, [settings, unit.text, *unit.headers.values()], build)
-    head, _, cubin = payload.partition(b"\n")
-    ptx, aliases, named, answers = json.loads(head)
-    types = {symbol: found for symbol, answer in answers.items() if (found := read_signature(answer)) is not None}
-    return ptx, cubin, replace(code.hints, aliases=aliases, types=types, expressions=named)
+        payload = cached(
+            compiler.name.split()[0].lower(), [json.dumps(settings), unit.text, *unit.headers.values()], build
+        )
+    head, _, cubins = payload.partition(b"\n")
+    facts = json.loads(head)
+    if "log" in facts:
+        raise _explain(code, compiler, facts["log"])
+    types = {
+        symbol: found for symbol, answer in facts["types"].items() if (found := read_signature(answer)) is not None
+    }
+    hints = replace(
+        code.hints,
+        aliases=facts["aliases"],
+        types=types,
+        expressions=facts["named"],
+        compiler=compiler.name,
+        files=unit.files,
+    )
+    return Compiled(facts["ptx"], cubins[: facts["size"]], cubins[facts["size"] :], hints)
 
 
-def _build(code: ModuleCode, compiler: Compiler, unit: Unit, target: int) -> bytes:
-    try:
-        output = compiler.compile(unit, code.options, code.templates, target, assemble=True)
-    except Rejected as error:
-        raise _explain(code, compiler, str(error)) from None
-    named = expressions(re.findall(r"\.entry\s+([\w$]+)", output.ptx), output.symbols, unit)
-    answers = probe(named, unit, lambda more: compiler.compile(more, code.options, (), target, assemble=False).ptx)
-    return json.dumps([output.ptx, output.symbols, named, answers]).encode() + b"\n" + output.cubin
+def _build(code: ModuleCode, compiler: Compiler, unit: Unit, target: int, ptx_only: bool) -> bytes:
+    (unit, options), output = _persist(compiler, Attempt(unit, code.options), code.templates, target, not ptx_only)
+    named = {} if ptx_only else expressions(re.findall(r"\.entry\s+([\w$]+)", output.ptx), output.symbols, unit)
+    answers = probe(named, unit, lambda more: compiler.compile(more, options, (), target, assemble=False).ptx)
+    facts = {"ptx": output.ptx, "aliases": output.symbols, "types": answers, "named": named, "size": len(output.cubin)}
+    return json.dumps(facts).encode() + b"\n" + output.cubin + output.linked
+
+
+def _persist(
+    compiler: Compiler, attempt: Attempt, templates: tuple[str, ...], target: int, assemble: bool
+) -> tuple[Attempt, Output]:
+    """Compile, with one remedy after another. Raises `Rejected`."""
+    remedy = _remedies.for_nvcc if isinstance(compiler, Nvcc) else _remedies.for_nvrtc
+    cause = log = ""
+    for _ in range(_MAX_ATTEMPTS):
+        try:
+            output = compiler.compile(*attempt, templates, target, assemble=assemble)
+        except Rejected as error:
+            log = str(error)
+        else:
+            if not attempt.unit.absent or LEFT_OUT not in output.ptx:
+                return attempt, output
+            break
+        # Once host code is being left out, errors follow from that, and the missing header is what to report.
+        if not attempt.unit.absent or any(missing_header(each.text) for each in diagnostics(log)):
+            cause = log
+        if (following := remedy(attempt, log)) is None:
+            break
+        attempt = following
+    raise Rejected(cause if cause == log else f"{cause}\nWithout that header:\n{log}")
+
+
+def _is_for_nvcc(log: str) -> bool:
+    """Whether NVRTC stopped at something that only nvcc takes."""
+    errors = diagnostics(log)
+    header = (missing_header(errors[0].text) or "") if errors else ""
+    is_hosts = _HOST_HEADER.fullmatch(header) and not _CUDA_HEADER.match(header)
+    return bool(errors and (is_hosts or _NEEDS_NVCC.search(errors[0].text)))
+
+
+def _unsuited(code: ModuleCode, compiler: Compiler, target: int, driver_version: int | None) -> CompileError:
+    if target < min(compiler.targets):
+        problem, major = f"compiles for sm_{min(compiler.targets)} and newer, not for sm_{target}", 12
+    else:
+        assert driver_version
+        problem, major = (
+            f"builds code that this driver ({cuda_name(driver_version)}) cannot run",
+            driver_version // 1000,
+        )
+    remedy = f"install the CUDA {major} toolkit" if isinstance(compiler, Nvcc) else f"pip install 'vkcuda[cu{major}]'"
+    if major < 12 or target < 50:
+        remedy = "the oldest that vkcuda supports are sm_50 and a CUDA 12 driver"
+    return CompileError(f"cannot compile {code.name}: {compiler.name} {problem}: {remedy}", code.name)
 
 
 def _explain(code: ModuleCode, compiler: Compiler, log: str) -> CompileError:
     errors = diagnostics(log)
     file, line = errors[0][:2] if errors else (str(code.path or code.name), None)
     summary = f"{file}:{line}: {errors[0].text}" if errors else f"{code.name} does not compile"
-    advice = _advice(code, errors[0].text) if errors else None
+    advice = _advice(code, compiler, errors[0].text if errors else "", log)
     shown = log.strip() if len(log) <= _MAX_LOG_IN_MESSAGE else f"{log[:_MAX_LOG_IN_MESSAGE]}\n(the rest is in .log)"
     return CompileError("\n".join(filter(None, (summary, advice, f"{compiler.name} said:", shown))), file, line, log)
 
 
-def _advice(code: ModuleCode, error: str) -> str | None:
+def _advice(code: ModuleCode, compiler: Compiler, error: str, log: str) -> str | None:
     """The remedy for the first error; later ones often only follow from it."""
-    if "unrecognized token" in error:
+    header, by_nvrtc = missing_header(error) or "", not isinstance(compiler, Nvcc)
+    if re.search("unrecognized token|extended character", error):
         return "Look on that line for a character that is not ASCII, such as a no-break space or a curly quote."
-    missing = re.search(r'(?:cannot|could not) open source file "([^"]*)"|(\S+): No such file', error)
-    header = (missing[1] or missing[2]) if missing else ""
-    if code.compiler == "nvrtc" and _CUDA_HEADER.match(header):
+    if not error and re.search("No such file|Cannot find compiler|host compiler properties", log):
+        return "nvcc needs the host's C++ compiler: install g++, or on Windows Visual Studio's cl.exe."
+    if _CUDA_HEADER.match(header) and by_nvrtc:
         return "Some of CUDA's headers are missing: pip install 'cuda-toolkit[cudart,cccl,crt]' (for 12, nvcc for crt)."
-    if code.compiler == "nvrtc" and (_HOST_HEADER.fullmatch(header) or re.search("host (function|variable)", error)):
-        lacking = "" if locate_nvcc() else ", which needs the CUDA toolkit's nvcc (not installed here)"
-        return f"NVRTC compiles no host code. Remove it, mark it __device__, or pass compiler='nvcc'{lacking}."
-    return f"Put {header} beside the file that includes it, or its folder in include_dirs=." if header else None
+    if library := next((name for name in _WHEELS if header.startswith(name) and not by_nvrtc), None):
+        return f"Install that header with pip install 'cuda-toolkit[{library}]', or put its folder in include_dirs=."
+    if by_nvrtc and code.compiler == "nvrtc" and _is_for_nvcc(log):
+        return "NVRTC compiles no host code, and no launch from a kernel. Leave compiler= out, and nvcc takes the file."
+    if by_nvrtc and _is_for_nvcc(log):
+        return f"NVRTC compiles no host code, and no launch from a kernel. The file needs nvcc: {INSTALL}."
+    beside = f"Put {header} beside the file that includes it, or its folder in include_dirs=." if header else ""
+    if by_nvrtc and code.compiler == "auto":
+        return f"{beside} If the file is written for nvcc, that can take over from NVRTC: {INSTALL}.".strip()
+    return beside or None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import re
 from collections.abc import Sequence
@@ -19,16 +20,20 @@ class Output(NamedTuple):
     """A compiler's results."""
 
     ptx: str
-    cubin: bytes
-    """Empty if the architecture was a virtual one."""
     symbols: dict[str, str]
     """The symbol of each template that was asked for."""
+    cubin: bytes = b""
+    """Empty if the architecture was a virtual one."""
+    linked: bytes = b""
+    """A second cubin, with CUDA's device runtime in it, if a kernel launches others."""
 
 
 class Compiler(Protocol):
     """NVRTC or nvcc."""
 
     name: str
+    major: int
+    targets: Sequence[int]
 
     @property
     def identity(self) -> str:
@@ -54,9 +59,34 @@ def diagnostics(log: str) -> list[Diagnostic]:
     return [Diagnostic(m[1], int(m[2] or m[3]), m[4]) for m in re.finditer(pattern, log, re.MULTILINE)]
 
 
+def missing_header(error: str) -> str | None:
+    """The header that a diagnostic's text says cannot be found."""
+    match = re.search(r"""(?:cannot|could not) open (?:source|include) file:? ["'](.*?)["']|(\S+): No such f""", error)
+    return (match[1] or match[2]) if match else None
+
+
+def suits(compiler: Compiler, target: int | None, driver_version: int | None) -> bool:
+    """Whether its code runs on this GPU with this driver. A driver reads any cubin of its own major version."""
+    too_new = driver_version and compiler.major > driver_version // 1000
+    return not too_new and (target is None or target >= min(compiler.targets))
+
+
+def architecture(compiler: Compiler, target: int, *, assemble: bool) -> str:
+    """The option that builds for `target`. For a generation that the compiler predates, the driver finishes the job."""
+    closest = max((known for known in compiler.targets if known <= target), default=target)
+    return f"-arch={'sm' if assemble and closest // 10 == target // 10 else 'compute'}_{closest}"
+
+
 def names_architecture(options: Sequence[str]) -> bool:
     """Whether the user chose the architecture, as sm_90a needs."""
     return any(re.match(r"--?(arch|gpu-architecture|gencode|generate-code)\b", option) for option in options)
+
+
+def in_wheels(pattern: str) -> list[Path]:
+    """What matches `pattern` among the files of NVIDIA's wheels."""
+    spec = importlib.util.find_spec("nvidia")
+    roots = (spec and spec.submodule_search_locations) or ()
+    return [path for root in roots for path in sorted(Path(root).glob(pattern))]
 
 
 def stamp(path: Path) -> str:

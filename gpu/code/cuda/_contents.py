@@ -12,6 +12,12 @@ from ._types import CType
 MAX_PARAMETER_BYTES = 32764
 """CUDA's limit on a kernel's parameters."""
 
+DEVICE_RUNTIME = re.compile(r"(__)?cuda[A-Z]")
+"""The names of functions in CUDA's device runtime, which must be linked into a module that launches kernels."""
+
+FROM_THE_DRIVER = frozenset({"vprintf", "__assertfail", "malloc", "free", "__nv_aligned_device_malloc"})
+"""Functions that a module may leave undefined."""
+
 # Calls that the driver supplies inside a Vulkan queue too.
 _EVERYWHERE = frozenset({"vprintf", "__assertfail"})
 # Strings, tables and tag objects that compilers and CUDA's headers put in global memory, and never change.
@@ -53,7 +59,9 @@ class Entry:
     calls: frozenset[str] = frozenset()
     """Functions outside the module."""
     registers: int = 0
-    """For each thread; zero if not known."""
+    """The most for each thread; zero if not known."""
+    missing: frozenset[str] = frozenset()
+    """Those of `calls` that source declares and leaves to another file."""
 
     def outside_calls(self) -> list[str]:
         """The calls that only a CUDA context can serve."""

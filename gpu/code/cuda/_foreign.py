@@ -11,11 +11,14 @@ from typing import Any
 from ..._errors import ArgumentError, UnsupportedError
 from ._binary import Hints
 from ._module import ModuleCode, configure, from_content, load
+from ._report import CompiledModule
 from ._triton import triton_hints
 
 
 def adopt(other: Any) -> ModuleCode:
     """The code in a Triton CompiledKernel, a CuPy RawKernel or RawModule, or a cuda.core ObjectCode."""
+    if isinstance(other, CompiledModule):
+        return other._code
     if _has(other, "asm", "metadata", "src"):
         return _from_triton(other)
     if _has(other, "code", "options", "backend"):
@@ -57,7 +60,7 @@ def _from_cupy(raw: Any) -> ModuleCode:
     headers = Path(getattr(sys.modules.get("cupy"), "__file__", None) or "").parent / "_core" / "include"
     folders = [headers] if "cupy/" in (code.text or "") and os.path.isdir(headers) else []
     templates = getattr(raw, "name_expressions", None) or ([kernel_name] if "<" in (kernel_name or "") else [])
-    return configure(code, options, None, folders, templates, "nvcc" if raw.backend == "nvcc" else "nvrtc")
+    return configure(code, options, None, folders, templates, "nvcc" if raw.backend == "nvcc" else "auto")
 
 
 def _from_cuda_core(compiled: Any) -> ModuleCode:

@@ -31,11 +31,19 @@ class Unit:
     headers: dict[str, str] = field(default_factory=dict)
     folders: list[Path] = field(default_factory=list)
     """Where the compiler must look by itself, because a macro names a header. Empty otherwise."""
+    libraries: list[Path] = field(default_factory=list)
+    """Include folders that hold CUDA's or the system's own headers. The compiler searches them after its own."""
+    files: tuple[str, ...] = ()
+    """The names of the user's files, as compilers give them."""
+    absent: tuple[str, ...] = ()
+    """Headers that are not installed, and have a stand-in among `headers`."""
 
 
 def gather(text: str, name: str, folder: Path, include_dirs: Sequence[Path]) -> Unit:
     """Follow the includes of `text`, which lies in `folder`. Conditions are ignored: a missing file is no error."""
-    unit = Unit()
+    unit = Unit(libraries=[each for each in include_dirs if (each / "cuda_runtime.h").is_file()])
+    # A C library's headers work only from their own place, which nvcc knows.
+    include_dirs = [each for each in include_dirs if each not in unit.libraries and each != Path("/usr/include")]
     aliases: dict[str, str] = {}
     waiting: list[tuple[str, Path]] = []
 
@@ -58,6 +66,7 @@ def gather(text: str, name: str, folder: Path, include_dirs: Sequence[Path]) -> 
             alias = find(match["name"], beside) if match["name"] else None
             return f'{match["directive"]}"{alias}"' if alias else match[0]
 
+        unit.files += (_printable(name),)
         return line_directive(name) + _DIRECTIVE.sub(replacement, text)
 
     unit.text = rewrite(text, name, folder)
@@ -73,5 +82,8 @@ def gather(text: str, name: str, folder: Path, include_dirs: Sequence[Path]) -> 
 
 def line_directive(name: str) -> str:
     """The line that makes a compiler call what follows line 1 of `name`."""
-    printable = "".join(character if character.isprintable() else "?" for character in name)
-    return '#line 1 "{}"\n'.format(re.sub(r'["\\]', r"\\\g<0>", printable))
+    return '#line 1 "{}"\n'.format(re.sub(r'["\\]', r"\\\g<0>", _printable(name)))
+
+
+def _printable(name: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in name)

@@ -11,11 +11,12 @@ import numpy as np
 
 from ..._array import DeviceArray, Operand
 from ..._dtypes import DType
-from ..._errors import ArgumentError
+from ..._errors import ArgumentError, CompileError
 from .._packed import Late, Locate, Packed, Param
 from .._scalars import show
 from ._arguments import Slot, make_slot
-from ._contents import Entry
+from ._contents import DEVICE_RUNTIME, Entry
+from ._mangling import demangle
 
 Geometry: TypeAlias = tuple[int, int, int, int, int, int, int]
 """The grid, the block, and the bytes of dynamic shared memory."""
@@ -26,7 +27,6 @@ _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS = 1024
 _MAX_SHARED = 1 << 20  # beyond every GPU; each route checks its own limit
 _MEMO_SIZE = 64
-_DEVICE_RUNTIME = ("cudaLaunchDevice", "cudaGetParameterBuffer", "__cudaCDP")
 
 
 class _Shortcut(NamedTuple):
@@ -53,6 +53,8 @@ class Kernel:
         """Whether a stream must launch it with cuLaunchCooperativeKernel."""
         self.stream_only = _why_stream_only(entry, managed)
         """Why a Vulkan queue cannot run it, or None."""
+        self.registers = entry.registers
+        """The most for each thread; zero if not known."""
         self._entry = entry
         self._slots = self._make_slots()
         self._own_shared = 0
@@ -61,6 +63,18 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}>"
+
+    @property
+    def signature(self) -> str:
+        """The name with the parameters' types, or with their sizes where a binary tells no more."""
+        types = ", ".join(slot.type.spelling or f"{slot.size} bytes" for slot in self._slots)
+        return self.name if self.name.endswith(")") else f"{self.name}({types})"
+
+    @property
+    def max_threads(self) -> int:
+        """The largest block that its registers and launch bounds allow."""
+        bound = math.prod(self._entry.required_block or ()) if self._entry.required_block else self._entry.max_threads
+        return min(bound or _MAX_THREADS, _MAX_THREADS, _threads_with(self.registers))
 
     def pack(self, args: tuple[Any, ...], locate: Locate) -> Packed:
         """Check `args` against the signature and lay them out. Raises `ArgumentError`, or whatever `locate` raises."""
@@ -108,9 +122,8 @@ class Kernel:
 
     def _pack_checked(self, args: tuple[Any, ...], locate: Locate) -> Packed:
         if len(args) != len(self._slots):
-            types = ", ".join(slot.type.spelling or f"{slot.size} bytes" for slot in self._slots)
             count = f"{len(self._slots)} argument{'s' * (len(self._slots) != 1)}"
-            raise ArgumentError(f"{self.name}({types}) takes {count}, not {len(args)}")
+            raise ArgumentError(f"{self.signature} takes {count}, not {len(args)}")
         data = bytearray(self.size)
         reads: list[Operand] = []
         writes: list[Operand] = []
@@ -150,6 +163,11 @@ class Kernel:
         return sizes
 
     def _block(self, block: object) -> tuple[int, int, int]:
+        if self._entry.missing:
+            names = ", ".join(sorted(demangle(call).name for call in self._entry.missing))
+            raise CompileError(
+                f"{self.name} calls {names}, which its file does not define: #include the file that does"
+            )
         required, bound = self._entry.required_block, self._entry.max_threads
         sizes = self._sizes("block", required if block is None and required else block, _MAX_BLOCK)
         threads = math.prod(sizes)
@@ -216,6 +234,6 @@ def _why_stream_only(entry: Entry, managed: bool) -> str | None:
         return "it synchronizes the whole grid, which needs a cooperative launch"
     if managed:
         return "its module has variables in managed memory"
-    if any(call.startswith(_DEVICE_RUNTIME) for call in calls):
+    if any(map(DEVICE_RUNTIME.match, calls)):
         return "it launches kernels itself (dynamic parallelism)"
-    return f"it calls {', '.join(calls)}, outside its module" if calls else None
+    return f"it calls {', '.join(demangle(call).name for call in calls)}, outside its module" if calls else None

@@ -41,12 +41,32 @@ class Demangled:
 
 def demangle(symbol: str) -> Demangled:
     """Read as much of `symbol` as can be read. Never raises."""
+    symbol = _without_file(symbol)
     if not symbol.startswith("_Z"):
         return Demangled(symbol, symbol)
     reader = _Reader(symbol)
     with suppress(_Unreadable, RecursionError):
         reader.read()
     return reader.result
+
+
+def same_in_every_build(symbol: str) -> str:
+    """`symbol` without the names that nvcc makes up for what is private to a file."""
+    symbol = _without_file(symbol)
+    while match := re.search(rf"(\d\d)(?:{'|'.join(_UNSPOKEN)})", symbol):
+        symbol = f"{symbol[: match.start()]}1_{symbol[match.end(1) + int(match[1]) :]}"
+    return symbol
+
+
+def _without_file(symbol: str) -> str:
+    """In relocatable code, a static name begins with one for its file."""
+    match = re.match(r"__nv_static_(\d{1,4})_", symbol)
+    return symbol[match.end() + int(match[1]) + 1 :] if match else symbol
+
+
+def is_librarys(symbol: str) -> bool:
+    """Whether a kernel is one that CUB or Thrust brought along."""
+    return symbol.startswith(("_ZN3cub", "_ZN6thrust", "_ZN4cuda"))
 
 
 class _Unreadable(Exception):

@@ -13,12 +13,13 @@ from ..._errors import ArgumentError, CompileError
 from .._macros import as_macro, as_macros
 from .._scalars import show
 from .._text import check_size, decode, normalize, read_input, whole_text
-from ._binary import Binary, Hints, describe, describe_gpu, misfit
-from ._contents import Contents, Damaged, newest_isa
+from ._binary import Binary, Hints, describe, misfit
+from ._contents import Damaged
 
 __all__ = ["Binary", "CompileOptions", "ModuleCode", "load"]
 
 Kind: TypeAlias = Literal["source", "ptx", "cubin", "fatbin"]
+CompilerName: TypeAlias = Literal["auto", "nvrtc", "nvcc"]
 PathName: TypeAlias = str | os.PathLike[str]
 
 _MAGICS: dict[bytes, Kind] = {b"\x7fELF": "cubin", b"\x50\xed\x55\xba": "fatbin"}
@@ -33,7 +34,7 @@ class CompileOptions(TypedDict, total=False):
     defines: Mapping[str, object] | None
     include_dirs: Iterable[PathName] | PathName
     templates: Iterable[str]
-    compiler: Literal["nvrtc", "nvcc"]
+    compiler: CompilerName
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +53,7 @@ class ModuleCode:
     defines: Mapping[str, str] = field(default_factory=dict)
     include_dirs: tuple[Path, ...] = ()
     templates: tuple[str, ...] = ()
-    compiler: Literal["nvrtc", "nvcc"] = "nvrtc"
+    compiler: CompilerName = "auto"
     hints: Hints = field(default_factory=Hints)
     as_ptx: ModuleCode | None = None
     """The PTX that a cubin was made from, where that came with it."""
@@ -61,22 +62,25 @@ class ModuleCode:
         return f"<ModuleCode {self.name!r} ({self.kind})>"
 
     def build(
-        self, target: int, *, want: Literal["cubin", "ptx"] = "cubin", driver_version: int | None = None
+        self,
+        target: int,
+        *,
+        want: Literal["cubin", "ptx"] = "cubin",
+        driver_version: int | None = None,
+        stream: bool = False,
     ) -> Binary:
         """Compile or check the code for compute capability `target`, such as 90. Blocks; raises `CompileError`.
 
         Source becomes a cubin, and everything else passes as it is. With `want="ptx"` the result is PTX if there is any
-        that the driver reads. PTX is never relabelled with an older version: nothing here could tell that it is valid.
+        that the driver reads. It is fit for a Vulkan queue, unless `stream` says that a CUDA context will load it: only
+        then can its kernels launch others.
         """
+        from ._building import Wanted, build
+
         if type(target) is not int or not 10 <= target < 1000:
             raise ArgumentError(f"a target is a compute capability such as 90, not {show(target)}")
         try:
-            if self.kind == "source":
-                binary = self._build_source(target, want, driver_version)
-            elif self.kind == "fatbin":
-                binary = self._build_fatbin(target, want, driver_version)
-            else:
-                binary = self._build_single(target, want, driver_version)
+            binary = build(self, Wanted(target, want == "ptx", driver_version, stream))
         except Damaged as error:
             place = f"{self.name}, line {error.line}," if error.line else self.name
             kind = {"source": "CUDA C++", "ptx": "PTX"}.get(self.kind, f"a {self.kind}")
@@ -85,49 +89,6 @@ class ModuleCode:
             what = describe(self.name, binary._contents, target, driver_version)
             raise CompileError(f"cannot run {what}: {remedy}", self.name)
         return binary
-
-    def _build_source(self, target: int, want: str, driver_version: int | None) -> Binary:
-        from ._compile import compile_source
-
-        ptx, cubin, hints = compile_source(self, target)
-        data, contents = _read_ptx(ptx)
-        if not cubin:
-            return Binary(self.name, data, "ptx", contents, target, hints)
-        measured = _join(_read_cubin(cubin), contents)
-        if want == "ptx" and not misfit(contents, target, driver_version):
-            return Binary(self.name, data, "ptx", _with_shared(contents, measured), target, hints)
-        return Binary(self.name, cubin, "cubin", measured, target, hints)
-
-    def _build_single(self, target: int, want: str, driver_version: int | None) -> Binary:
-        ptx = self.text if self.as_ptx is None else self.as_ptx.text
-        if ptx is not None and (self.kind == "ptx" or want == "ptx"):
-            data, contents = _read_ptx(ptx)
-            if self.kind == "ptx" or not misfit(contents, target, driver_version):
-                return Binary(self.name, data, "ptx", contents, target, self.hints)
-        return Binary(self.name, self.data, "cubin", _read_cubin(self.data), target, self.hints)
-
-    def _build_fatbin(self, target: int, want: str, driver_version: int | None) -> Binary:
-        from ._fatbin import read_fatbin
-
-        members = read_fatbin(self.data)
-        # The driver's own choice: the closest machine code, else the closest PTX.
-        fitting = [m for m in members if m.architecture.runs_on(target, ptx=m.isa is not None)]
-        fitting.sort(key=lambda member: member.architecture, reverse=True)
-        cubin = next((m for m in fitting if m.isa is None), None)
-        ptx = next((m for m in fitting if m.isa and (not driver_version or m.isa <= newest_isa(driver_version))), None)
-        if ptx:
-            data, contents = _read_ptx(decode(ptx.extract()))
-            measured = _join(_read_cubin(cubin.extract()), contents) if cubin else contents
-            if want == "ptx":
-                return Binary(self.name, data, "ptx", _with_shared(contents, measured), target, self.hints)
-            return Binary(self.name, self.data, "fatbin", measured, target, self.hints)
-        if cubin:
-            return Binary(self.name, self.data, "fatbin", _read_cubin(cubin.extract()), target, self.hints)
-        raise CompileError(
-            f"cannot run {self.name} (a fatbin with {', '.join(map(str, members[:20])) or 'no cubin or PTX'}) on "
-            f"{describe_gpu(target, driver_version)}: build it with -arch=sm_{target}, or load its source",
-            self.name,
-        )
 
 
 def load(
@@ -138,13 +99,13 @@ def load(
     defines: Mapping[str, object] | None = None,
     include_dirs: Iterable[PathName] | PathName = (),
     templates: Iterable[str] = (),
-    compiler: Literal["nvrtc", "nvcc"] = "nvrtc",
+    compiler: CompilerName = "auto",
 ) -> ModuleCode:
     """Read a module from a file, from `source`, or from another library's kernel object. Compiles nothing."""
     if (path is None) == (source is None):
         raise ArgumentError("a module needs either a path or source=, and not both")
-    if compiler not in ("nvrtc", "nvcc"):
-        raise ArgumentError(f"compiler is 'nvrtc' or 'nvcc', not {show(compiler)}")
+    if compiler not in ("auto", "nvrtc", "nvcc"):
+        raise ArgumentError(f"compiler is 'auto', 'nvrtc' or 'nvcc', not {show(compiler)}")
     if isinstance(path, ModuleCode):
         code = path
     elif isinstance(path, str | os.PathLike):
@@ -176,10 +137,8 @@ def from_content(content: object, name: str, path: Path | None = None) -> Module
         raise CompileError(f"{name} is empty", name)
     if "\0" not in text and (suffix == ".ptx" or looks_like_ptx(text)):
         return ModuleCode(name, "ptx", text, path=path)
-    if "\0" in text or suffix in (".cubin", ".fatbin"):
-        raise CompileError(
-            f"{name} is neither text nor a cubin or fatbin: it is damaged, or UTF-16 with no byte order mark", name
-        )
+    if "\0" in text or text[0] < "\t" or suffix in (".cubin", ".fatbin"):
+        raise CompileError(f"{name} is neither text nor a cubin or fatbin: it is damaged, or of another kind", name)
     return ModuleCode(name, "source", text, path=path)
 
 
@@ -189,7 +148,7 @@ def configure(
     defines: Mapping[str, object] | None = None,
     include_dirs: Iterable[PathName] | PathName = (),
     templates: Iterable[str] = (),
-    compiler: Literal["nvrtc", "nvcc"] = "nvrtc",
+    compiler: CompilerName = "auto",
 ) -> ModuleCode:
     """`code` with these settings checked and added to its own."""
     macros = as_macros(defines)
@@ -201,9 +160,15 @@ def configure(
         elif match := re.fullmatch(r"(?:-D|--define-macro)[= ]?(.*)", option):
             name, equals, value = (match[1] or next(remaining, "")).partition("=")
             macros.update([as_macro(name, value if equals else None)])
+        elif match := re.fullmatch(r"(?:-rdc|--relocatable-device-code)(=?)\w*|-dc|--device-c", option):
+            # A module is one file, and is linked with the device runtime if it turns out to need that.
+            if match[1] == "":
+                next(remaining, "")
         else:
             flags.append(whole_text(option, "options="))
-    if not (flags or macros or folders or names or compiler != "nvrtc"):
+    if not (flags or macros or folders or names) and (
+        compiler == "auto" or (compiler == "nvrtc" and code.kind != "source")
+    ):
         return code
     if code.kind != "source":
         raise ArgumentError(f"{code.name} is already compiled ({code.kind}), so it takes no compiler settings")
@@ -219,7 +184,7 @@ def configure(
         defines={**code.defines, **macros},
         include_dirs=(*code.include_dirs, *(Path(folder).absolute() for folder in folders)),
         templates=tuple(dict.fromkeys((*code.templates, *names))),
-        compiler=code.compiler if compiler == "nvrtc" else compiler,
+        compiler=code.compiler if compiler == "auto" else compiler,
     )
 
 
@@ -232,39 +197,3 @@ def _strings(given: object, what: str) -> list[str]:
             raise ArgumentError(f"{what}= takes strings of one line each, not {show(item)}")
         strings.append(text)
     return strings
-
-
-def _read_ptx(text: str) -> tuple[bytes, Contents]:
-    from ._ptx import clean, read_ptx
-
-    cleaned = clean(text)
-    return cleaned.encode("ascii") + b"\0", read_ptx(cleaned)
-
-
-def _read_cubin(data: bytes) -> Contents:
-    from ._cubin import read_cubin
-
-    return read_cubin(data)
-
-
-def _join(cubin: Contents, ptx: Contents) -> Contents:
-    """A cubin's facts, with what only its PTX tells: kinds of parameters, grid syncs, unused variables."""
-    entries = dict(cubin.entries)
-    for symbol in entries.keys() & ptx.entries.keys():
-        entry, twin = entries[symbol], ptx.entries[symbol]
-        parameters = entry.parameters
-        if [p.size for p in parameters] == [p.size for p in twin.parameters]:
-            parameters = tuple(p._replace(type=q.type) for p, q in zip(parameters, twin.parameters, strict=True))
-        entries[symbol] = replace(entry, parameters=parameters, cooperative=twin.cooperative)
-    unused = {name for name, symbol in ptx.symbols.items() if not symbol.used}
-    symbols = {name: replace(symbol, used=name not in unused) for name, symbol in cubin.symbols.items()}
-    return replace(cubin, entries=entries, symbols=symbols)
-
-
-def _with_shared(ptx: Contents, cubin: Contents) -> Contents:
-    """PTX's facts, with the shared memory and registers that assembling it turned out to take."""
-    entries = {}
-    for symbol, entry in ptx.entries.items():
-        assembled = cubin.entries.get(symbol, entry)
-        entries[symbol] = replace(entry, static_shared=assembled.static_shared, registers=assembled.registers)
-    return replace(ptx, entries=entries)

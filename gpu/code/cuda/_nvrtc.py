@@ -1,105 +1,124 @@
-"""CUDA C++ through NVRTC, which needs no driver and no toolkit."""
+"""CUDA C++ through NVRTC, which needs no driver and no toolkit.
+
+It is called through ctypes, because cuda-bindings holds one NVRTC for the whole process, whatever the GPU.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
-import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..._errors import CompileError, UnavailableError
-from ._compiler import Output, Rejected, names_architecture, stamp
+from ._compiler import Output, Rejected, architecture, in_wheels, names_architecture, stamp, suits
 from ._includes import Unit
 from ._shims import HEADERS
 
 _INSTALL = "pip install 'cuda-toolkit[nvrtc,cudart,cccl,crt]'"
+_LIBRARIES = "*/bin/**/nvrtc64_???_0.dll" if sys.platform == "win32" else "*/lib/libnvrtc.so.??"
 # For each package of headers: a file that it holds, its name in cuda.pathfinder, and its folder among CUDA 12's wheels.
 _HEADER_PACKAGES = (
     ("cuda_fp16.h", "cudart", "cuda_runtime"),
     ("cuda/std/type_traits", "cccl", "cuda_cccl"),
     ("crt/mma.h", "nvcc", "cuda_nvcc"),
 )
-_DEFAULT_DEVICE = "-default-device"
-_LAMBDA_AS_HOST_CODE = re.compile(r"considered a host function.*\n.*\]\s*\(")
-"""NVRTC 13.0 and older take a generic lambda inside a kernel for host code, which nvcc does not."""
 
 
 class Nvrtc:
-    """The NVRTC library that cuda-bindings finds, with the headers that belong to it."""
+    """One NVRTC library, with the headers that belong to it."""
 
-    def __init__(self) -> None:
-        try:
-            from cuda.bindings import nvrtc
-            from cuda.pathfinder import load_nvidia_dynamic_lib
-
-            self._api: Any = nvrtc
-            _, major, minor = nvrtc.nvrtcVersion()
-            library = Path(load_nvidia_dynamic_lib("nvrtc").abs_path or "")
-        except (ImportError, RuntimeError, OSError) as error:
-            raise UnavailableError(f"NVRTC, which compiles CUDA C++, cannot be loaded: {_INSTALL} ({error})") from None
-        self.name = f"NVRTC {major}.{minor}"
+    def __init__(self, library: Path, version: tuple[int, int] | None = None) -> None:
+        self._api = ctypes.CDLL(str(library))
+        self._api.nvrtcGetErrorString.restype = ctypes.c_char_p
+        if version is None:
+            numbers = ctypes.c_int(), ctypes.c_int()
+            self._call("Version", *map(ctypes.byref, numbers))
+            version = numbers[0].value, numbers[1].value
+        self.name = "NVRTC {}.{}".format(*version)
+        self.major = version[0]
         self.include_dirs = _find_headers(library)
-        self._targets: list[int] = list(nvrtc.nvrtcGetSupportedArchs()[1])
+        count = ctypes.c_int()
+        self._call("GetNumSupportedArchs", ctypes.byref(count))
+        self._call("GetSupportedArchs", targets := (ctypes.c_int * count.value)())
+        self.targets: Sequence[int] = list(targets)
         self.identity = "\n".join((self.name, *map(stamp, (library, *self.include_dirs)), *HEADERS.values()))
 
     def compile(
         self, unit: Unit, options: Sequence[str], templates: Sequence[str], target: int, *, assemble: bool
     ) -> Output:
         """See `Compiler`."""
-        flags = [*options, *(f"-I{folder}" for folder in (*self.include_dirs, *unit.folders))]
+        flags = [*options, *(f"-I{folder}" for folder in (*self.include_dirs, *unit.folders, *unit.libraries))]
         if not names_architecture(options):
-            flags.append(self._architecture(target, assemble))
+            flags.append(architecture(self, target, assemble=assemble))
         if not any(option.lstrip("-").startswith("std") for option in options):
             flags.append("-std=c++17")
-        api = self._api
-        files = HEADERS | unit.headers
-        names, headers = [name.encode() for name in files], [text.encode() for text in files.values()]
-        program = self._call(api.nvrtcCreateProgram, unit.text.encode(), b"vkcuda_main.cu", len(names), headers, names)
+        files, program = HEADERS | unit.headers, ctypes.c_void_p()
+        names, headers = _array([name.encode() for name in files]), _array([text.encode() for text in files.values()])
+        text = unit.text.encode()
+        self._call("CreateProgram", ctypes.byref(program), text, b"vkcuda_main.cu", len(files), headers, names)
         try:
             for template in templates:
-                self._call(api.nvrtcAddNameExpression, program, template.encode())
-            (result,) = api.nvrtcCompileProgram(program, len(flags), [os.fsencode(flag) for flag in flags])
-            if result:
-                log = _text(self._fetch(program, "ProgramLog"))
-                if _LAMBDA_AS_HOST_CODE.search(log) and _DEFAULT_DEVICE not in options:
-                    return self.compile(unit, [*options, _DEFAULT_DEVICE], templates, target, assemble=assemble)
-                raise Rejected(log or result.name)
-            symbols = {name: self._call(api.nvrtcGetLoweredName, program, name.encode()).decode() for name in templates}
-            return Output(_text(self._fetch(program, "PTX")), self._fetch(program, "CUBIN"), symbols)
+                self._call("AddNameExpression", program, template.encode())
+            if result := self._api.nvrtcCompileProgram(program, len(flags), _array([*map(os.fsencode, flags)])):
+                raise Rejected(_text(self._fetch(program, "ProgramLog") or self._api.nvrtcGetErrorString(result)))
+            symbols = {name: self._symbol(program, name) for name in templates}
+            return Output(_text(self._fetch(program, "PTX")), symbols, self._fetch(program, "CUBIN"))
         finally:
-            api.nvrtcDestroyProgram(program)
+            self._api.nvrtcDestroyProgram(ctypes.byref(program))
 
-    def _architecture(self, target: int, assemble: bool) -> str:
-        older = [known for known in self._targets if known <= target]
-        if not older:
-            raise CompileError(
-                f"{self.name} compiles for sm_{min(self._targets)} and newer, not for sm_{target}: install CUDA 12's "
-                "with pip install 'cuda-bindings==12.*' 'cuda-toolkit[nvrtc,cudart,cccl]==12.*'"
-            )
-        # For a GPU of a generation that this NVRTC predates, the driver finishes the job from PTX.
-        closest = max(older)
-        return f"-arch={'sm' if assemble and closest // 10 == target // 10 else 'compute'}_{closest}"
+    def _call(self, function: str, *args: object) -> None:
+        if result := getattr(self._api, f"nvrtc{function}")(*args):
+            raise CompileError(f"nvrtc{function} failed with {_text(self._api.nvrtcGetErrorString(result))}")
 
-    def _call(self, function: Any, *args: object) -> Any:
-        result, *values = function(*args)
-        if result:
-            raise CompileError(f"{function.__name__} failed with {result.name}")
-        return values[0] if values else None
+    def _symbol(self, program: object, template: str) -> str:
+        symbol = ctypes.c_char_p()
+        self._call("GetLoweredName", program, template.encode(), ctypes.byref(symbol))
+        return _text(symbol.value or b"")
 
     def _fetch(self, program: object, what: str) -> bytes:
-        buffer = bytearray(self._call(getattr(self._api, f"nvrtcGet{what}Size"), program))
-        if buffer:
-            self._call(getattr(self._api, f"nvrtcGet{what}"), program, buffer)
-        return bytes(buffer)
+        size = ctypes.c_size_t()
+        self._call(f"Get{what}Size", program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        if size.value:
+            self._call(f"Get{what}", program, buffer)
+        return buffer.raw
+
+
+def find_nvrtc(target: int | None = None, driver_version: int | None = None) -> Nvrtc:
+    """An NVRTC whose code this GPU and driver run, else the usual one. Raises `UnavailableError` if there is none."""
+    return next((found for found in _installed() if suits(found, target, driver_version)), None) or _usual()
+
+
+def _installed() -> Iterator[Nvrtc]:
+    yield _usual()
+    for library in in_wheels(_LIBRARIES):
+        with suppress(OSError):
+            yield _open(library)
+
+
+_open = functools.cache(Nvrtc)
 
 
 @functools.cache
-def find_nvrtc() -> Nvrtc:
-    """The process's NVRTC. Raises `UnavailableError`."""
-    return Nvrtc()
+def _usual() -> Nvrtc:
+    """The one that cuda-bindings finds, among the wheels or in a toolkit."""
+    try:
+        from cuda.bindings import nvrtc
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        _, major, minor = nvrtc.nvrtcVersion()
+        return Nvrtc(Path(load_nvidia_dynamic_lib("nvrtc").abs_path or ""), (major, minor))
+    except (ImportError, RuntimeError, OSError) as error:
+        raise UnavailableError(f"NVRTC, which compiles CUDA C++, cannot be loaded: {_INSTALL} ({error})") from None
+
+
+def _array(strings: list[bytes]) -> Any:
+    return (ctypes.c_char_p * len(strings))(*strings)
 
 
 def _text(data: bytes) -> str:

@@ -19,8 +19,8 @@ _HEADER = re.compile(
     r"\s*\.version\s+(\d{1,3})\.(\d{1,3})\s+\.target\s+(?:sm|compute)_(\d{2,4})([af]?)\b(?:\s*,\s*\w+)*"
 )
 # The only statements with neither a semicolon nor braces to end them.
-_UNTERMINATED = re.compile(r'\.address_size\s+\d+|\.file\s+\d+\s+"[^"\n]*"(?:\s*,\s*\w+)*')
-_FUNCTION = re.compile(rf"\.(entry|func)\b\s*+(?:\.attribute\s*\(.{{0,99}}?\)\)\s*+)?(?:\([^()]*+\)\s*+)?({_NAME})")
+_UNTERMINATED = re.compile(r'\.address_size\s+\d+|\.file\s+\d+\s+"(?:[^"\\\n]|\\.)*+"(?:\s*,\s*\w+)*')
+FUNCTION = re.compile(rf"\.(entry|func)\b\s*+(?:\.attribute\s*\(.{{0,99}}?\)\)\s*+)?(?:\([^()]*+\)\s*+)?({_NAME})")
 _VARIABLE = re.compile(rf"\.(global|const|shared)\s++((?:\.attribute\([^()]*+\)\s*+|\.\w++\s*+(?:{_INT}\s*+)?){{1,6}})")
 _DECLARATOR = re.compile(rf"\s*+({_NAME})((?:\s*+\[\s*+(?:{_INT})?\s*+\]){{0,8}})\s*+")
 _PARAMETER = re.compile(rf"\s*+\.param\s*+((?:\.\w++\s*+(?:{_INT}\s*+)?){{1,6}}){_DECLARATOR.pattern}")
@@ -78,8 +78,8 @@ def read_ptx(text: str) -> Contents:
     functions: dict[str, _Function] = {}
     variables: dict[str, _Variable] = {}
     mentioned: set[str] = set()
-    for head, body in _statements(text, header.end()):
-        if match := _FUNCTION.search(head):
+    for head, body, _ in statements(text, header.end()):
+        if match := FUNCTION.search(head):
             if body is not None or match[2] not in functions:
                 names = frozenset(re.findall(_NAME, body or ""))
                 mentioned |= names
@@ -104,10 +104,10 @@ def _line(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
 
 
-def _statements(text: str, start: int) -> Iterator[tuple[str, str | None]]:
-    """Each statement at module level: what comes before its braces, and what is in them."""
+def statements(text: str, start: int) -> Iterator[tuple[str, str | None, int]]:
+    """Each statement at module level: what comes before its braces, what is in them, and where it ends."""
     depth = opened = 0
-    for mark in re.compile("[{};]").finditer(text, start):
+    for mark in re.compile(rf"[{{}};]|{_STRING}").finditer(text, start):
         if mark[0] == "{":
             depth += 1
             if depth == 1:
@@ -117,12 +117,12 @@ def _statements(text: str, start: int) -> Iterator[tuple[str, str | None]]:
             if depth < 0:
                 raise Damaged("it closes a brace that is not open", _line(text, mark.start()))
             if depth == 0:
-                yield _UNTERMINATED.sub("", text[start:opened]), text[opened + 1 : mark.start()]
+                yield _UNTERMINATED.sub("", text[start:opened]), text[opened + 1 : mark.start()], mark.start()
                 start = mark.end()
-        elif depth == 0 and not text.endswith('""', 0, mark.start()):  # a .pragma can stand in a kernel's header
-            yield _UNTERMINATED.sub("", text[start : mark.start()]), None
+        elif mark[0] == ";" and depth == 0 and text[mark.start() - 1] != '"':  # a .pragma can be in a kernel's header
+            yield _UNTERMINATED.sub("", text[start : mark.start()]), None, mark.start()
             start = mark.end()
-    if depth or re.sub(r'\.pragma\s+"";', "", _UNTERMINATED.sub("", text[start:])).strip():
+    if depth or re.sub(rf"\.pragma\s+{_STRING};", "", _UNTERMINATED.sub("", text[start:])).strip():
         raise Damaged("it ends in the middle of a statement", text.rstrip().count("\n") + 1)
 
 

@@ -92,7 +92,7 @@ def _headers() -> dict[str, str]:
         + _in_std([*functions, *floats, "isfinite", "isinf", "isnan", "signbit"]),
         "cstdbool": "",
         "cstdio": basics + _in_std(["printf"]),
-        "cstdlib": basics + _in_std(["abs", "labs", "llabs", "malloc", "free"]),
+        "cstdlib": basics + _macros({"RAND_MAX": 2**31 - 1}) + _in_std(["abs", "labs", "llabs", "malloc", "free"]),
         "cuda.h": _CUDA_H,
         "cstring": basics + _in_std(["memcpy", "memset"]),
     }
@@ -102,3 +102,20 @@ def _headers() -> dict[str, str]:
 
 HEADERS = _headers()
 """The text of each header, by the name that includes it."""
+
+BROUGHT_BY_NVCC = {
+    "uint": "typedef unsigned int uint;",
+    "ushort": "typedef unsigned short ushort;",
+    "ulong": "typedef unsigned long ulong;",
+    "ssize_t": "typedef long ssize_t;",
+    **dict.fromkeys((*_MATH_CONSTANTS, "std"), "#include <cmath>"),
+    **dict.fromkeys(("NULL", "RAND_MAX"), "#include <cstdlib>"),
+    **{f"{sign}int{bits}_t": "#include <cstdint>" for sign in ("", "u") for bits in (8, 16, 32, 64, "ptr")},
+    **{
+        f"{sign}{kind}_{end}": "#include <climits>"
+        for sign in ("", "U")
+        for kind in ("CHAR", "SHRT", "INT", "LONG", "LLONG")
+        for end in ("MIN", "MAX", "BIT")
+    },
+}
+"""Names that nvcc declares in every file, through the headers that it includes, and the line that gives each."""

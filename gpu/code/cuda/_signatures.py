@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from ._compiler import Rejected, diagnostics
 from ._includes import Unit, line_directive
-from ._mangling import demangle
+from ._mangling import demangle, is_librarys
 from ._types import CType
 
 _FILE = "<signatures>"
@@ -62,7 +62,7 @@ def expressions(symbols: Iterable[str], templates: Mapping[str, str], unit: Unit
 
 def probe(named: Mapping[str, str], unit: Unit, to_ptx: Callable[[Unit], str]) -> dict[str, str]:
     """For each kernel in `named` whose symbol does not say enough, a symbol that `read_signature` understands."""
-    asked = [symbol for symbol in named if not _says_enough(symbol)]
+    asked = [symbol for symbol in named if not _says_enough(symbol) and not is_librarys(symbol)]
     while asked:
         lines = "".join(_PROBE.format(index, named[symbol]) for index, symbol in enumerate(asked))
         try:

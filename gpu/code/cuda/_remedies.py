@@ -1,0 +1,75 @@
+"""What to try next when a compiler rejects a file that is fine in its own project.
+
+Each remedy answers one kind of error, so a file that compiles as it stands is never touched.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from ._compiler import diagnostics
+from ._host_code import without_library, without_rejected
+from ._includes import Unit
+from ._nvcc import RELOCATABLE
+from ._outline import declarations
+from ._shims import BROUGHT_BY_NVCC
+
+_NVRTC_OPTIONS = {
+    # NVRTC 13.0 and older take a generic lambda inside a kernel for host code, which nvcc does not.
+    r"considered a host function.*\n.*\]\s*\(": "-default-device",
+}
+_NVCC_OPTIONS = {
+    r"error.*separate compilation|Unresolved extern function '(cuda|__cudaCDP)": RELOCATABLE,
+    r"error.*--expt-relaxed-constexpr": "--expt-relaxed-constexpr",
+    r"error.*extended-lambda": "--extended-lambda",
+}
+_CONSTANT = re.compile(r"(static )?(const \w+|\w+ const) \w+ (\[ \w* ?\] )*[={]")
+
+
+class Attempt(NamedTuple):
+    """What a compiler is given."""
+
+    unit: Unit
+    options: tuple[str, ...]
+
+
+def for_nvrtc(attempt: Attempt, log: str) -> Attempt | None:
+    """The next attempt after this log, or None."""
+    unit = attempt.unit
+    undefined = re.findall(r'(?:identifier|namespace) "(\w+)" (?:is undefined|has no member)', log)
+    undefined += ["std"] * bool(re.search(r"must be a class or namespace name\n.*\bstd::", log))
+    lines = dict.fromkeys(BROUGHT_BY_NVCC[name] for name in undefined if name in BROUGHT_BY_NVCC)
+    if lacking := "".join(f"{line}\n" for line in lines if line not in unit.text.partition("#line")[0]):
+        return attempt._replace(unit=replace(unit, text=lacking + unit.text))
+    if "dynamic initialization is not supported" in log:
+        headers = {name: _with_constexpr(text) for name, text in unit.headers.items()}
+        if (folded := replace(unit, text=_with_constexpr(unit.text), headers=headers)) != unit:
+            return attempt._replace(unit=folded)
+    return _with_options(attempt, log, _NVRTC_OPTIONS)
+
+
+def for_nvcc(attempt: Attempt, log: str) -> Attempt | None:
+    """The next attempt after this log, or None."""
+    if more := _with_options(attempt, log, _NVCC_OPTIONS):
+        return more
+    errors = diagnostics(log)
+    unit = without_library(attempt.unit, errors[0]) if errors else None
+    if unit is None and attempt.unit.absent:
+        unit = without_rejected(attempt.unit, errors)
+    return attempt._replace(unit=unit) if unit else None
+
+
+def _with_options(attempt: Attempt, log: str, remedies: dict[str, str]) -> Attempt | None:
+    more = [option for error, option in remedies.items() if option not in attempt.options and re.search(error, log)]
+    return attempt._replace(options=(*attempt.options, *more)) if more else None
+
+
+def _with_constexpr(text: str) -> str:
+    """nvcc works out `const float b = -a;` as it compiles. NVRTC does so only if `a` is constexpr."""
+    for each in reversed(declarations(text)):
+        if _CONSTANT.match(" ".join(each.words[:40])):
+            changed = re.sub(r"\bconst\b", "constexpr", text[each.start : each.end], count=1)
+            text = text[: each.start] + changed + text[each.end :]
+    return text
