@@ -149,10 +149,7 @@ class Pipeline(Program):
 
     def _info(self, linked: Linked, shape: _Shape) -> Raw:
         state, vertices = self._state, shape.vertices
-        factors = [(blend is not None, *_BLENDS[blend]) for blend in state.blends(len(shape.colours))]
-        blends = [
-            (on, source, to, 0, source_alpha, to_alpha, 0, 0b1111) for on, source, to, source_alpha, to_alpha in factors
-        ]
+        blends = list(map(_blending, state.blends(len(shape.colours)), shape.colours))
         return new(
             "VkGraphicsPipelineCreateInfo",
             pNext=new(
@@ -195,3 +192,9 @@ class Pipeline(Program):
             ),
             layout=linked.layout.raw,
         )
+
+
+def _blending(blend: str | None, format: int) -> tuple[int, ...]:
+    """A VkPipelineColorBlendAttachmentState."""
+    source, destination, source_alpha, destination_alpha = _BLENDS[blend]
+    return blend is not None, source, destination, 0, source_alpha, destination_alpha, 0, 0b1111 * bool(format)

@@ -10,7 +10,7 @@ from .._lifetime import Record, Resource
 from ._api import Raw, new, vk
 from ._capabilities import check_shader
 from ._core import Core
-from ._descriptors import Layout, Matched, count_kinds, over_limit
+from ._descriptors import Layout, Matched, count_kinds, image_of, over_limit
 
 if TYPE_CHECKING:
     from ..code.shaders._descriptors import Binding, BindingInfo
@@ -27,39 +27,46 @@ class Linked(NamedTuple):
 class Linker:
     """Makes shader modules and layouts, which `record` destroys.
 
-    An array of descriptors with no length gets one here, so a shader that has one is linked for each size in use.
+    An array of descriptors with no length gets one here, and on some devices a storage image with no format gets one
+    too. Such a shader is linked again for each size and format in use.
     """
 
     def __init__(self, core: Core, record: Record, interface: Interface) -> None:
         self._core, self._record, self._interface = core, record, interface
         for code in interface.stages.values():
             check_shader(core, code)
-        self._logs: dict[str, int | None] = {}
-        self._linked: dict[tuple[int, ...], Linked] = {}
-        self.first = self._link(dict.fromkeys(interface.open_arrays, 1))
+        self._logs: dict[str, int] = {}
+        formatless = "shaderStorageImageReadWithoutFormat" in core.features
+        self._untyped = [] if formatless else [each for each in interface.places if each.read_formatless]
+        self._linked: dict[object, Linked] = {}
+        self.first = self._link(dict.fromkeys(interface.open_arrays, 1), {})
 
     def linked_for(self, matched: Matched) -> Linked:
-        """The modules whose open arrays hold those resources. Lengths double, so that there are few versions."""
+        """The modules for those resources. The lengths of open arrays double, so that there are few versions."""
         interface = self._interface
-        if not interface.open_arrays:
+        if not (interface.open_arrays or self._untyped):
             return self.first
-        given = {binding: len(resources) for binding, resources in matched}
-        exact = {binding: given.get(binding, max(given.values())) for binding in interface.open_arrays}
+        given = dict(matched)
+        exact = {binding: len(given.get(binding) or max(given.values(), key=len)) for binding in interface.open_arrays}
         rounded = {binding: 1 << (length - 1).bit_length() for binding, length in exact.items()}
         counts = count_kinds({binding: rounded.get(binding, binding.count) for binding in interface.places})
-        return self._link(exact if over_limit(self._core, counts, {}) else rounded)
+        formats = {binding: image_of(given[binding][0])._native.spec.format for binding in self._untyped}
+        fitting = {
+            b: each.stored for b, each in formats.items() if each.sampled_kind == b.sampled_kind and not each.is_depth
+        }
+        return self._link(exact if over_limit(self._core, counts, {}) else rounded, fitting)
 
-    def _link(self, lengths: Mapping[Binding, int]) -> Linked:
-        key, interface = tuple(lengths.values()), self._interface
+    def _link(self, lengths: Mapping[Binding, int], formats: Mapping[Binding, str]) -> Linked:
+        key, interface = (*lengths.values(), *formats.items()), self._interface
         if key not in self._linked:
             bits = {stage: getattr(vk, f"SHADER_STAGE_{stage.upper()}_BIT") for stage in interface.stages}
             layout = Layout(self._core, self._record, interface, lengths, sum(bits.values()))
-            self._linked[key] = Linked(layout, [self._stage(stage, bit, lengths) for stage, bit in bits.items()])
+            modules = {stage: interface.link(stage, lengths, formats, self._logs.get(stage)) for stage in bits}
+            self._linked[key] = Linked(layout, [self._stage(stage, bit, modules[stage]) for stage, bit in bits.items()])
         return self._linked[key]
 
-    def _stage(self, stage: str, bit: int, lengths: Mapping[Binding, int]) -> Raw:
-        interface = self._interface
-        spirv, special = interface.link(stage, lengths, self._logs.get(stage)), interface.specials[stage]
+    def _stage(self, stage: str, bit: int, spirv: bytes) -> Raw:
+        interface, special = self._interface, self._interface.specials[stage]
         info = new("VkShaderModuleCreateInfo", codeSize=len(spirv), pCode=vk.ffi.from_buffer("uint32_t[]", spirv))
         constants = new(
             "VkSpecializationInfo",

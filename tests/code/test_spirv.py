@@ -38,6 +38,12 @@ SEEDS = {
         layout(binding = 0) uniform texture2D heights[];
         layout(binding = 0) uniform sampler how;
         void main() { gl_Position = textureLod(sampler2D(heights[gl_InstanceIndex], how), turn[0], 0); }""",
+    "fragment": """#version 460
+        struct Pair { float x[2]; };
+        layout(input_attachment_index = 0, binding = 0) uniform subpassInput before;
+        layout(binding = 1) uniform U { Pair pair; };
+        layout(location = 0) out vec4 colour;
+        void main() { Pair copy = pair; colour = subpassLoad(before) * copy.x[int(gl_FragCoord.x)]; }""",
 }
 
 
@@ -58,7 +64,13 @@ def exercise(data):
                 with contextlib.suppress(gpu.Error):
                     code.specializer.specialize(constants)
             interface = Interface([code])
-            interface.link(stage, dict.fromkeys(interface.open_arrays, 2), 1 << 40 if code.printer.words else None)
+            stored = [each for each in interface.bindings if each.kind == "storage_image"]
+            interface.link(
+                stage,
+                dict.fromkeys(interface.open_arrays, 2),
+                dict.fromkeys(stored, "r8"),
+                1 << 40 if code.printer.words else None,
+            )
             for binding in interface.bindings:
                 with contextlib.suppress(gpu.Error):
                     interface.dtype(binding.name, 2)
@@ -215,7 +227,7 @@ BOUND = "OpDecorate %var DescriptorSet 0\nOpDecorate %var Binding 0\n"
         ({"capabilities": "OpCapability Linkage"}, "spirv-link"),
         ({"decorations": "OpDecorate %var Location 0"}, "'thing' has no binding"),
         ({"types": "%type = OpTypeAccelerationStructureKHR"}, "'thing' is an acceleration structure"),
-        ({"types": "%type = OpTypeImage %float SubpassData 0 0 0 2 Unknown"}, "'thing' is a subpass input"),
+        ({"types": "%type = OpTypeImage %float Rect 0 0 0 1 Unknown"}, "'thing' is a rectangle"),
         ({"types": "%s = OpTypeSampler\n%a = OpTypeArray %s %two\n%type = OpTypeArray %a %two"}, "array of arrays"),
         (
             {

@@ -14,6 +14,7 @@ from ._spirv_code import Uses
 from ._spirv_constants import scalar_dtype
 from ._spirv_types import Layouts, Struct
 from ._spirv_words import Damaged, Decoration, Op, Storage
+from ._subpass import SUBPASS_DIM
 
 Kind: TypeAlias = Literal[
     "storage_buffer",
@@ -27,8 +28,8 @@ Kind: TypeAlias = Literal[
 ]
 
 _DIMS = ("1d", "2d", "3d", "cube")
-_BUFFER_DIM, _SUBPASS_DIM = 5, 6
-_FORMATS = (
+_BUFFER_DIM = 5
+IMAGE_FORMATS = (
     None, "rgba32f", "rgba16f", "r32f", "rgba8", "rgba8_snorm", "rg32f", "rg16f", "r11f_g11f_b10f", "r16f", "rgba16",
     "rgb10_a2", "rg16", "rg8", "r16", "r8", "rgba16_snorm", "rg16_snorm", "rg8_snorm", "r16_snorm", "r8_snorm",
     "rgba32i", "rgba16i", "rgba8i", "r32i", "rg32i", "rg16i", "rg8i", "r16i", "r8i", "rgba32ui", "rgba16ui", "rgba8ui",
@@ -94,6 +95,8 @@ class Binding:
     sampled_kind: str | None = None
     blocks: tuple[Struct, ...] = ()
     """How a buffer is read, by each of `sources`."""
+    read_formatless: bool = False
+    """Whether it is a storage image with no declared format, and is read."""
     compares: frozenset[bool] = frozenset()
     """Whether the reads through a sampler compare depths, as far as they can be traced."""
     textures: frozenset[Source] = frozenset()
@@ -118,6 +121,7 @@ def read_bindings(
     With `by_name`, the compiler may have numbered them, so a stage from another file may mean something else there.
     """
     samplings, found = list(module.code.samplings(uses)), []
+    read = module.code.images_read(uses)
     for variable in (each for each in variables if each.storage in _STORAGE):
         try:
             binding = _read(module, Source(stage, variable.id), variable, uses, layouts)
@@ -128,6 +132,7 @@ def read_bindings(
         reads = [each for each in samplings if each.sampler == variable.id]
         binding = dataclasses.replace(
             binding,
+            read_formatless=binding.kind == "storage_image" and not binding.image_format and variable.id in read,
             compares=binding.compares or frozenset(each.compares for each in reads),
             textures=frozenset(Source(stage, each.texture) for each in reads if not each.compares),
             identity=binding.identity or (binding.name if by_name else None),
@@ -164,6 +169,7 @@ def _joined(old: Binding, new: Binding) -> Binding:
         names=old.names + new.names,
         sources=old.sources + new.sources,
         blocks=old.blocks + new.blocks,
+        read_formatless=old.read_formatless or new.read_formatless,
         compares=old.compares | new.compares,
         textures=old.textures | new.textures,
         loose=None if old.loose is None or new.loose is None else old.loose | new.loose,
@@ -176,6 +182,8 @@ def _descriptor(b: Binding) -> tuple[object, ...]:
 
 def _read(module: Module, source: Source, variable: Variable, uses: Uses, layouts: Layouts) -> Binding:
     decorations, instance = module.decorations[variable.id], module.names.get(variable.id, "")
+    if Decoration.BUILT_IN in decorations:
+        raise UnsupportedError(f"{instance or variable.id!r} is a descriptor heap: declare bindings in its place")
     if Decoration.BINDING not in decorations:
         raise UnsupportedError(f"resource {instance or variable.id!r} has no binding: build the shader for Vulkan")
     set, number = decorations.get(Decoration.DESCRIPTOR_SET, 0), decorations[Decoration.BINDING]
@@ -230,8 +238,9 @@ def _read_opaque(module: Module, type: int, binding: Binding, writes: bool) -> B
         case Op.TYPE_SAMPLER, _:
             return binding
         case Op.TYPE_IMAGE, [texel, dim, depth, arrayed, multisampled, use, format, *_]:
-            if format >= len(_FORMATS):
+            if format >= len(IMAGE_FORMATS):
                 raise Damaged(f"binding {binding.name!r} has the image format {format}")
+            dim, use = (_DIMS.index("2d"), 0) if dim == SUBPASS_DIM else (dim, use)
             stored, dtype = use == _USED_WITHOUT_SAMPLER, scalar_dtype(module, texel)
             kind: Kind = "storage_image" if stored else "sampled_image" if combined else "texture"
             if dim == _BUFFER_DIM:
@@ -244,15 +253,16 @@ def _read_opaque(module: Module, type: int, binding: Binding, writes: bool) -> B
                     dim=None if dim == _BUFFER_DIM else _DIMS[dim],
                     arrayed=bool(arrayed),
                     multisampled=bool(multisampled),
-                    image_format=_FORMATS[format],
+                    image_format=IMAGE_FORMATS[format],
                     sampled_kind="f" if is_floating(dtype) else dtype.kind,
                     compares=frozenset([True] if combined and depth == 1 else []),
                 )
-            problem = "a subpass input: read it as a texture" if dim == _SUBPASS_DIM else "a rectangle or tile image"
+            problem = "a rectangle or tile image"
         case Op.TYPE_ACCELERATION_STRUCTURE, _:
             problem = "an acceleration structure, and this library does no ray tracing"
         case Op.TYPE_ARRAY | Op.TYPE_RUNTIME_ARRAY, _:
             problem = "an array of arrays, which Vulkan cannot bind: give it one dimension"
         case _:
-            problem = "neither a buffer, an image nor a sampler"
+            source = f", but a type of {' or '.join(sorted(module.extensions))}" * module.has_unknown_declarations
+            problem = f"neither a buffer, an image nor a sampler{source}"
     raise UnsupportedError(f"binding {binding.name!r} is {problem}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,12 +12,15 @@ from ..._errors import ArgumentError, UnsupportedError
 from .._packed import Locate, Packed, Param
 from .._scalars import show
 from ._bindings import Matched, find, match
-from ._descriptors import Binding, merge_bindings
+from ._descriptors import IMAGE_FORMATS, Binding, merge_bindings
+from ._portability import declare_format, suit_old_drivers
 from ._records import block_dtype, closed, struct_dtypes
 from ._shader import ShaderCode
 from ._specialize import as_constants
 from ._spirv_edit import Editor
 from ._spirv_types import Array, Member, Struct
+from ._spirv_words import Damaged
+from ._subpass import read_as_textures
 from ._values import Block, is_sequence, merge_members
 
 _PARAMETERS = "EntryPointParams"
@@ -131,18 +135,31 @@ class Interface:
             raise ArgumentError(f"{self.owner} lays {name} out in {len(found)} ways: name the binding instead")
         return max(found, key=lambda each: each.itemsize)
 
-    def link(self, stage: str, lengths: Mapping[Binding, int], log: int | None = None) -> bytes:
+    def link(
+        self, stage: str, lengths: Mapping[Binding, int], formats: Mapping[Binding, str], log: int | None
+    ) -> bytes:
         """A stage's SPIR-V, with the places, array `lengths` and push offsets of this interface.
 
-        `log` is the address that its printf calls are to write to.
+        `formats` are declared for storage images. `log` is the address that its printf calls are to write to.
         """
         code = self.stages[stage]
-        editor = Editor(code.module)
-        editor.hide_language()
+        try:
+            return self._link(code, lengths, formats, log)
+        except (Damaged, LookupError, StopIteration, ValueError):  # in what reflection had no reason to read
+            raise code.damaged("an instruction is out of place, or has the wrong operands") from None
+
+    def _link(
+        self, code: ShaderCode, lengths: Mapping[Binding, int], formats: Mapping[Binding, str], log: int | None
+    ) -> bytes:
+        stage, editor = code.stage, Editor(code.module)
+        suit_old_drivers(editor)
+        read_as_textures(editor)
         for binding in self.bindings:
             for source in (each for each in binding.sources if each.stage == stage):
                 if self.places.get(binding, binding.binding) != binding.binding:
                     editor.move(source.id, self.places[binding])
+                if binding in formats and binding.count == 1:
+                    declare_format(editor, source.id, IMAGE_FORMATS.index(formats[binding]))
                 if not binding.count:
                     editor.set_length(source.id, lengths.get(binding, 1))
         if self._shifts[stage] and code.push_type:
@@ -222,10 +239,18 @@ def _places(bindings: Sequence[Binding]) -> dict[Binding, int]:
 
 
 def _push_shifts(stages: Sequence[ShaderCode]) -> dict[str, int]:
-    """Slang starts each entry point's parameters at offset 0, where Vulkan's stages share one range of bytes."""
-    end = max((code.push.size for code in stages if code.push.name != _PARAMETERS), default=0)
+    """Slang starts each entry point's parameters at offset 0, where Vulkan's stages share one range of bytes.
+
+    So they move behind the other stage's, if different values would overlap.
+    """
     shifts = dict.fromkeys((code.stage for code in stages), 0)
-    for code in (each for each in stages if each.push.name == _PARAMETERS):
-        shifts[code.stage] = 16 * math.ceil(end / 16)
-        end = shifts[code.stage] + code.push.size
+    if len(stages) == 2:
+        fixed, moved = sorted(stages, key=lambda code: code.push.name == _PARAMETERS)
+        clashes = (
+            (a.name, a.offset, a.type.name) != (b.name, b.offset, b.type.name)
+            for a, b in itertools.product(fixed.push.members, moved.push.members)
+            if a.offset < b.offset + b.type.size and b.offset < a.offset + a.type.size
+        )
+        if moved.push.name == _PARAMETERS and any(clashes):
+            shifts[moved.stage] = 16 * math.ceil(fixed.push.size / 16)
     return shifts

@@ -64,14 +64,11 @@ class Printer:
         model = next(each for each in editor.head if each[0] == Op.MEMORY_MODEL)
         model[1] = _PHYSICAL_64
         writer = _Writer(editor, address, _QUEUE_FAMILY if model[2] == _VULKAN_MEMORY_MODEL else _DEVICE)
-        calls = [each for each in editor.body if each[0] == Op.EXT_INST and each[2] in self._calls]
-        code = {
-            call[2]: writer.message(call[2], [(id, *self._described(id)) for id in call[6:]], self._slot)
-            for call in calls
-        }
-        editor.body = [
-            new for each in editor.body for new in (code.get(each[2], [each]) if each[0] == Op.EXT_INST else [each])
-        ]
+
+        def stores(call: Words) -> list[Words]:
+            return writer.message(call[2], [(id, *self._described(id)) for id in call[6:]], self._slot)
+
+        editor.replace(Op.EXT_INST, lambda each: stores(each) if each[2] in self._calls else [each])
 
     def take(self, log: NDArray[np.uint32]) -> list[str]:
         """The finished messages in the log, oldest first. Their slots become free."""
@@ -90,7 +87,7 @@ class Printer:
         module = self._module
         type = module.type_of(id)
         match module.type(type):
-            case Op.TYPE_VECTOR, [component, count]:
+            case Op.TYPE_VECTOR, [component, 2 | 3 | 4 as count]:
                 return scalar_dtype(module, component), count
             case Op.TYPE_BOOL | Op.TYPE_INT | Op.TYPE_FLOAT, _:
                 return scalar_dtype(module, type), 1

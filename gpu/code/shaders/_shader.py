@@ -49,7 +49,7 @@ class ShaderCode:
                     f"{self.owner} cannot be used: its interface has a type or constant from one of "
                     f"{', '.join(sorted(module.extensions))}, which this library cannot lay out"
                 ) from None
-            raise CompileError(f"{self.owner} is not valid SPIR-V: {damage}. Build or copy it again", name) from None
+            raise self.damaged(str(damage)) from None
         except UnsupportedError as error:
             raise UnsupportedError(f"{self.owner} cannot be used: {error}") from None
         self.spirv = module.data
@@ -62,6 +62,10 @@ class ShaderCode:
     def pack_push(self, push: object, locate: Locate) -> Packed:
         """Check and pack push constants, given in order or by name."""
         return self._pushed.pack(push, locate)
+
+    def damaged(self, how: str) -> CompileError:
+        """The error for a module that contradicts itself."""
+        return CompileError(f"{self.owner} is not valid SPIR-V: {how}. Build or copy it again", self.name)
 
     def __repr__(self) -> str:
         return f"<ShaderCode {self.name!r} {self.stage}>"

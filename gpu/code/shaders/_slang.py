@@ -26,6 +26,12 @@ _REFERENCE = (
     r"""\#[ \t]*include[ \t]*["<](?P<include>[^">\n]*)[">]"""
     r"""|\b(?:__import|import|__include|implementing)\s+(?:"(?P<path>[^"\n]*)"|(?P<module>[\w.]+))\s*;"""
 )
+_BUILT_INS = {
+    "PointSize": "SV_PointSize",
+    "BaseVertex": "SV_StartVertexLocation",
+    "BaseInstance": "SV_StartInstanceLocation",
+    "DrawIndex": "SV_DrawIndex",
+}
 _LIBRARIES = ("libslang-compiler*", "slang-compiler.dll", "libslang.*", "slang.dll")
 
 _OPTIONS = "-target spirv -profile spirv_1_5 -O0 -matrix-layout-column-major -reflection-json out.json".split()  # noqa: SIM905
@@ -121,7 +127,7 @@ class _Job:
             return found[0]
 
         text = re.sub(f"{COMMENT}|{_REFERENCE}", note, self.texts[path], flags=re.DOTALL)
-        self._files[_copy_name(path)] = text.encode(errors="replace")
+        self._files[_copy_name(path)] = _with_built_ins(text, self._request.stage).encode(errors="replace")
         for found in (Path(os.path.abspath(folder / n)) for n in names for folder in (path.parent, *self._folders)):
             if found in self.texts or not os.path.isfile(found):
                 continue
@@ -165,6 +171,18 @@ class _Job:
         found = _ERROR.search(log)
         file, line = (found[1] or found[3], int(found[2] or found[4])) if found else (request.name, None)
         return CompileError(f"{request.what} did not compile:\n{log[:4000]}", file, line, log)
+
+
+def _with_built_ins(text: str, stage: str) -> str:
+    """Slang takes DXC's `[[vk::builtin]]` for a plain variable, and refuses a point size as a fragment's input."""
+
+    def respell(found: re.Match[str]) -> str:
+        return f"{found[2]} : {_BUILT_INS[found[1]]}" if found[1] in _BUILT_INS else found[0]
+
+    text = re.sub(r'\[\[vk::builtin\("(\w+)"\)\]\](\s*\w+\s+\w+)(?:[ \t]*:[ \t]*\w+)?', respell, text)
+    if stage == "fragment":  # which often shares its struct with the vertex stage
+        return re.sub(r"(float\s+\w+)[ \t]*:[ \t]*(?i:SV_PointSize)(?=\s*;)", r"static \1", text)
+    return text
 
 
 def _copy_name(path: Path) -> str:

@@ -53,6 +53,8 @@ class Uses:
     """A global, and the id of the first index into it, or None where it is taken whole."""
     samples: set[tuple[int, bool]] = field(default_factory=set)
     """A sampled image's id, and whether the read compares."""
+    reads: set[int] = field(default_factory=set)
+    """The ids of storage images that are read."""
     features: set[str] = field(default_factory=set)
     """Vulkan features that atomics need. One capability stands for several, which differ by the kind of memory."""
 
@@ -112,6 +114,10 @@ class Code:
                 if len(textures) == len(samplers) == 1:
                     yield Sampling(*textures, *samplers, compares)  # type: ignore[call-arg, arg-type]
 
+    def images_read(self, uses: Uses) -> set[object]:
+        """The variables whose storage images are read."""
+        return set().union(*map(self._origins, uses.reads))
+
     def _follow(self, uses: Uses, op: int, operands: Words) -> None:
         if op in (Op.LOAD, Op.COPY_OBJECT) or op in _ACCESS_CHAINS:
             self._sources[operands[1]].append(operands[2])
@@ -123,6 +129,8 @@ class Code:
             self._pairs[operands[1]] = [operands[2], operands[3]]
         elif op in _SAMPLES:
             uses.samples.add((operands[2], op in _COMPARISONS))
+        elif op == Op.IMAGE_READ:
+            uses.reads.add(operands[2])
         elif op in _ATOMICS:
             uses.features.update(self._atomic_features(op, operands[0], operands[2]))
 

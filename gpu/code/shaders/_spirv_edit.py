@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,7 +22,6 @@ from ._spirv_words import (
 RUNTIME_DESCRIPTOR_ARRAY = 5302
 
 _DECLARATIONS = frozenset({Op.UNDEF, *range(Op.TYPE_VOID, Op.FUNCTION + 1), Op.VARIABLE})
-_LAST_OLD_LANGUAGE = 5
 
 
 class Editor:
@@ -53,10 +53,10 @@ class Editor:
         return int(self._header[3] - 1)
 
     def type(self, op: int, *operands: int) -> int:
-        """A type's id. A scalar or vector type may be declared only once, so the module's own moves to the front."""
+        """A type's id. A scalar, vector or image may be declared only once, so the module's own moves to the front."""
         if (op, *operands) not in self._declared:
             own = next((each for each in self.body if each[0] == op and tuple(each[2:]) == operands), None)
-            if own and op <= Op.TYPE_VECTOR:
+            if own and op <= Op.TYPE_IMAGE:
                 self.body.remove(own)
             else:
                 own = [op, self.fresh(), *operands]
@@ -75,19 +75,18 @@ class Editor:
         """The id of a 32-bit constant."""
         return self.constant(self.type(Op.TYPE_INT, 32, 0), value)
 
-    def require(self, capability: int, extension: str) -> None:
-        """Declare a capability and its extension."""
+    def require(self, capability: int, extension: str | None = None) -> None:
+        """Declare a capability, and its extension if it has one."""
         if [Op.CAPABILITY, capability] not in self.head:
             self.head.insert(0, [Op.CAPABILITY, capability])
-        if not any(op == Op.EXTENSION and read_string(rest)[0] == extension for op, *rest in self.head):
+        if extension and not any(op == Op.EXTENSION and read_string(rest)[0] == extension for op, *rest in self.head):
             at = next(i for i, each in enumerate(self.head) if each[0] != Op.CAPABILITY)
             self.head.insert(at, [Op.EXTENSION, *string_words(extension)])
 
-    def hide_language(self) -> None:
-        """A validation layer that does not know the source language reports that, and checks nothing else."""
-        for each in self.head:
-            if each[0] == Op.SOURCE and each[1] > _LAST_OLD_LANGUAGE:
-                each[1] = 0
+    def replace(self, op: int, change: Callable[[Words], list[Words]]) -> None:
+        """Put other instructions in place of each with that opcode. `change` may declare types."""
+        changed = {id(each): change(each) for each in [each for each in self.body if each[0] == op]}
+        self.body = [new for old in self.body for new in changed.get(id(old), (old,))]
 
     def move(self, variable: int, binding: int) -> None:
         """Give a resource another binding in its set."""

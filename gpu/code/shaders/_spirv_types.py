@@ -21,6 +21,7 @@ from ._spirv_words import Damaged, Decoration, Op, Storage
 MAX_DEPTH = 32
 """How deeply structs and arrays may nest."""
 
+_MAX_COMPONENTS = 1024
 _GLSL = {
     "f2": ("float16_t", "f16"), "f4": ("float", ""), "f8": ("double", "d"),
     "i1": ("int8_t", "i8"), "i2": ("int16_t", "i16"), "i4": ("int", "i"), "i8": ("int64_t", "i64"),
@@ -146,7 +147,7 @@ class Layouts:
 
     def _build(self, id: int, matrices: _Matrices, depth: int) -> Type:
         match self._module.type(id):
-            case Op.TYPE_VECTOR, [component, count] if count > 1:
+            case Op.TYPE_VECTOR, [component, count] if 1 < count <= _MAX_COMPONENTS:
                 scalar = self._scalar(component)
                 return _array(f"{_prefix(scalar)}vec{count}", scalar, count, scalar.size)
             case Op.TYPE_MATRIX, [column, 2 | 3 | 4 as count]:
