@@ -33,14 +33,14 @@ if _TYPE_CHECKING:
     from ._live_objects import LiveObject, live_objects
     from .code._packed import param
     from .interop._bridge import Bridge
-    from .interop._buffer import Buffer
-    from .interop._exported import Exported
-    from .interop._handoff import Handoff
-    from .interop._image import Image
-    from .interop._lending import Loan
-    from .interop._module import Function, Module
-    from .interop._recording import Recording
-    from .interop._wrapping import BorrowedMemory
+    from .interop.kernels._module import Function, Module
+    from .interop.memory._buffer import Buffer
+    from .interop.memory._exported import Exported
+    from .interop.memory._image import Image
+    from .interop.memory._wrapping import BorrowedMemory
+    from .interop.order._handoff import Handoff
+    from .interop.order._lending import Loan
+    from .interop.recording._recording import Recording
     from .vk._graphics import Pipeline
     from .vk._image import Texture
     from .vk._timeline import Submission
@@ -50,14 +50,14 @@ _HOMES = {
     "._live_objects": ["LiveObject", "live_objects"],
     ".code._packed": ["param"],
     ".interop._bridge": ["Bridge"],
-    ".interop._buffer": ["Buffer"],
-    ".interop._exported": ["Exported"],
-    ".interop._handoff": ["Handoff"],
-    ".interop._image": ["Image"],
-    ".interop._lending": ["Loan"],
-    ".interop._module": ["Function", "Module"],
-    ".interop._recording": ["Recording"],
-    ".interop._wrapping": ["BorrowedMemory"],
+    ".interop.memory._buffer": ["Buffer"],
+    ".interop.memory._exported": ["Exported"],
+    ".interop.order._handoff": ["Handoff"],
+    ".interop.memory._image": ["Image"],
+    ".interop.order._lending": ["Loan"],
+    ".interop.kernels._module": ["Function", "Module"],
+    ".interop.recording._recording": ["Recording"],
+    ".interop.memory._wrapping": ["BorrowedMemory"],
     ".vk._graphics": ["Pipeline"],
     ".vk._image": ["Texture"],
     ".vk._timeline": ["Submission"],

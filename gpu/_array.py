@@ -33,10 +33,6 @@ class Operand(Resource):
         else:
             self._view_closed = True
 
-    def __del__(self) -> None:  # type: ignore[override]
-        if self._base is None:
-            super().__del__()
-
     def _view(self, **changes: object) -> Self:
         self._check_open()
         other = object.__new__(type(self))

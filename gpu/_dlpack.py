@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ._dtypes import DType, as_dtype
 from ._errors import ArgumentError
-from ._lifetime import Record, dropped
+from ._lifetime import Record
 
 CPU = 1
 CUDA = 2
@@ -71,25 +71,21 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class Keeper:
-    """Owns a record for as long as something refers to it, and then only queues the release."""
+    """Owns a record for as long as something refers to it."""
 
     __array_interface__: dict[str, object]
 
     def __init__(self, record: Record) -> None:
-        self._record = record
-
-    def __del__(self, queue: Callable[[Record], None] = dropped.append) -> None:
-        queue(self._record)
+        record.belongs_to(self)
 
 
 def host_view(pointer: int, shape: tuple[int, ...], dtype: DType, record: Record) -> NDArray[Any]:
     """A writable array on `pointer`. It takes over `record`, which goes when the array and all its views have."""
-    with record:
-        keeper = Keeper(record)
-        # NumPy gives a null pointer another meaning, so an empty array gets an address that is never read.
-        data = (pointer or 256, False)
-        keeper.__array_interface__ = {"version": 3, "shape": shape, "typestr": f"|V{dtype.itemsize}", "data": data}
-        return np.asarray(keeper).view(dtype)
+    keeper = Keeper(record)
+    # NumPy gives a null pointer another meaning, so an empty array gets an address that is never read.
+    data = (pointer or 256, False)
+    keeper.__array_interface__ = {"version": 3, "shape": shape, "typestr": f"|V{dtype.itemsize}", "data": data}
+    return np.asarray(keeper).view(dtype)
 
 
 def export(
@@ -102,18 +98,18 @@ def export(
     max_version: tuple[int, int] | None,
 ) -> object:
     """A DLPack capsule for contiguous memory. It takes over `record`, which goes with the consumer's tensor."""
-    with record:
-        code = None if dtype.isbuiltin == 1 else _EXTRA_CODES.get(dtype.name)
-        if code is None and (dtype.kind not in _NUMPY_CODES or dtype.char in "gG"):
-            raise BufferError(f"DLPack has no type for {dtype}: export a view, such as .view('uint8')")
-        carrier = dtype if code is None else np.dtype(f"u{dtype.itemsize}")
-        capsule = host_view(pointer, shape, carrier, record).__dlpack__(max_version=max_version)
-        tensor, _ = _open(capsule)
-        tensor.data = pointer
-        tensor.device_type, tensor.device_id = device
-        if code is not None:
-            tensor.code = code
-        return capsule
+    code = None if dtype.isbuiltin == 1 else _EXTRA_CODES.get(dtype.name)
+    if code is None and (dtype.kind not in _NUMPY_CODES or dtype.char in "gG"):
+        record.disown()
+        raise BufferError(f"DLPack has no type for {dtype}: export a view, such as .view('uint8')")
+    carrier = dtype if code is None else np.dtype(f"u{dtype.itemsize}")
+    capsule = host_view(pointer, shape, carrier, record).__dlpack__(max_version=max_version)
+    tensor, _ = _open(capsule)
+    tensor.data = pointer
+    tensor.device_type, tensor.device_id = device
+    if code is not None:
+        tensor.code = code
+    return capsule
 
 
 def check_request(device: tuple[int, int], dl_device: tuple[int, int] | None, copy: bool | None) -> None:

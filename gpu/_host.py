@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import sys
-import warnings
 from numbers import Number
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._callers import warn
 from ._dtypes import DType, as_dtype
 from ._errors import ArgumentError
 
@@ -75,7 +75,7 @@ def cast(data: object, dtype: DType) -> NDArray[Any]:
             array = np.asarray(data, dtype)
         except (TypeError, ValueError, OverflowError, RuntimeError) as error:
             raise ArgumentError(f"this {type(data).__name__} cannot be read as an array: {error}") from None
-        warnings.warn(f"{refusal}. It is cast as NumPy casts it", RuntimeWarning, stacklevel=4)
+        warn(f"{refusal}. It is cast as NumPy casts it", RuntimeWarning)
         return array
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from itertools import starmap
 from typing import Any
 
 from ._errors import ContextLostError, CudaError, OutOfMemoryError, UnavailableError
@@ -58,10 +59,49 @@ def _check_version() -> None:
 
 def call(name: str, *args: object) -> Any:
     """Call the driver through cuda.bindings. Returns its one result, or a list of them."""
+    return _call(name, args, [])
+
+
+class Made:
+    """What one driver call makes and another frees, with no moment at which an interrupt could lose or repeat either.
+
+    Give it to a record's repeatable `on_destroy` before making it.
+    """
+
+    def __init__(self) -> None:
+        self._answers: list[tuple[Any, ...]] = []
+
+    def __bool__(self) -> bool:
+        """Whether it has been made, and not yet freed."""
+        return bool(self._answers) and not self._answers[-1][0]
+
+    @property
+    def value(self) -> int:
+        """The handle or pointer."""
+        return int(self._answers[-1][1])
+
+    def by(self, name: str, *args: object) -> Any:
+        """`call`, to make it."""
+        return _call(name, args, self._answers)
+
+    def free(self, name: str, *args: object) -> None:
+        """`call`, to free it, unless that is done. The arguments default to the handle."""
+        if self:
+            function, args = getattr(bindings(), name), args or (self.value,)
+            self._answers = []
+            check(name, int(function(*args)[0]))
+
+    def forget(self) -> None:
+        """Note that it has gone by other means."""
+        self._answers = []
+
+
+def _call(name: str, args: tuple[object, ...], answers: list[tuple[Any, ...]]) -> Any:
     try:
-        code, *results = getattr(bindings(), name)(*args)
+        answers.extend(starmap(getattr(bindings(), name), [args]))  # stores the answer before Python runs again
     except RuntimeError as error:
         raise UnavailableError(f"the NVIDIA driver is too old for {name}: {error}") from error
+    code, *results = answers[-1]
     if code:
         raise failure(name, int(code))
     return results[0] if len(results) == 1 else results

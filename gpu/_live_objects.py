@@ -37,7 +37,7 @@ def describe(chosen: Iterable[Record]) -> list[LiveObject]:
         live = records()
         holders = defaultdict(list, {record: ["its owner"] if record.owned else [] for record in live})
         for record in live:
-            for needed in dict.fromkeys(record._needs):
+            for needed in dict.fromkeys(record.needs):
                 holders[needed].append(str(record))
         for record, reason in waiting():
             holders[record].append(reason)

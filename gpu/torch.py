@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from ._errors import ArgumentError
-from .interop._buffer import Buffer
-from .interop._image import Image
+from .interop.memory._buffer import Buffer
+from .interop.memory._image import Image
 
 __all__ = ["tensor"]
 
@@ -29,10 +29,10 @@ def tensor(x: Buffer | Image, *, copy: bool = True) -> Any:
         return _versioned_view(x)
     if isinstance(x, Buffer) and x._record.loan is not None:
         return torch.from_dlpack(x).clone()
-    dtype, context = getattr(torch, x.dtype.name, None), x._bridge.context
+    dtype, side = getattr(torch, x.dtype.name, None), x._pool.tracker.side
     if dtype is None:
         raise ArgumentError(f"PyTorch has no type for {x.dtype}: pass a view()")
-    return x.read(out=torch.empty(x.shape, dtype=dtype, device=f"cuda:{context.device.ordinal}" if context else "cpu"))
+    return x.read(out=torch.empty(x.shape, dtype=dtype, device="cpu" if side.on_host else side.dlpack_device()[1]))
 
 
 class _Version:
@@ -50,7 +50,7 @@ def _versioned_view(x: Buffer | Image) -> Any:
     track = x._record
     with torch.inference_mode(False):
         data = torch.from_dlpack(x)
-        with x._bridge._hub.lock:
+        with x._pool.tracker.lock:
             if not isinstance(track.on_write, _Version):
                 track.on_write = _Version()
             view = track.on_write.token.detach()  # detaching shares the counter, and setting .data keeps it

@@ -21,7 +21,7 @@ class Thing(Resource):
 class Clock:
     now = 0
 
-    def _has_reached(self, value):
+    def has_reached(self, value):
         return value <= self.now
 
 

@@ -11,12 +11,13 @@ from tools import reference
 PACKAGE = Path(gpu.__file__).parent
 
 MAY_IMPORT = {
-    "base": {"code"},  # for the types of packed arguments
+    "base": set(),
     "code": {"base"},
-    "vk": {"base", "code"},
+    "work": {"base", "code"},
+    "vk": {"base", "code", "work"},
     "cuda": {"base", "code"},
     "cpu": {"base", "code"},
-    "interop": {"base", "code", "vk", "cuda", "cpu"},
+    "interop": {"base", "code", "work", "vk", "cuda", "cpu"},
     "torch": {"base", "interop"},
     "testing": {"base", "code", "vk", "cuda", "cpu", "interop"},
     "_cli": {"base", "code", "vk", "cuda", "cpu", "interop", "testing"},

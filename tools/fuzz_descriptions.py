@@ -21,8 +21,8 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 with atheris.instrument_imports(include=["gpu"]):
     from gpu import ArgumentError
-    from gpu.interop._descriptions import Description, dtype_to_json, header
-    from gpu.interop._exported import parse_description
+    from gpu.interop.memory._descriptions import Description, dtype_to_json, header
+    from gpu.interop.memory._exported import parse_description
     from gpu.vk import DeviceInfo
 
 DEVICE = DeviceInfo("fuzzed", "other", UUID(int=1), "none", UUID(int=2), (1, 3), frozenset())

@@ -19,8 +19,8 @@ from ..code.cuda._module import ModuleCode, load
 from ..code.shaders._bindings import Binding
 from ..code.shaders._spirv import is_spirv
 from ..interop._bridge import Bridge
-from ..interop._buffer import Buffer
-from ..interop._recording import Recording
+from ..interop.memory._buffer import Buffer
+from ..interop.recording._recording import Recording
 from ._arguments import Argument, as_elements, read_argument, read_number, read_value
 from ._files import check_writable, read_array, write_array
 from ._machine import describe_route, open_bridge

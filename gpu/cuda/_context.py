@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from .._dtypes import ShapeLike, as_dtype
 from .._errors import ArgumentError, ClosedError, ContextLostError, Error
 from .._handles import HandleKind
-from .._libcuda import bindings, call, require
-from .._lifetime import CLOSE_TIMEOUT, Record, Resource, holding, trim
+from .._libcuda import Made, bindings, call, require
+from .._lifetime import CLOSE_TIMEOUT, Record, Resource, creation, holding, trim
 from .._waiting import Deadline
 from ._arguments import address
 from ._device import DeviceInfo, d3d11_ordinal, describe, device_handle, ordinal_of
@@ -43,14 +43,16 @@ class Context(Resource):
     makes a private one; `current` and `from_handle` borrow someone else's. None of them changes what is current.
     """
 
+    @creation
     def __init__(self, device: int = 0, *, label: str | None = None) -> None:
         info, handle = describe(device), device_handle(device)
         with Record("CUDA context", label) as record:
-            context = int(call("cuDevicePrimaryCtxRetain", handle))
-            record.on_destroy(partial(_release_primary, handle))
+            record.on_destroy(partial(_release_primary, retained := Made(), handle), repeatable=True)
+            context = int(retained.by("cuDevicePrimaryCtxRetain", handle))
             self._open(record, Native(context, f"the primary context of {info}", "auto"), info, "primary", True)
 
     @classmethod
+    @creation
     def create(
         cls, device: int = 0, *, scheduling: Scheduling = "auto", map_host: bool = True, label: str | None = None
     ) -> Self:
@@ -61,14 +63,11 @@ class Context(Resource):
         arguments = (flags, handle) if hasattr(bindings(), "cuCtxCreate_v4") else (None, flags, handle)
         self = cls.__new__(cls)
         with Record("CUDA context", label) as record:
-            context = int(call("cuCtxCreate", *arguments))
-            try:
-                call("cuCtxPopCurrent")
-                native = Native(context, f"the context created on {info}", scheduling)
-            except BaseException:
-                call("cuCtxDestroy", context)
-                raise
-            record.on_destroy(partial(_destroy_created, native))
+            record.on_destroy(partial((made := Made()).free, "cuCtxDestroy"), repeatable=True)
+            context = int(made.by("cuCtxCreate", *arguments))
+            call("cuCtxPopCurrent")
+            native = Native(context, f"the context created on {info}", scheduling)
+            record.on_destroy(partial(_destroy_created, native, made), repeatable=True)
             self._open(record, native, info, "created", False)
         return self
 
@@ -89,6 +88,7 @@ class Context(Resource):
         return cls.from_handle(handle, label=label)
 
     @classmethod
+    @creation
     def from_handle(cls, handle: int, *, label: str | None = None) -> Self:
         """Borrow a CUcontext. Its owner keeps it, and must not destroy it until this and its children are closed."""
         context = address(handle, "a context handle")
@@ -106,10 +106,8 @@ class Context(Resource):
     def _open(self, record: Record, native: Native, device: DeviceInfo, kind: Kind, is_primary: bool) -> None:
         self._native, self._device, self._kind, self._is_primary = native, device, kind, is_primary
         self._loans = Loans()
-        # The hot path, without a call in between. These trust that the caller holds the record.
-        self._check_alive, self._enter, self._leave = native.check_alive, native.enter, native.leave
-        self._stream_id, self._is_capturing, self._copy = native.stream_id, native.is_capturing, native.copy
-        record.on_destroy(native.release)
+        self._check_alive = native.check_alive
+        record.on_destroy(native.release, repeatable=True)
         record.quiesce = native.quiesce
         record.stalls = record  # letting go of a context can wait for the GPU, so only a trim may do it
         if kind != "adopted":
@@ -146,7 +144,7 @@ class Context(Resource):
                 try:
                     yield self
                 finally:
-                    self._leave(True)
+                    self._native.leave(True)
         finally:
             if self.closed:
                 trim(self._record)
@@ -166,11 +164,7 @@ class Context(Resource):
 
         After a WaitTimeoutError it is closed all the same, and the next trim finishes the job.
         """
-        Deadline(timeout)
-        with suppress(ClosedError), holding(self):
-            super().close()
-            self._native.quiesce(timeout)
-        trim(self._record)
+        self._close_waiting(self._close_steps, timeout)
 
     def stream(self, *, priority: int = 0, label: str | None = None) -> Stream:
         """Make a stream that runs beside the default one. Lower priorities run first; the driver clamps them."""
@@ -188,12 +182,14 @@ class Context(Resource):
         """Allocate device memory."""
         return Memory._allocate(self, shape, dtype, label)
 
+    @creation
     def zeros(self, shape: ShapeLike, dtype: object, *, label: str | None = None) -> Memory:
         """Allocate device memory and clear it. Blocks, so that any stream can use the result."""
         with self._filling(self.empty(shape, dtype, label=label)) as memory:
             memory._clear()
         return memory
 
+    @creation
     def array(self, data: object, dtype: object = None, *, label: str | None = None) -> Memory:
         """Allocate device memory and copy host data into it. Blocks, so that any stream can use the result."""
         array = host_array(data, None if dtype is None else as_dtype(dtype))
@@ -209,6 +205,7 @@ class Context(Resource):
         """Map a NumPy array for kernels, and keep it alive. Memory that its owner has pinned stays the owner's."""
         return HostMemory._pin(self, array, label)
 
+    @creation
     def borrow(self, tensor: object, *, stream: object = None, label: str | None = None) -> Memory:
         """Wrap another library's contiguous CUDA tensor, ready for use on `stream`, and keep it alive. No copy."""
         with holding(self, *ours(stream)), self._native.bound():
@@ -217,6 +214,7 @@ class Context(Resource):
             raise ArgumentError(f"this {type(tensor).__name__} is not a CUDA tensor: copy it in with Context.array")
         return memory
 
+    @creation
     def copy(self, *, src: object, dst: object, stream: object = None) -> None:
         """Enqueue a copy between device memory, pinned memory and other libraries' CUDA tensors. Does not block."""
         copy(self, src, dst, stream)
@@ -257,6 +255,12 @@ class Context(Resource):
     def __repr__(self) -> str:
         return f"<{self._name()} {self._kind} on {self._device}{' (closed)' if self.closed else ''}>"
 
+    def _close_steps(self, deadline: Deadline) -> None:
+        with suppress(ClosedError), holding(self._record):
+            self._record.disown()
+            self._native.quiesce(deadline.left)
+        trim(self._record)
+
     def _stream(self, stream: object) -> int:
         """`stream_handle`, knowing that other libraries' current streams belong to the primary context."""
         if stream is None and not self._is_primary:
@@ -296,18 +300,25 @@ def _is_primary(context: int, device: int) -> bool:
     _, active = call("cuDevicePrimaryCtxGetState", device)
     if not active:  # retaining it would start it
         return False
-    primary = int(call("cuDevicePrimaryCtxRetain", device))
-    call("cuDevicePrimaryCtxRelease", device)
+    retained = Made()
+    try:
+        primary = int(retained.by("cuDevicePrimaryCtxRetain", device))
+        retained.free("cuDevicePrimaryCtxRelease", device)
+    except BaseException:
+        _release_primary(retained, device)
+        raise
     return primary == context
 
 
-def _release_primary(device: int) -> None:
+def _release_primary(retained: Made, device: int) -> None:
     # A reset leaves the count as it was, so ours is still there to give back.
     with suppress(ContextLostError):
-        call("cuDevicePrimaryCtxRelease", device)
+        retained.free("cuDevicePrimaryCtxRelease", device)
 
 
-def _destroy_created(native: Native) -> None:
-    with suppress(ContextLostError):
+def _destroy_created(native: Native, made: Made) -> None:
+    try:
         native.check_alive()
-        call("cuCtxDestroy", native.handle)
+        made.free("cuCtxDestroy")
+    except ContextLostError:
+        made.forget()

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError
 from .._handles import HandleKind, importing, native_kind
-from .._libcuda import bindings, call, failure
-from .._lifetime import Record, Resource, allocate, holding, make_room
+from .._libcuda import Made, bindings, failure
+from .._lifetime import Record, Resource, allocate, creation, holding, make_room
 from ._image import MipmappedArray
 from ._memory import Memory
 from ._raw import ffi
@@ -47,18 +47,19 @@ def _as_kind(kind: HandleKind | str | None) -> HandleKind:
         raise ArgumentError(f"a handle's kind is one of {[k.value for k in HandleKind]}, not {kind!r}") from None
 
 
-def _import(name: str, description: Any, handle: int, kind: HandleKind) -> int:
+def _import(made: Made, name: str, description: Any, handle: int, kind: HandleKind) -> int:
     with importing(handle, kind) as value:
         if kind is HandleKind.FD:
             description.handle.fd = value
         else:
             description.handle.win32.handle = value
-        return int(call(name, description))
+        return int(made.by(name, description))
 
 
 class ExternalMemory(Resource):
     """An allocation of Vulkan's or Direct3D's, imported. Made by `Context.import_memory`."""
 
+    @creation
     def __init__(
         self,
         context: Context,
@@ -82,8 +83,8 @@ class ExternalMemory(Resource):
         description.size = nbytes
         description.flags = _DEDICATED if dedicated or kind in (HandleKind.D3D11, HandleKind.D3D11_KMT) else 0
         with Record("imported CUDA memory", label, needs=[context], stalls=context._record) as record, native.bound():
-            self._handle = allocate(partial(_import, "cuImportExternalMemory", description, handle, kind), nbytes)
-            record.on_destroy(partial(native.destroy, "cuDestroyExternalMemory", self._handle))
+            made = native.freed_by(record, "cuDestroyExternalMemory")
+            self._handle = allocate(partial(_import, made, "cuImportExternalMemory", description, handle, kind), nbytes)
             record.nbytes = nbytes
         self._record = record
 
@@ -98,6 +99,7 @@ class ExternalMemory(Resource):
         """The size of the whole allocation."""
         return self._nbytes
 
+    @creation
     def map(self, shape: ShapeLike, dtype: object, *, offset: int = 0) -> Memory:
         """An array that starts `offset` bytes in. It keeps the import alive."""
         memory = Memory._blank(self._context, shape, dtype)
@@ -118,9 +120,9 @@ class ExternalMemory(Resource):
             if not self._address:
                 description = bindings().CUDA_EXTERNAL_MEMORY_BUFFER_DESC()
                 description.size = self._nbytes
-                attempt = partial(call, "cuExternalMemoryGetMappedBuffer", self._handle, description)
+                made = native.freed_by(self._record, "cuMemFree")
+                attempt = partial(made.by, "cuExternalMemoryGetMappedBuffer", self._handle, description)
                 self._address = int(allocate(attempt, self._nbytes))
-                self._record.on_destroy(partial(native.destroy, "cuMemFree", self._address))
         return self._address
 
     def _map_image(
@@ -148,6 +150,7 @@ class ExternalMemory(Resource):
 class ExternalSemaphore(Resource):
     """A semaphore of Vulkan's or a fence of Direct3D's, imported. Made by `Context.import_semaphore`."""
 
+    @creation
     def __init__(
         self, context: Context, handle: int, timeline: bool, kind: HandleKind | str | None, label: str | None
     ) -> None:
@@ -162,8 +165,8 @@ class ExternalSemaphore(Resource):
         description.type = getattr(driver.CUexternalSemaphoreHandleType, f"CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_{name}")
         scope = context._record
         with Record("imported CUDA semaphore", label, needs=[context], stalls=scope) as record, native.bound():
-            self._handle = _import("cuImportExternalSemaphore", description, handle, kind)
-            record.on_destroy(partial(native.destroy, "cuDestroyExternalSemaphore", self._handle))
+            made = native.freed_by(record, "cuDestroyExternalSemaphore")
+            self._handle = _import(made, "cuImportExternalSemaphore", description, handle, kind)
         self._context, self._timeline, self._record = context, timeline, record
         self._array = ffi().new("size_t[1]", [self._handle])
         self._raw, self._scratch = native.raw, native.raw.scratch
@@ -193,7 +196,7 @@ class ExternalSemaphore(Resource):
                 f"{self._name()} is {'a timeline: give a' if self._timeline else 'binary: give no'} value"
             )
         handle = self._context._stream(stream)
-        if self._timeline and self._context._is_capturing(handle):
+        if self._timeline and self._context._native.is_capturing(handle):
             raise ArgumentError("a timeline cannot be used while a graph is being captured: replays repeat its value")
         return handle, 0 if value is None else whole_number(value, "a semaphore's value")
 

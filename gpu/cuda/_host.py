@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from .. import _dlpack
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, CudaError, WaitTimeoutError
-from .._libcuda import call
-from .._lifetime import Record, Resource, allocate, holding, lock, trim
+from .._libcuda import Made, call
+from .._lifetime import Record, Resource, allocate, creation, holding, lock, trim
 from .._waiting import poll
 from ._memory import HOST, Memory, free, pointer_kind
 
@@ -40,11 +40,12 @@ class Registration(Resource):
         scope = context._record
         with Record("pinned range", needs.label, needs=[context, needs, *ours], stalls=scope) as record, native.bound():
             if not pointer_kind(span[0]) == pointer_kind(span[-1]) == HOST:
-                _register(span)
+                made = Made()
+                record.on_destroy(partial(_forget, record), repeatable=True)
+                record.on_destroy(partial(free, native, made, "cuMemHostUnregister", HOST, address), repeatable=True)
+                _register(span, made)
                 with lock:
                     _registered[record] = span
-                record.on_destroy(partial(_forget, record))
-                record.on_destroy(partial(free, native, "cuMemHostUnregister", address, HOST))
             self.pointer = int(call("cuMemHostGetDevicePointer", address, 0))
             record.nbytes = nbytes
         self._record = record
@@ -57,12 +58,12 @@ def _overlapping(span: range) -> list[Record]:
 
 def _forget(record: Record) -> None:
     with lock:
-        del _registered[record]
+        _registered.pop(record, None)
 
 
-def _register(span: range) -> None:
+def _register(span: range, made: Made) -> None:
     try:
-        allocate(partial(call, "cuMemHostRegister", span.start, len(span), _PORTABLE_AND_MAPPED), len(span))
+        allocate(partial(made.by, "cuMemHostRegister", span.start, len(span), _PORTABLE_AND_MAPPED), len(span))
     except CudaError as error:
         if error.code != _ALREADY_REGISTERED:
             raise
@@ -75,14 +76,14 @@ class HostMemory(Memory):
     _host_address: int
 
     @classmethod
+    @creation
     def _allocate(cls, context: Context, shape: ShapeLike, dtype: object, label: str | None) -> Self:
         self, native = cls._blank(context, shape, dtype), context._native
         size = self._nbytes
         with Record("pinned memory", label, needs=[context], stalls=context._record) as record, native.bound():
-            self._host_address = int(
-                allocate(partial(call, "cuMemHostAlloc", max(size, 1), _PORTABLE_AND_MAPPED), size)
-            )
-            record.on_destroy(partial(free, native, "cuMemFreeHost", self._host_address, HOST))
+            record.on_destroy(partial(free, native, made := Made(), "cuMemFreeHost", HOST), repeatable=True)
+            attempt = partial(made.by, "cuMemHostAlloc", max(size, 1), _PORTABLE_AND_MAPPED)
+            self._host_address = int(allocate(attempt, size))
             record.nbytes = size
             self._address = int(call("cuMemHostGetDevicePointer", self._host_address, 0))
         ctypes.memset(self._host_address, 0, size)
@@ -90,6 +91,7 @@ class HostMemory(Memory):
         return self
 
     @classmethod
+    @creation
     def _pin(cls, context: Context, array: NDArray[Any], label: str | None) -> Self:
         if not isinstance(array, np.ndarray):
             raise ArgumentError(f"only a NumPy array can be pinned, not a {type(array).__name__}: try tensor.numpy()")
@@ -106,6 +108,7 @@ class HostMemory(Memory):
         return self
 
     @property
+    @creation
     def host(self) -> NDArray[Any]:
         """A NumPy view, which keeps the memory alive. It does not wait for the GPU, and a reset invalidates it."""
         self._check_open()

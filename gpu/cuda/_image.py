@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from .._libcuda import bindings, call
+from .._libcuda import Made, bindings, call
 from .._lifetime import Record, Resource, allocate
 
 if TYPE_CHECKING:
@@ -31,9 +31,9 @@ class MipmappedArray(Resource):
         self._making = threading.Lock()
         with Record("CUDA image", memory.label, needs=[memory, context], stalls=context._record) as record:
             with native.bound():
-                attempt = partial(call, "cuExternalMemoryGetMappedMipmappedArray", memory._handle, description)
+                made = native.freed_by(record, "cuMipmappedArrayDestroy")
+                attempt = partial(made.by, "cuExternalMemoryGetMappedMipmappedArray", memory._handle, description)
                 self.handle = int(allocate(attempt, memory.nbytes))
-                record.on_destroy(partial(native.destroy, "cuMipmappedArrayDestroy", self.handle))
             record.nbytes = memory.nbytes
         self._record = record
 
@@ -54,22 +54,21 @@ class MipmappedArray(Resource):
         key = (linear, address, flags, *levels)
         return self._cached(key, partial(self._make_texture, *key), "cuTexObjectDestroy")
 
-    def _cached(self, key: object, make: Callable[[], int], destroy: str) -> int:
+    def _cached(self, key: object, make: Callable[[Made], int], destroy: str) -> int:
         with self._making:
             if key not in self._objects:
                 with self._native.bound():
-                    self._objects[key] = made = make()
-                    self._record.on_destroy(partial(self._native.destroy, destroy, made))
+                    self._objects[key] = make(self._native.freed_by(self._record, destroy))
             return self._objects[key]
 
-    def _make_surface(self, level: int) -> int:
+    def _make_surface(self, level: int, made: Made) -> int:
         driver = bindings()
         resource = driver.CUDA_RESOURCE_DESC()
         resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
         resource.res.array.hArray = driver.CUarray(self.level(level))
-        return int(call("cuSurfObjectCreate", resource))
+        return int(made.by("cuSurfObjectCreate", resource))
 
-    def _make_texture(self, linear: bool, address: Address, flags: int, first: int, count: int) -> int:
+    def _make_texture(self, linear: bool, address: Address, flags: int, first: int, count: int, made: Made) -> int:
         driver = bindings()
         resource = driver.CUDA_RESOURCE_DESC()
         resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
@@ -80,4 +79,4 @@ class MipmappedArray(Resource):
         sampling.flags = flags
         # A texture of a level's own array would look for its layers in the wrong places.
         sampling.minMipmapLevelClamp, sampling.maxMipmapLevelClamp = first, first + count - 1
-        return int(call("cuTexObjectCreate", resource, sampling, None))
+        return int(made.by("cuTexObjectCreate", resource, sampling, None))

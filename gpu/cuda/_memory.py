@@ -15,8 +15,8 @@ from .._array import DeviceArray
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, ContextLostError, CudaError, OutOfMemoryError
 from .._host import as_host_array, cast
-from .._libcuda import INVALID_VALUE, bindings, call, check
-from .._lifetime import Record, allocate, collect, holding, lock
+from .._libcuda import INVALID_VALUE, Made, bindings, call, check
+from .._lifetime import Record, allocate, collect, creation, holding, lock
 from ._native import Native
 from ._stream import ours
 from ._tracking import History, Mark
@@ -40,11 +40,12 @@ def pointer_kind(pointer: int) -> int | None:
         return None
 
 
-def free(native: Native, name: str, pointer: int, kind: int) -> None:
-    """Free `pointer` if it is still ours. After a reset the same address may be somebody else's allocation."""
-    with suppress(ContextLostError), native.bound():
-        if pointer_kind(pointer) == kind:
-            call(name, pointer)
+def free(native: Native, made: Made, name: str, kind: int, pointer: int = 0) -> None:
+    """Free what was made, at `pointer` if given. After a reset the same address may be somebody else's allocation."""
+    if made:
+        with suppress(ContextLostError), native.bound():
+            if pointer_kind(pointer := pointer or made.value) == kind:
+                made.free(name, pointer)
 
 
 class Memory(DeviceArray):
@@ -72,17 +73,19 @@ class Memory(DeviceArray):
         return self
 
     @classmethod
+    @creation
     def _allocate(cls, context: Context, shape: ShapeLike, dtype: object, label: str | None) -> Self:
         self, native = cls._blank(context, shape, dtype), context._native
         size = self._nbytes
         with Record("CUDA memory", label, needs=[context], stalls=context._record) as record, native.bound():
-            self._address = int(allocate(partial(call, "cuMemAlloc", max(size, 1)), size))
-            record.on_destroy(partial(free, native, "cuMemFree", self._address, DEVICE))
+            record.on_destroy(partial(free, native, made := Made(), "cuMemFree", DEVICE), repeatable=True)
+            self._address = int(allocate(partial(made.by, "cuMemAlloc", max(size, 1)), size))
             record.nbytes = size
         self._record = record
         return self
 
     @classmethod
+    @creation
     def _borrow(cls, context: Context, tensor: object, stream: int, what: str, label: str | None) -> Self | None:
         """Wrap another library's CUDA tensor for use on `stream`. None if it is not one. The context is current."""
         found = _dlpack.foreign(tensor, stream)
@@ -140,6 +143,7 @@ class Memory(DeviceArray):
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack.CUDA, self._context.device.ordinal
 
+    @creation
     def __dlpack__(
         self,
         *,
@@ -156,11 +160,13 @@ class Memory(DeviceArray):
         return _dlpack.export(pointer, self._shape, self._dtype, device=device, record=record, max_version=max_version)
 
     @property
+    @creation
     def __cuda_array_interface__(self) -> dict[str, object]:
         self._prepare_export(0)
         # This protocol has no deleter: a consumer keeps the wrapper, so the wrapper must keep the memory past close().
         if "_keeper" not in self.__dict__:
-            self._keeper = _dlpack.Keeper(Record("exported tensor", self.label, needs=[self]))
+            record = Record("exported tensor", self.label, needs=[self])
+            self._keeper, record.kept = _dlpack.Keeper(record), True
         return _dlpack.array_interface(self.pointer, self._shape, self._dtype, 0)
 
     def _prepare_export(self, stream: int | None) -> None:
@@ -254,5 +260,5 @@ def copy(context: Context, src: object, dst: object, stream: object) -> None:
         with holding(source, target):
             if abs(source.pointer - target.pointer) < source.nbytes:
                 raise ArgumentError("src and dst overlap: copy through a third array")
-            context._copy(target.pointer, source.pointer, source.nbytes, handle)
+            context._native.copy(target.pointer, source.pointer, source.nbytes, handle)
             note_use(context, handle, (source, target))

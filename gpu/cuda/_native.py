@@ -6,12 +6,13 @@ Destroy callbacks may refer to a `Native`, which owns no record, but not to the 
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from .._errors import ContextLostError, CudaError, WaitTimeoutError
-from .._libcuda import NOT_READY, call, check, failure
-from .._lifetime import lock
+from .._libcuda import NOT_READY, Made, call, check, failure
+from .._lifetime import Record, lock
 from .._waiting import Deadline, poll
 from ._raw import ffi, raw
 
@@ -34,7 +35,9 @@ class Native:
         self.name = name
         self.released = False
         self.spare_events: list[int] = []
-        self._events: list[int] = []
+        self._events: list[Made] = []
+        self._lent_events: dict[weakref.ref[object], int] = {}
+        self._unused: list[weakref.ref[object]] = []
         self._scratch = self.raw.scratch
         self._spin = _SPIN_SECONDS.get(scheduling, 0.001)
         self._latest_id = word = ffi().new("uint64_t *")  # threads can share it: they all ask the same question
@@ -76,6 +79,18 @@ class Native:
         """`enter` and `leave` around a block."""
         return Bound(self)
 
+    def freed_by(self, record: Record, name: str) -> Made:
+        """Room for a handle that `record` frees with the call `name`, unless the context has taken it along."""
+        made = Made()
+
+        def free() -> None:
+            if made:
+                with suppress(ContextLostError), self.bound():
+                    made.free(name)
+
+        record.on_destroy(free, repeatable=True)
+        return made
+
     def destroy(self, name: str, *args: object) -> None:
         """Make a call that frees something, unless the context has already taken that with it."""
         with suppress(ContextLostError), self.bound():
@@ -103,12 +118,17 @@ class Native:
 
     def take_event(self) -> int:
         """An event without timing. Append it to `spare_events` afterwards."""
-        try:
+        with suppress(IndexError):
+            return self._lent_events.pop(self._unused.pop())
+        with suppress(IndexError):
             return self.spare_events.pop()
-        except IndexError:
-            event = int(call("cuEventCreate", DISABLE_TIMING))
-            self._events.append(event)
-            return event
+        self._events.append(made := Made())
+        return int(made.by("cuEventCreate", DISABLE_TIMING))
+
+    def event_for(self, user: object) -> int:
+        """An event without timing, which returns to the pool when `user` is collected."""
+        event = self._lent_events[weakref.ref(user, self._unused.append)] = self.take_event()
+        return event
 
     @contextmanager
     def pooled_event(self) -> Iterator[int]:
@@ -136,6 +156,11 @@ class Native:
     def event_done(self, event: int) -> bool:
         """Poll an event."""
         return _ready("cuEventQuery", self.raw.cuEventQuery(event))
+
+    def seconds_between(self, start: int, end: int) -> float:
+        """The time from one finished event to another. Needs no current context."""
+        with self.bound():
+            return float(call("cuEventElapsedTime", start, end)) / 1000
 
     def stream_done(self, stream: int) -> bool:
         """Poll a stream."""
@@ -183,8 +208,10 @@ class Native:
         """Destroy the pooled events, as the wrapper's last act."""
         with lock:
             self.released = True
-        while self._events:
-            self.destroy("cuEventDestroy", self._events.pop())
+        if any(self._events):
+            with suppress(ContextLostError), self.bound():
+                for event in self._events:
+                    event.free("cuEventDestroy")
 
 
 class Bound:

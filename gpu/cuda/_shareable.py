@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from .._dtypes import whole_number
 from .._errors import ContextLostError
 from .._handles import HandleKind, native_kind
-from .._libcuda import bindings, call
+from .._libcuda import Made, bindings, call
 from .._lifetime import Record, Resource, allocate, holding
 from ._native import Native
 from ._raw import ffi
@@ -47,12 +47,11 @@ class ShareableMemory(Resource):
         with Record("shareable CUDA memory", label, needs=[context], stalls=context._record) as record, native.bound():
             step = int(call("cuMemGetAllocationGranularity", properties, minimum))
             self.nbytes = size = -(-max(nbytes, 1) // step) * step
-            self._handle = int(allocate(partial(call, "cuMemCreate", size, properties, 0), size))
-            record.on_destroy(partial(_undo, native, "cuMemRelease", self._handle))
-            self.pointer = int(call("cuMemAddressReserve", size, 0, 0, 0))
-            record.on_destroy(partial(_undo, native, "cuMemAddressFree", self.pointer, size))
-            call("cuMemMap", self.pointer, size, 0, self._handle, 0)
-            record.on_destroy(partial(_undo, native, "cuMemUnmap", self.pointer, size))
+            memory, addresses, mapping = Made(), Made(), Made()
+            record.on_destroy(partial(_undo, native, memory, addresses, mapping, size), repeatable=True)
+            self._handle = int(allocate(partial(memory.by, "cuMemCreate", size, properties, 0), size))
+            self.pointer = int(addresses.by("cuMemAddressReserve", size, 0, 0, 0))
+            mapping.by("cuMemMap", self.pointer, size, 0, self._handle, 0)
             call("cuMemSetAccess", self.pointer, size, [access], 1)
             record.nbytes = size
         self._record = record
@@ -66,10 +65,14 @@ class ShareableMemory(Resource):
         return handle
 
 
-def _undo(native: Native, name: str, *args: int) -> None:
+def _undo(native: Native, memory: Made, addresses: Made, mapping: Made, size: int) -> None:
     """This memory belongs to the process and survives a reset, so it is freed with or without its context."""
     with ExitStack() as stack:
         with suppress(ContextLostError):
             stack.enter_context(native.bound())
+        for made, name in ((mapping, "cuMemUnmap"), (addresses, "cuMemAddressFree")):
+            with suppress(ContextLostError):
+                if made:
+                    made.free(name, addresses.value, size)
         with suppress(ContextLostError):
-            call(name, *args)
+            memory.free("cuMemRelease")

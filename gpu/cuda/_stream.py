@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from .._dtypes import whole_number
 from .._errors import ArgumentError
-from .._libcuda import call, check
-from .._lifetime import Record, Resource, collect, holding
+from .._libcuda import check
+from .._lifetime import Record, Resource, collect, creation, holding
 from ._arguments import address
 from ._native import DISABLE_TIMING
 
@@ -78,17 +77,19 @@ class Stream(Resource):
     _handle: int
 
     @classmethod
+    @creation
     def _create(cls, context: Context, priority: int, label: str | None) -> Self:
         priority = whole_number(priority, "a stream's priority", -(1 << 31), (1 << 31) - 1)
         collect()
         self, native = cls(), context._native
         with Record("CUDA stream", label, needs=[context]) as record, native.bound():
-            self._handle = int(call("cuStreamCreateWithPriority", _NON_BLOCKING, priority))
-            record.on_destroy(partial(native.destroy, "cuStreamDestroy", self._handle))
+            made = native.freed_by(record, "cuStreamDestroy")
+            self._handle = int(made.by("cuStreamCreateWithPriority", _NON_BLOCKING, priority))
         self._context, self._record = context, record
         return self
 
     @classmethod
+    @creation
     def _borrow(cls, context: Context, stream: object, label: str | None) -> Self:
         self = cls()
         with Record("borrowed CUDA stream", label, needs=[context, *ours(stream)]) as record:
@@ -169,12 +170,13 @@ class Event(Resource):
     _recorded = False
 
     @classmethod
+    @creation
     def _create(cls, context: Context, timing: bool, label: str | None) -> Self:
         collect()
         self, native = cls(), context._native
         with Record("CUDA event", label, needs=[context]) as record, native.bound():
-            self._handle = int(call("cuEventCreate", 0 if timing else DISABLE_TIMING))
-            record.on_destroy(partial(native.destroy, "cuEventDestroy", self._handle))
+            made = native.freed_by(record, "cuEventDestroy")
+            self._handle = int(made.by("cuEventCreate", 0 if timing else DISABLE_TIMING))
         self._context, self._timing, self._record = context, timing, record
         return self
 
@@ -218,4 +220,4 @@ class Event(Resource):
         with holding(self, start), native.bound():
             handles = (start._handle, self._handle)
             native.wait(lambda: all(map(native.event_done, handles)), timeout, f"the stream before {self._name()}")
-            return float(call("cuEventElapsedTime", *handles)) / 1000
+            return native.seconds_between(*handles)

@@ -20,16 +20,12 @@ _RELAXED_CAPTURE = 2
 class Mark:
     """The point that a stream had got to. Its event returns to the pool when nothing refers to the mark."""
 
-    __slots__ = ("event", "native")
+    __slots__ = ("__weakref__", "event", "native")
 
     def __init__(self, native: Native, stream: int) -> None:
         self.native = native
-        self.event = native.take_event()
+        self.event = native.event_for(self)
         native.record(self.event, stream)
-
-    def __del__(self) -> None:
-        if hasattr(self, "event"):
-            self.native.spare_events.append(self.event)
 
     def passed(self) -> bool:
         """Poll, under the lifetime lock. Safe while a graph is being captured; on a lost context all has passed."""
@@ -83,12 +79,12 @@ class Loans:
 
     def extend(self, records: Iterable[Record], mark: Mark) -> None:
         """Keep `records` until `mark`. The caller holds them, and the lifetime lock."""
-        self._has_reached(self._finished + 2)  # forget faster than we learn, even if no record is ever let go
+        self.has_reached(self._finished + 2)  # forget faster than we learn, even if no record is ever let go
         self._pending.append(mark)
         for record in records:
             record.uses[self] = self._finished + len(self._pending)
 
-    def _has_reached(self, value: int) -> bool:
+    def has_reached(self, value: int) -> bool:
         while self._finished < value and self._pending and self._pending[0].passed():
             self._pending.popleft()
             self._finished += 1

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 from uuid import UUID
 
 from .._array import Operand
 from .._dlpack import is_on_gpu
-from .._dtypes import ShapeLike, as_dtype
-from .._errors import Error, WaitTimeoutError
+from .._dtypes import ShapeLike, as_dtype, one_of, whole_number
 from .._host import as_host_array, convert
-from .._lifetime import CLOSE_TIMEOUT, Record, Resource, close_group, collect, holding, records, trim, trim_closed
+from .._lifetime import CLOSE_TIMEOUT, Resource, creation, holding, trim, trim_closed
 from .._waiting import Deadline
 from ..code.cuda._module import load
 from ..code.shaders._shader import load_shader
@@ -21,23 +21,28 @@ from ..vk import BinarySemaphore, ComputePipeline, Device, TimelineSemaphore
 from ..vk._formats import find_format
 from ..vk._graphics import Pipeline
 from ..vk._image import ImageSpec
-from ..vk._memory import Placement
 from ..vk._timeline import Submission, wait_for
-from . import _sharing, _wrapping
-from ._buffer import Buffer
-from ._exported import Exported
-from ._handoff import Handoff
-from ._hub import Hub, written
-from ._image import Image, new_image
-from ._lending import Loan, tracks_of
-from ._module import Module
+from ._closing import check_can_leave, close_everything
 from ._opening import open_both
-from ._recording import Recording
-from ._shared import Shared, host_copy_if_foreign
-from ._slabs import STAGING, Pool, check_memory_kind
-from ._tensor_copies import describe_tensor
-from ._track import Track
-from ._wrapping import BorrowedMemory
+from .kernels._module import Module
+from .memory import _sharing, _wrapping
+from .memory._buffer import Buffer
+from .memory._exported import Exported
+from .memory._image import Image, new_image
+from .memory._pool import Pool
+from .memory._shared import Shared, host_copy_if_foreign
+from .memory._tensor_copies import describe_tensor
+from .memory._wrapping import BorrowedMemory
+from .order._cuda_side import CudaSide
+from .order._enqueue import join
+from .order._far_side import FarSide, HostSide, NoSide
+from .order._handoff import Handoff
+from .order._lending import Loan
+from .order._queues import Queues
+from .order._track import tracks_of, written
+from .order._tracker import Tracker
+from .recording._inline import InlineRecording
+from .recording._recording import Recording
 
 if TYPE_CHECKING:
     from ..code.cuda._module import CompileOptions
@@ -53,8 +58,12 @@ class Bridge(Resource):
     one; those given stay the caller's to close. `route` says where kernels run: "auto" picks, for each launch, the
     first of "nv", "nvx" and "stream" that can run it, and a named route is that route or an error. Without a usable
     GPU, `allow_cpu` warns and takes "cpu". With `validate`, the validation layer's messages are raised.
+
+    With `cuda=False` it makes no CUDA context, and kernels run in the queue only. `barriers="wide"` makes every
+    barrier cover all memory, in place of the accesses on its two sides.
     """
 
+    @creation
     def __init__(
         self,
         device: int | str | UUID | Device | None = None,
@@ -63,19 +72,25 @@ class Bridge(Resource):
         allow_cpu: bool = False,
         validate: bool = False,
         context: Context | None = None,
+        cuda: bool = True,
+        barriers: str = "narrow",
         label: str | None = None,
     ) -> None:
+        one_of(barriers, ("narrow", "wide"), "barriers")
         with ExitStack() as owned:
-            opened = open_both(device, context, route, allow_cpu, validate, owned)
-            self._device, self._context, self._available, self._routes = opened
-            self._owns = device is not self._device, context is not self._context
-            owned.callback(trim, self._context._record if self._context else self._device._record)
-            self._hub = owned.enter_context(Hub(self._device, self._context))
-            record = Record("Bridge", label, needs=[self._hub])
+            opened = open_both(device, context, route, owned, allow_cpu=allow_cpu, validate=validate, with_cuda=cuda)
+            self._device, self._context, routes = opened
+            self._routes = routes.tried
+            self._own_device = None if device is self._device else self._device
+            self._own_context = None if context is self._context else self._context
+            owned.callback(trim, (self._context or self._device)._record)
+            queues = Queues(self._device, shared=self._context is not None, wide_barriers=barriers == "wide")
+            owned.enter_context(queues)
+            without: FarSide = HostSide() if self.route == "cpu" else NoSide()
+            self._tracker = Tracker(queues, CudaSide(queues, self._context) if self._context else without, label)
             owned.pop_all()
-        self._pool = Pool(self._hub, record)
-        self._open_blocks: dict[object, str] = {}
-        self._record = record
+        self._pool = Pool(self._tracker, routes)
+        self._record = self._tracker.record
         trim_closed()  # or a program that only drops its bridges would pile up devices
 
     @property
@@ -86,7 +101,7 @@ class Bridge(Resource):
     @property
     def routes(self) -> tuple[str, ...]:
         """Every route that a launch on this bridge may name."""
-        return self._available
+        return self._pool.routes.available
 
     @property
     def device(self) -> Device:
@@ -95,8 +110,26 @@ class Bridge(Resource):
 
     @property
     def context(self) -> Context | None:
-        """The CUDA side, or None on the cpu route."""
+        """The CUDA side, or None on the cpu route and with `cuda=False`."""
         return self._context
+
+    @property
+    def max_staging_bytes(self) -> int:
+        """A write waits for the GPU while this many bytes of earlier ones are in flight. Settable; 256 MiB at first."""
+        return self._pool.max_staging_bytes
+
+    @max_staging_bytes.setter
+    def max_staging_bytes(self, nbytes: int) -> None:
+        self._pool.max_staging_bytes = whole_number(nbytes, "max_staging_bytes", 1)
+
+    @property
+    def max_submissions(self) -> int:
+        """A submit or copy waits for the GPU while this many are in flight on its queue. Settable; 4,096 at first."""
+        return self._tracker.max_submissions
+
+    @max_submissions.setter
+    def max_submissions(self, count: int) -> None:
+        self._tracker.max_submissions = whole_number(count, "max_submissions", 1)
 
     def empty(
         self,
@@ -112,10 +145,9 @@ class Bridge(Resource):
         `memory` says who allocates: "vulkan", "cuda" (cuMemCreate), or "host" (pinned, and seen by the CPU too). An
         `exportable` buffer has an allocation to itself, for `export`.
         """
-        if memory != "vulkan":
-            check_memory_kind(memory, exportable)
-        return self._allocate(shape, dtype, memory, exportable, label)
+        return self._pool.buffer(shape, dtype, memory, exportable, label)
 
+    @creation
     def zeros(
         self,
         shape: ShapeLike,
@@ -127,14 +159,13 @@ class Bridge(Resource):
     ) -> Buffer:
         """As `empty`, cleared to zero. Does not wait for the GPU."""
         buffer = self.empty(shape, dtype, memory=memory, exportable=exportable, label=label)
-        with buffer._record:
-            with self.record() as work:
-                work.fill(buffer.reshape(buffer.size).view("u1"), 0)
-            with ExitStack() as cleanup:
-                cleanup.callback(work.close)
-                work.submit()
+        with self.record() as work:
+            work.fill(buffer.reshape(buffer.size).view("u1"), 0)
+        work.submit()
+        work.close()
         return buffer
 
+    @creation
     def array(
         self,
         data: object,
@@ -145,17 +176,16 @@ class Bridge(Resource):
         label: str | None = None,
     ) -> Buffer:
         """As `empty`, with a copy of a host array, CUDA tensor, buffer or image. Host data is converted to `dtype`."""
-        like: Any = host_copy_if_foreign(self, data)
+        like: Any = host_copy_if_foreign(self._pool, data)
         data = like
         if not isinstance(data, Shared):
             if is_on_gpu(data):
-                like = describe_tensor(self, data, None)[0]
+                like = describe_tensor(self._tracker.side.cuda(), data, None)[0]
             else:
                 data = like = as_host_array(data) if dtype is None else convert(data, as_dtype(dtype))
         element = like.dtype if dtype is None else dtype
         buffer = self.empty(like.shape, element, memory=memory, exportable=exportable, label=label)
-        with buffer._record:
-            buffer.write(data)
+        buffer.write(data)
         return buffer
 
     def image(
@@ -177,7 +207,7 @@ class Bridge(Resource):
         """
         self._check_usable()
         spec = ImageSpec(find_format(format), width, height, depth, layers, levels, bool(cube))
-        return new_image(self, spec, exportable, label)
+        return new_image(self._pool, spec, exportable, label)
 
     def module(
         self,
@@ -194,8 +224,11 @@ class Bridge(Resource):
         values if it is a mapping. Such a module runs on the stream.
         """
         self._check_usable()
-        return Module(self, load(path, source=source, **options), symbols, label)
+        code = load(path, source=source, **options)
+        with self._pool.leaving_nothing():
+            return Module(self._tracker, self._pool.routes, code, symbols, label)
 
+    @creation
     def shader(
         self,
         path: Path | None = None,
@@ -212,6 +245,7 @@ class Bridge(Resource):
         code = load_shader(path, source=source, entry=entry, defines=defines, include_dirs=include_dirs)
         return ComputePipeline(self._device, code, constants, label, self._record)
 
+    @creation
     def pipeline(
         self,
         *,
@@ -237,8 +271,8 @@ class Bridge(Resource):
         return Pipeline(self._device, first, second, topology=topology, blend=blend, label=label, group=self._record)
 
     def record(self, *, timed: bool = False, label: str | None = None) -> Recording:
-        """Start a recording; use it in a `with` block. With `timed`, its labelled steps are timed."""
-        return Recording(self, label, timed)
+        """Start a recording; use it in a `with` block. With `timed`, its labelled steps are timed, or else all."""
+        return Recording(self._pool, label, timed)
 
     def on_cuda(self, *resources: Operand, stream: object = None, timeout: float | None = None) -> Loan:
         """Lend buffers and images to a CUDA stream for a `with` block, with no host wait.
@@ -247,11 +281,11 @@ class Bridge(Resource):
         It defaults to PyTorch's or CuPy's current stream, else the legacy default. On the cpu route, entry waits for
         at most `timeout` and tensors are CPU tensors.
         """
-        return Loan(self, resources, stream, timeout)
+        return Loan(self._tracker, resources, stream, timeout)
 
     def on_vulkan(self, *resources: Operand, timeout: float | None = None) -> Handoff:
         """Lend buffers and images to the caller's own command buffer for a `with` block, with no host wait."""
-        return Handoff(self, resources, timeout)
+        return Handoff(self._tracker, resources, timeout, partial(InlineRecording, self._pool))
 
     def wrap_buffer(
         self,
@@ -269,7 +303,7 @@ class Bridge(Resource):
         The renderer must keep it until the wrapper and its recordings are closed and their work has ended.
         """
         self._check_usable()
-        return _wrapping.wrap_buffer(self, handle, shape, dtype, usage, offset, memory, label)
+        return _wrapping.wrap_buffer(self._pool, handle, shape, dtype, usage, offset, memory, label)
 
     def wrap_image(
         self,
@@ -293,7 +327,7 @@ class Bridge(Resource):
         """
         self._check_usable()
         spec = ImageSpec(find_format(format), width, height, depth, layers, levels, _wrapping.is_cube(flags))
-        return _wrapping.wrap_image(self, handle, spec, usage, flags, layout, memory, label)
+        return _wrapping.wrap_image(self._pool, handle, spec, usage, flags, layout, memory, label)
 
     def semaphore(self, initial: int = 0, *, exportable: bool = False, label: str | None = None) -> TimelineSemaphore:
         """A timeline semaphore for `signal` and `wait`."""
@@ -304,11 +338,9 @@ class Bridge(Resource):
         self, semaphore: TimelineSemaphore | BinarySemaphore, *resources: Operand, value: int | None = None
     ) -> Submission:
         """Signal a semaphore once the work so far on `resources` has ended. Does not wait for the GPU."""
-        tracks = tracks_of(self._record, resources, "signal")
+        tracks, tracker = tracks_of(self._record, resources, "signal"), self._tracker
         with holding(self, *resources):
-            return Submission(
-                [self._hub.when_free(tracks, lambda: self._hub.join(tracks, signals=[(semaphore, value)]))]
-            )
+            return Submission([tracker.when_free(tracks, lambda _: join(tracker, tracks, (), [(semaphore, value)]))])
 
     def wait(
         self,
@@ -323,122 +355,75 @@ class Bridge(Resource):
         A wait on the GPU cannot time out, so a value that someone else signals is first awaited on the host, for at
         most `timeout`. `trusted` skips that, for a signal that is certain to come.
         """
-        tracks, hub = tracks_of(self._record, resources, "wait"), self._hub
+        tracks, tracker, deadline = tracks_of(self._record, resources, "wait"), self._tracker, Deadline(timeout)
         with holding(self, *resources):
-            theirs = isinstance(semaphore, TimelineSemaphore) and semaphore._outside
-            if theirs and not trusted and value is not None:
-                semaphore.wait(value, timeout)  # type: ignore[union-attr]
-            hub.when_free(tracks, lambda: hub.join(tracks, waits=[(semaphore, value)]), timeout)
+            if isinstance(semaphore, TimelineSemaphore) and semaphore._outside and not trusted and value is not None:
+                semaphore.wait(value, timeout)
+            tracker.when_free(tracks, lambda _: join(tracker, tracks, [(semaphore, value)], ()), None, deadline.left)
             written(tracks)
 
     def export(self, resource: Buffer | Image | TimelineSemaphore | BinarySemaphore) -> Exported:
         """A description and a descriptor for another process. The resource was made with `exportable=True`."""
         self._check_usable()
-        return _sharing.export(self, resource)
+        return _sharing.export(self._pool, resource)
 
     def import_buffer(self, exported: Exported, *, label: str | None = None) -> Buffer:
         """Open another process's buffer. `exported` stays the caller's to close."""
         self._check_usable()
-        return _sharing.import_buffer(self, exported, label)
+        return _sharing.import_buffer(self._pool, exported, label)
 
     def import_image(self, exported: Exported, *, label: str | None = None) -> Image:
         """Open another process's image. `exported` stays the caller's to close."""
         self._check_usable()
-        return _sharing.import_image(self, exported, label)
+        return _sharing.import_image(self._pool, exported, label)
 
     def import_semaphore(self, exported: Exported, *, label: str | None = None) -> TimelineSemaphore | BinarySemaphore:
         """Open another process's semaphore. `exported` stays the caller's to close."""
         self._check_usable()
-        return _sharing.import_semaphore(self, exported, label)
+        return _sharing.import_semaphore(self._pool, exported, label)
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Block until all work submitted through this bridge, `on_cuda` blocks and hand-offs included, has ended."""
-        with self._hub.lock:
-            self._check_usable()
-            points = self._hub.everything()
-        wait_for(points, timeout)
+        with self._tracker.span("synchronize"):
+            wait_for(self._tracker.everything(), timeout)
+
+    def trace(self, path: Path, *, timeout: float | None = CLOSE_TIMEOUT) -> AbstractContextManager[object]:
+        """Write what happens in a `with` block to a file in Chrome's trace format, which Perfetto opens.
+
+        It shows host calls, each queue and stream, hand-offs and the gaps between them, on one clock. Leaving the
+        block waits at most `timeout` for the work, and leaves out what has not ended.
+        """
+        from .recording._trace import Trace
+
+        self._check_usable()
+        return Trace(self._tracker, path, timeout)
 
     def trim(self) -> None:
         """Give back cached and waiting memory. This can stall: it may synchronize the CUDA context."""
         with holding(self):
+            self._tracker.send_uploads()
             self._pool.trim()
-            with self._hub.lock:
-                for lane in self._hub.lanes.values():
-                    lane.trim()
+            for lane in self._tracker.queues.lanes.values():
+                lane.pools.trim()
 
     def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
         """Wait for the GPU, and close everything made through this bridge. Memory under a tensor stays.
 
         After a `WaitTimeoutError` it is closed all the same. On an adopted device, it either leaves nothing behind or
-        raises before changing anything.
+        raises before changing anything. It may be called from a finalizer or a signal handler, and again after Ctrl-C.
         """
-        if self.closed:
-            return
-        deadline, hub = Deadline(timeout), self._hub
-        if hub.core.borrowed:
-            self._check_can_leave(deadline)
-        with hub.lock:
-            if self.closed:
-                return
-            self._record.disown()
-            close_group(self._record)
-        stuck = False
-        try:
-            hub.drain(deadline.left)
-        except (WaitTimeoutError, KeyboardInterrupt):
-            stuck = True
-            raise
-        finally:
-            self._pool.close()
-            hub.retire()
-            self._close_sides(stuck, deadline)
+        self._close_waiting(self._close_steps, timeout)
 
     def __repr__(self) -> str:
         return f"<{self._name()} on {self._device.info.name}, route {self.route}{' (closed)' if self.closed else ''}>"
 
     def _check_usable(self) -> None:
-        self._check_open()
-        self._hub.check()
+        self._tracker.check()
 
-    def _allocate(self, shape: ShapeLike, dtype: object, memory: str, exportable: bool, label: str | None) -> Buffer:
-        self._check_usable()
-        buffer = Buffer()
-        buffer._set_layout(shape, dtype)
-        if exportable:
-            placement = Placement(exportable=True, mapped=self._context is None)
-            slab, track = self._pool.alone(buffer._nbytes, memory, label, placement)
-            buffer._exportable = slab
-        else:
-            slab, track = self._pool.take(buffer._nbytes, memory, label)
-        buffer._place(self, track, slab.storage, slab.pointer)
-        return buffer
+    def _is_interrupting(self) -> bool:
+        return super()._is_interrupting() or self._tracker.has_passing_claim()
 
-    def _scratch(self, shape: ShapeLike, dtype: object, memory: str = STAGING) -> Buffer:
-        """A buffer for the library's own use, which a subclass does not guard or poison."""
-        return Bridge._allocate(self, shape, dtype, memory, False, "staging")
-
-    def _check_can_leave(self, deadline: Deadline) -> None:
-        self._hub.drain(deadline.left)
-        collect()
-        hub = self._hub._record
-        users = [str(r) for r in records() if r.kind == "exported tensor" and hub in r.ancestry()]
-        users += {"an open hand-off" for r in records() if isinstance(r, Track) and r.group is self._record and r.loan}
-        users += set(self._open_blocks.values()) - set(users)
-        if users:
-            raise Error(f"{self._name()} cannot leave the adopted device while these use it: {', '.join(users)}")
-
-    def _close_sides(self, stuck: bool, deadline: Deadline) -> None:
-        """With work that is stuck, only let go: a later trim frees what is left once that work ends."""
-        owns_device, owns_context = self._owns
-        try:
-            if self._context and owns_context:
-                if stuck:
-                    self._context._record.disown()
-                else:
-                    self._context.close(deadline.left)
-            if not stuck:
-                self._hub.trim()
-        finally:
-            if owns_device:
-                self._device.close(deadline.left)
-        self._hub.core.raise_messages()
+    def _close_steps(self, deadline: Deadline) -> None:
+        if self._tracker.core.borrowed and not self.closed:
+            check_can_leave(self._tracker, deadline)
+        close_everything(self._tracker, self._own_device, self._own_context, deadline)

@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-import warnings
 from contextlib import ExitStack
 from typing import NamedTuple
 from uuid import UUID
 
 from .. import cuda
+from .._callers import warn
 from .._errors import ArgumentError, UnavailableError
 from .._libcuda import require
 from ..vk import Device
 from ..vk._cuda import choose_routes
 from ..vk._features import sharing_extensions
 from ..vk._physical import as_uuid
-from ._routes import QUEUE_ROUTES, ROUTES
+from ._routes import QUEUE_ROUTES, ROUTES, Routes
 
 
 class Opened(NamedTuple):
-    """`available` are the routes that a launch may name, and `routes` those tried for one that names none."""
+    """The two sides. There is no context on the cpu route, or without `with_cuda`."""
 
     device: Device
     context: cuda.Context | None
-    available: tuple[str, ...]
-    routes: tuple[str, ...]
+    routes: Routes
 
 
 def open_both(
-    selector: object, context: cuda.Context | None, route: str, allow_cpu: bool, validate: bool, owned: ExitStack
+    selector: object,
+    context: cuda.Context | None,
+    route: str,
+    owned: ExitStack,
+    *,
+    allow_cpu: bool,
+    validate: bool,
+    with_cuda: bool,
 ) -> Opened:
     """Open whatever was not given, and put that on `owned`."""
     if route not in ("auto", *ROUTES):
@@ -40,10 +46,12 @@ def open_both(
         raise ArgumentError(f"device must be a CUDA ordinal, a UUID or a gpu.vk.Device, and {selector!r} is no UUID")
     if isinstance(selector, Device):
         selector._check_open()
+    if not with_cuda and (context is not None or route == "stream"):
+        raise ArgumentError("cuda=False runs kernels in the queue only, so it takes no context= and no route='stream'")
     if route != "cpu":
         try:
             with ExitStack() as attempt:
-                opened = _open_gpu(selector, context, route, validate, attempt)
+                opened = _open_gpu(selector, context, route, validate, with_cuda, attempt)
                 owned.push(attempt.pop_all())
                 return opened
         except UnavailableError as error:
@@ -52,7 +60,7 @@ def open_both(
             cause = str(error).rstrip(".")
             if not allow_cpu:
                 raise UnavailableError(f"{cause}. With allow_cpu=True, kernels run on the processor instead") from None
-            warnings.warn(f"{cause}. Kernels run on the cpu route, which is for tests and demos", stacklevel=3)
+            warn(f"{cause}. Kernels run on the cpu route, which is for tests and demos")
         selector = selector if isinstance(selector, Device) else None
     elif context is not None:
         raise ArgumentError("the cpu route uses no CUDA context")
@@ -64,7 +72,7 @@ def _open_cpu(selector: int | str | UUID | Device | None, validate: bool, owned:
 
     find_compiler()
     device = selector if isinstance(selector, Device) else owned.enter_context(Device(selector, validate=validate))
-    return Opened(device, None, ("cpu",), ("cpu",))
+    return Opened(device, None, Routes(("cpu",), ("cpu",)))
 
 
 def _open_gpu(
@@ -72,6 +80,7 @@ def _open_gpu(
     context: cuda.Context | None,
     route: str,
     validate: bool,
+    with_cuda: bool,
     owned: ExitStack,
 ) -> Opened:
     require()
@@ -83,13 +92,14 @@ def _open_gpu(
             device = owned.enter_context(Device(info.uuid, validate=validate))
         except UnavailableError as error:
             raise UnavailableError(f"CUDA sees {info}, but Vulkan cannot open it: {error}") from None
-    for extension in sharing_extensions():
-        device._core.require(extension, "sharing with CUDA")
-    available = (*device.cuda_routes, "stream")
-    if route in QUEUE_ROUTES and route not in available:
-        choose_routes(device._core, route)  # raises, naming the extension
-    context = context or owned.enter_context(cuda.Context(info.ordinal))
-    return Opened(device, context, available, available if route == "auto" else (route,))
+    if route in QUEUE_ROUTES or not with_cuda:
+        choose_routes(device._core, None if route == "auto" else route)  # raises, naming the extension
+    available = device.cuda_routes
+    if with_cuda:
+        for extension in sharing_extensions():
+            device._core.require(extension, "sharing with CUDA")
+        available, context = (*available, "stream"), context or owned.enter_context(cuda.Context(info.ordinal))
+    return Opened(device, context, Routes(available, available if route == "auto" else (route,)))
 
 
 def _pick(selector: int | str | UUID | Device | None, context: cuda.Context | None) -> cuda.DeviceInfo:

@@ -13,13 +13,14 @@ from .._array import Operand
 from .._dlpack import is_on_gpu
 from .._errors import ArgumentError
 from .._host import as_host_array
-from ..interop._image import Image
-from ._checked import CheckedBuffer
+from .._waiting import Deadline
+from ..interop.memory._image import Image
 from ._differences import Tolerance, compare, index_text
 from ._failure import UPDATE_VARIABLE, CheckError
 from ._golden import Golden, draw_difference
 from ._guards import name_of
 from ._poison import Mask
+from ._unwritten import poison_of
 
 _HOW_TO_UPDATE = f"run pytest with --gpu-update-golden, or set {UPDATE_VARIABLE}=1"
 
@@ -59,11 +60,12 @@ def assert_close(
 class _Result:
     """What is being judged. Its methods return the lines of a report, or none if all is well."""
 
-    def __init__(self, actual: object, diff: Path | None) -> None:
+    def __init__(self, actual: Any, diff: Path | None) -> None:
         self._actual, self._diff = actual, diff
         self._name = name_of(actual._record) if isinstance(actual, Operand) else "the array"
-        self._data = data = actual._read_unchecked() if isinstance(actual, CheckedBuffer) else _on_host(actual)
-        self._unwritten = actual._unwritten(data) if isinstance(actual, CheckedBuffer) else None
+        self._poison = poison = poison_of(actual)
+        self._data = data = actual._copy_to_host(Deadline(None)) if poison else _on_host(actual)
+        self._unwritten = poison.unwritten(actual, data) if poison else None
         self._is_drawable = data.ndim >= 2 and not data.dtype.names
         if diff is not None and not self._is_drawable:
             raise ArgumentError(f"diff= draws numbers of height × width, not {data.dtype}{list(data.shape)}")
@@ -117,9 +119,9 @@ class _Result:
 
     def _poison_among(self, wrong: Mask) -> list[str]:
         """Poison that is too sparse to stand out by itself is telling where the wrong elements are the ones with it."""
-        if not isinstance(self._actual, CheckedBuffer):
+        if self._poison is None:
             return []
-        stale = wrong & self._actual._holds_poison(self._data)
+        stale = wrong & self._poison.found(self._actual, self._data)
         if 2 * stale.sum() < wrong.sum():
             return []
         first = index_text(np.argmax(stale), stale.shape)

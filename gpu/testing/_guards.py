@@ -9,14 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._dtypes import DType
-from .._lifetime import Record, Resource
+from .._lifetime import Record, Resource, collect, new_lock
 from .._waiting import Deadline
-from ..interop._buffer import Buffer
+from ..interop.memory._buffer import Buffer
+from ._failure import CheckError
 
 BEFORE = 4 << 10
 AFTER = 16 << 10
 """Room for a whole block of threads that lack their bounds check, writing 16 bytes each."""
 
+_SWEEP_BYTES = 32 << 20
 _VARIANTS = 109
 _turns = itertools.count()
 
@@ -24,14 +26,15 @@ _turns = itertools.count()
 class Allocation(Buffer):
     """A checked buffer's bytes with both bands. It owns nothing, and stays usable after the user's buffer is closed."""
 
+    def __init__(self, buffer: Buffer) -> None:
+        super().__init__(buffer._pool, BEFORE + buffer.nbytes + AFTER, "u1")
+        self._place(buffer._record, buffer._storage, buffer._pointer, buffer._start - BEFORE)
+
     @property
     def closed(self) -> bool:
         return not self._record.alive
 
     def close(self) -> None:
-        pass
-
-    def __del__(self) -> None:  # type: ignore[override]
         pass
 
 
@@ -49,7 +52,7 @@ class Guards(Resource):
     def is_last_user(self) -> bool:
         """Whether nothing can write the buffer any more: no wrapper, recording, tensor or work in flight."""
         track = self._allocation._record
-        return track._count == 1 and not track.pending()
+        return track.count == 1 and not track.pending()
 
     def arm(self) -> None:
         """Fill the bands. Does not wait for the GPU."""
@@ -60,7 +63,7 @@ class Guards(Resource):
         """Describe each band that was written, and fill it anew. Blocks until the buffer's work has ended."""
         reports = []
         for offset, band, pattern in self._bands():
-            changed = np.flatnonzero(band.numpy(timeout=deadline.left) != pattern)
+            changed = np.flatnonzero(band._copy_to_host(deadline) != pattern)
             if changed.size:
                 reports.append(self._describe(offset + int(changed[0]), offset + int(changed[-1])))
                 band.write(pattern)
@@ -81,6 +84,56 @@ class Guards(Resource):
             f"{name_of(self._allocation._record)} of {self._nbytes // size} × {self._dtype} was written "
             f"{'before its start' if first < 0 else 'past its end'}: {where}, from byte offset {low * size}"
         )
+
+
+class Watchman:
+    """The guards of one bridge's buffers, and what they have found."""
+
+    def __init__(self) -> None:
+        self._lock = new_lock()
+        self._watched: dict[Guards, None] = {}
+        self._reports: list[str] = []
+        self._unswept = 0
+
+    def watch(self, buffer: Buffer, margins: tuple[int, int]) -> None:
+        """The pool's hook for a new buffer."""
+        if any(margins):
+            guards = Guards(Allocation(buffer), buffer.dtype)
+            guards.arm()
+            self._unswept += BEFORE + buffer.nbytes + AFTER
+            self._watched[guards], guards._record.kept = None, True
+
+    def sweep_if_due(self) -> None:
+        """After enough has been allocated, inspect the closed buffers, so that their memory can be used again."""
+        if self._unswept > _SWEEP_BYTES:
+            self.inspect(Deadline(None), everything=False)
+
+    def inspect(self, deadline: Deadline, *, everything: bool) -> None:
+        """Read the bands of the buffers that nothing uses any more, and free those. With `everything`, read all."""
+        with self._lock:
+            collect()
+            self._unswept = 0
+            for guards in list(self._watched):
+                finished = guards.is_last_user
+                if finished or everything:
+                    self._reports += guards.inspect(deadline)
+                if finished:
+                    guards.close()
+                    del self._watched[guards]
+
+    def raise_reports(self) -> None:
+        """Raise `CheckError` for what has been found since the last time."""
+        __tracebackhide__ = True
+        with self._lock:
+            reports, self._reports = self._reports, []
+        if reports:
+            raise CheckError("\n".join(reports))
+
+    def close(self) -> None:
+        """Let go of every buffer."""
+        for guards in list(self._watched):
+            guards.close()
+        self._watched.clear()
 
 
 def name_of(track: Record) -> str:

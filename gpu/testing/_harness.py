@@ -188,15 +188,14 @@ def _wait_and_probe(bridge: CheckedBridge) -> None:
     bridge.synchronize(CLOSE_TIMEOUT)
     if bridge.context:
         bridge.context.synchronize(CLOSE_TIMEOUT)
-    with bridge._hub.lock:  # a loss that no call has met yet shows only when the driver is asked
-        for lane in bridge._hub.lanes.values():
-            lane.timeline.poll()
+    for lane in bridge._tracker.queues.lanes.values():
+        lane.timeline.poll()  # a loss that no call has met yet shows only when the driver is asked
     bridge._check_usable()
 
 
 def _check_guards(bridge: CheckedBridge) -> None:
     bridge.check(CLOSE_TIMEOUT)
-    bridge._hub.core.raise_messages()
+    bridge._tracker.core.raise_messages()
 
 
 @contextmanager

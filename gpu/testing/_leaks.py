@@ -27,7 +27,7 @@ class Ledger:
     def close_group(self, group: Record) -> None:
         """Close what the test made through a bridge."""
         for record in reversed(records()):
-            if record.group is group and self._is_new(record):
+            if record.group is group and not record.kept and self._is_new(record):
                 record.disown()
 
     def leaks(self) -> list[Record]:

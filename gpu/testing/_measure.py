@@ -10,7 +10,7 @@ from functools import partial
 
 from .._dtypes import whole_number
 from .._errors import ArgumentError
-from ..interop._recording import Recording
+from ..interop.recording._recording import Recording
 from ..vk._timeline import Submission
 
 

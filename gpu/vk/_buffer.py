@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .._dtypes import ShapeLike
 from .._errors import ArgumentError
 from .._host import host_data
-from .._lifetime import allocate, holding
+from .._lifetime import allocate, creation, holding
 from ._memory import Placement
 from ._storage import BufferRange, create_storage
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class Buffer(BufferRange):
     """A VkBuffer with memory of its own. Made by `Device.buffer`."""
 
+    @creation
     def __init__(self, device: Device, shape: ShapeLike, dtype: object, memory: str, label: str | None) -> None:
         if memory not in ("device", "host"):
             raise ArgumentError(f"memory must be 'device' or 'host', not {memory!r}")
@@ -40,6 +41,7 @@ class Buffer(BufferRange):
         self._check_open()
         return self._device_address()
 
+    @creation
     def write(self, data: object, *, timeout: float | None = None) -> None:
         """Copy a host array in. Blocks until the device's earlier work, and the copy, are done."""
         source = host_data(data, self._shape, self._dtype, self._name())
@@ -52,6 +54,7 @@ class Buffer(BufferRange):
                 staging._host_array()[...] = source
                 self._copy(staging, self, timeout)
 
+    @creation
     def numpy(self, *, timeout: float | None = None) -> NDArray[Any]:
         """Copy to a new host array. Blocks until the device's earlier work, and the copy, are done."""
         with holding(self):

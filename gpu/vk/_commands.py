@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from .._array import Operand
 from .._errors import ArgumentError, UnsupportedError
-from .._steps import Engine, Step
-from ._api import Raw, to_int
-from ._barriers import Barrier
+from .._lifetime import creation
+from ..work._actions import FullBarrier, Launch
+from ..work._steps import Step
+from ._api import to_int
+from ._barriers import all_memory, barrier
 from ._buffer import Buffer
-from ._compute import Launch
 from ._cuda import CudaFunction, queue_obstacle
+from ._encoding import commands_for
 from ._lane import SemaphoreUse
-from ._recorder import Labelled, Recorder
+from ._recorder import Recorder
 from ._timeline import Submission
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ class CommandBuffer(Recorder):
     It starts with a barrier, so it follows the queue's earlier work, and ends with one for the host.
     """
 
+    @creation
     def __init__(self, queue: Queue, label: str | None) -> None:
         self._queue = queue
         self._lane = queue._own_lane()
@@ -58,12 +61,13 @@ class CommandBuffer(Recorder):
         geometry = kernel.geometry(grid, block, shared_bytes)
         if obstacle := queue_obstacle(self._core, kernel, geometry):
             raise UnsupportedError(f"kernel {kernel.name!r} cannot run in a Vulkan queue: {obstacle}")
-        self._add(Launch(function, geometry, kernel.pack(arguments, self._address)), label, uses)
+        action = Launch(function, kernel.name, geometry, function._route)
+        self._add(Step(action, (), *kernel.pack(arguments, self._address)), label, uses)
 
     def barrier(self) -> None:
         """Make the steps that follow wait for, and see the writes of, those before."""
         self._check_recording()
-        self._add(_BarrierStep(Barrier(self._core)), None)
+        self._add(Step(FullBarrier()), None)
 
     def submit(self, *, waits: Sequence[SemaphoreUse] = (), signals: Sequence[SemaphoreUse] = ()) -> Submission:
         """Enqueue this, from any thread. Each entry is a binary semaphore or a (timeline semaphore, value) pair."""
@@ -72,14 +76,15 @@ class CommandBuffer(Recorder):
     def _add(self, step: Step | None, label: str | None, uses: Iterable[Operand] = ()) -> None:
         if step is not None and step.late:
             raise ArgumentError("a command buffer is fixed once recorded: gpu.param needs a gpu.Bridge")
-        if step is not None and step.engine > self._queue._engine:
-            raise UnsupportedError(f"a {self._queue._engine.name.lower()} queue cannot {step}")
+        if step is not None and step.action.engine > self._queue._engine:
+            raise UnsupportedError(f"a {self._queue._engine.name.lower()} queue cannot {step.action}")
         super()._add(step, label, uses)
 
     def _admit(self, operand: Operand) -> None:
         if not isinstance(operand, Buffer) or operand._storage.core is not self._core:
             raise ArgumentError(f"{operand._name()} was not made by this device's buffer()")
 
+    @creation
     def _stage(self, data: Any) -> Buffer:
         buffer = Buffer(self._queue.device, data.shape, data.dtype, "host", "staging")
         buffer._host_array()[...] = data
@@ -88,28 +93,8 @@ class CommandBuffer(Recorder):
         return buffer
 
     def _finish(self) -> None:
-        core, lane = self._core, self._lane
-        self._raw = cmd = lane.begin(once=False)
-        try:
-            Barrier(core).run(cmd)
-            for step in self._steps:
-                (Labelled(core, step) if step.label and core.debug_utils else step).run(cmd)
-            Barrier(core, to_host=True).run(cmd)
-            lane.end(cmd)
-        except BaseException:
-            lane.discard(cmd)
-            raise
-        spare = lane.spare
-        self._record.on_destroy(lambda: spare.append((0, cmd)))
-        self._steps = []
-
-
-class _BarrierStep(Step):
-    __slots__ = ("barrier",)
-
-    def __init__(self, barrier: Barrier) -> None:
-        super().__init__(Engine.TRANSFER)
-        self.barrier = barrier
-
-    def run(self, target: Raw) -> None:
-        self.barrier.run(target)
+        core = self._core
+        first, last = barrier(core, all_memory()), barrier(core, all_memory(), to_host=True)
+        recorded = self._lane.pools.to_keep([first, *commands_for(core, self._steps), last])
+        self._record.on_destroy(recorded.give_back)
+        self._raw, self._steps = recorded.raw, []

@@ -1,105 +1,84 @@
-"""Steps that run code: a kernel launch, a dispatch, and the binding that draws share with it."""
+"""The steps that run code in a queue, launches and dispatches, and the binding that draws share with them."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from .._errors import ArgumentError
-from .._steps import Engine, Step
 from ..code._packed import Packed
+from ..code._scalars import show
+from ..work._actions import Dispatch, Launch
+from ..work._counts import COUNTS, counts_at
+from ..work._steps import Step
 from ._api import Raw, vk
 from ._core import Core
-from ._cuda import CudaFunction
 from ._descriptors import Layout, Matched
 from ._pipeline import ComputePipeline
+from ._uses import bound
 
-_COMPUTE = Engine.COMPUTE
-
-
-class Launch(Step):
-    """A CUDA kernel in the command buffer."""
-
-    __slots__ = ("function", "geometry")
-
-    def __init__(self, function: CudaFunction, geometry: tuple[int, ...], packed: Packed) -> None:
-        self.engine = _COMPUTE
-        self.function = function
-        self.geometry = geometry
-        self.data, self.reads, self.writes, self.late = packed
-
-    def run(self, target: Raw) -> None:
-        # The driver copies the arguments while recording, so each function has one block, used under the device's lock.
-        function = self.function
-        function._block[:] = self.data
-        if self.geometry != function._geometry:
-            function._set_geometry(self.geometry)
-        function._launch(target, function._info)
-
-    def __str__(self) -> str:
-        return f"launch {self.function._kernel.name}"
+Encoder: TypeAlias = Callable[[Raw, bytes], object]
+"""Records one action, given a command buffer and a filled argument block."""
 
 
-class Bound(Step):
-    """A step that binds a pipeline, descriptor sets and push constants."""
-
-    __slots__ = ("bind_point", "fn", "layout", "pipeline", "sets")
-
-    def __init__(
-        self, engine: Engine, core: Core, pipeline: Raw, layout: Layout, sets: Raw, matched: Matched, push: Packed
-    ) -> None:
-        data, reads, writes, late = push
-        for binding, operands in matched:
-            if binding.writes:
-                writes = [*writes, *operands]
-            else:
-                reads = [*reads, *operands]
-        super().__init__(engine, reads or (), writes or ())  # an empty list would be one more object to collect
-        self.data, self.late = data.ljust(layout.push_size, b"\0"), late
-        self.fn = core.fn
-        self.pipeline, self.layout, self.sets = pipeline, layout, sets
-        self.bind_point = vk.PIPELINE_BIND_POINT_COMPUTE if engine is _COMPUTE else vk.PIPELINE_BIND_POINT_GRAPHICS
-
-    def bind(self, cmd: Raw) -> None:
-        fn, layout = self.fn, self.layout
-        fn.vkCmdBindPipeline(cmd, self.bind_point, self.pipeline)
-        if self.sets:
-            fn.vkCmdBindDescriptorSets(cmd, self.bind_point, layout.raw, 0, len(self.sets), self.sets, 0, vk.NULL)
-        if self.data:
-            fn.vkCmdPushConstants(cmd, layout.raw, layout.stages, 0, layout.push_size, bytes(self.data))
-
-
-class Dispatch(Bound):
-    """A compute shader."""
-
-    __slots__ = ("groups", "name")
-
-    def __init__(
-        self, shader: ComputePipeline, groups: tuple[int, ...], sets: Raw, matched: Matched, push: Packed
-    ) -> None:
-        super().__init__(_COMPUTE, shader._core, shader._raw, shader._layout, sets, matched, push)
-        self.groups = groups
-        self.name = shader.label
-
-    def run(self, target: Raw) -> None:
-        self.bind(target)
-        self.fn.vkCmdDispatch(target, *self.groups)
-
-    def __str__(self) -> str:
-        return f"dispatch {self.name}"
-
-
-def as_groups(groups: Any, most: Sequence[int]) -> tuple[int, ...]:
-    """Check a number of work groups, or up to three of them, against the device's limits."""
+def dispatch(shader: ComputePipeline, groups: Any, sets: Raw, matched: Matched, push: Packed) -> Step:
+    """The step for a compute shader."""
+    data, reads, writes, late = push
+    size, most = shader._layout.push_size, shader._core.limits.maxComputeWorkGroupCount
     if type(groups) is int and 1 <= groups <= most[0]:
-        return groups, 1, 1
+        counts: Sequence[int] = groups, 1, 1
+    else:
+        counts, late_counts = counts_at(size, groups, lambda given: _as_groups(given, most))
+        late = [*late, *late_counts]
+    block = data.ljust(size, b"\0") + COUNTS.pack(*counts)
+    # An empty list would be one more object to collect.
+    return Step(Dispatch(shader, sets), bound(matched) if matched else (), block, reads or (), writes or (), late or ())
+
+
+def encode_dispatch(core: Core, action: Dispatch) -> Encoder:
+    """See `Encoder`."""
+    layout = action.shader._layout
+    bind = binder(core, vk.PIPELINE_BIND_POINT_COMPUTE, action.shader._raw, layout, action.sets)
+    run, size = core.fn.vkCmdDispatch, layout.push_size
+
+    def encode(cmd: Raw, block: bytes) -> None:
+        bind(cmd, block)
+        run(cmd, *COUNTS.unpack_from(block, size))
+
+    return encode
+
+
+def encode_launch(core: Core, action: Launch) -> Encoder:
+    """See `Encoder`."""
+    record, geometry = action.function._record_launch, action.geometry
+    if action.late_grid:
+        return lambda cmd, block: record(cmd, *action.split(block))
+    return lambda cmd, block: record(cmd, geometry, block)
+
+
+def binder(core: Core, bind_point: int, pipeline: Raw, layout: Layout, sets: Raw) -> Encoder:
+    """Binds a pipeline, its descriptor sets, and the push constants that an argument block starts with."""
+    fn = core.fn
+
+    def bind(cmd: Raw, block: bytes) -> None:
+        fn.vkCmdBindPipeline(cmd, bind_point, pipeline)
+        if sets:
+            fn.vkCmdBindDescriptorSets(cmd, bind_point, layout.raw, 0, len(sets), sets, 0, vk.NULL)
+        if layout.push_size:
+            fn.vkCmdPushConstants(cmd, layout.raw, layout.stages, 0, layout.push_size, block)
+
+    return bind
+
+
+def _as_groups(groups: Any, most: Sequence[int]) -> tuple[int, ...]:
+    """Check a number of work groups, or up to three of them, against the device's limits."""
     try:
         counts = tuple(map(operator.index, groups)) if isinstance(groups, Sequence) else (operator.index(groups),)
     except TypeError:
         counts = ()
     if not 1 <= len(counts) <= 3:
-        raise ArgumentError(f"groups must be an integer, or one to three of them, not {groups!r}")
+        raise ArgumentError(f"groups must be an integer, or one to three of them, not {show(groups)}")
     if not all(1 <= count <= limit for count, limit in zip(counts, most, strict=False)):
         raise ArgumentError(f"groups of {counts} are outside this device's range of 1 to {tuple(most)}")
     return (*counts, 1, 1)[:3]

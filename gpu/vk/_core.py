@@ -39,7 +39,7 @@ class Core:
         self.features = frozenset(features)
         self.families = sorted(set(families))
         self.lock = new_lock()
-        """Covers command pools, queues and timeline values. It is also the lock of every bridge on this device."""
+        """Covers queues and timeline values. It is also the ordering lock of every bridge on this device."""
         self.queue_lock: AbstractContextManager[Any] | None = None
         self.messages: deque[str] = deque()
         self.excused: set[tuple[str, str]] = set()
@@ -76,12 +76,17 @@ class Core:
     def create(self, record: Record, noun: str, info: Raw, allocator: Raw | None = None) -> Raw:
         """Call vkCreate<noun>, and have `record` call vkDestroy<noun>."""
         allocator = allocator or vk.NULL
-        destroy, device = getattr(self.fn, f"vkDestroy{noun}"), self.raw
-        out = vk.ffi.new(f"Vk{noun} *")
-        self.call(f"vkCreate{noun}", info, allocator, out, subject=record)
-        record.on_destroy(lambda: destroy(device, out[0], allocator))
+        out = handle_for(record, f"Vk{noun}", getattr(self.fn, f"vkDestroy{noun}"), self.raw, allocator)
+        self.make(f"vkCreate{noun}", info, allocator, out, subject=record)
         self.raise_messages()
         return out[0]
+
+    def make(self, name: str, *arguments: Raw, subject: object = None) -> None:
+        """`call` a function whose last argument comes from `handle_for`."""
+        result: int = getattr(self.fn, name)(self.raw, *arguments)
+        if result < 0:
+            arguments[-1][0] = vk.NULL  # a failed call may leave anything there
+            self.check(result, name, subject)
 
     def call(self, name: str, *arguments: object, subject: object = None) -> int:
         """Call a function whose first argument is the device, and check its result."""
@@ -118,7 +123,7 @@ class Core:
         """Ignore one kind of message about one object, where the layer is known to be wrong."""
         entry = message_id, hex(to_int(handle))
         self.excused.add(entry)
-        record.on_destroy(lambda: self.excused.discard(entry))
+        record.on_destroy(lambda: self.excused.discard(entry), repeatable=True)
 
     def name_object(self, handle: Raw, object_type: int, label: str | None) -> None:
         """Show a label in validation messages and debuggers."""
@@ -130,6 +135,24 @@ class Core:
                 pObjectName=str(label),
             )
             self.call("vkSetDebugUtilsObjectNameEXT", info)
+
+
+def handle_for(record: Record, kind: str, destroy: Raw, device: Raw = None, allocator: Raw = None) -> Raw:
+    """Room for a new handle, which `record` destroys from the moment that the driver puts one there.
+
+    `destroy` takes the device, unless that is what it destroys, then the handle and the allocator.
+    """
+    out, null = vk.ffi.new(f"{kind} *"), vk.NULL
+    first, allocator = () if device is None else (device,), allocator or null
+
+    def destroy_once() -> None:
+        if handle := out[0]:
+            arguments = (*first, handle, allocator)
+            out[0] = null
+            destroy(*arguments)
+
+    record.on_destroy(destroy_once, repeatable=True)
+    return out
 
 
 class Child(Resource):

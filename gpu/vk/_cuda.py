@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import struct
+import threading
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from .._errors import ArgumentError, UnavailableError, VulkanError
-from .._lifetime import holding, make_room
+from .._lifetime import creation, holding, make_room
 from ._api import Raw, from_user, new, vk
 from ._core import Child, Core
 from ._features import LAUNCH_FEATURE
@@ -70,6 +71,7 @@ def queue_obstacle(core: Core, kernel: Kernel, geometry: tuple[int, ...] | None 
 class CudaModule(Child):
     """Owns a VkCudaModuleNV, or a VkCuModuleNVX where only that exists. Made by `Device.cuda_module`."""
 
+    @creation
     def __init__(
         self,
         device: Device,
@@ -150,10 +152,11 @@ class CudaModule(Child):
 class CudaFunction(Child):
     """Owns a VkCudaFunctionNV or VkCuFunctionNVX, and keeps its module alive. Made by `CudaModule.function`."""
 
+    @creation
     def __init__(self, module: CudaModule, kernel: Kernel, allocator: object = None) -> None:
         self._device = module._device
         self._core = core = module._core
-        self._kernel = kernel
+        self._kernel, self._route = kernel, module._route
         names = _NAMES[module._route]
         callbacks = module._allocator if allocator is None else _Allocator(allocator)
         with core.child(f"Vk{names.function}", kernel.name, needs=[module]) as record:
@@ -162,17 +165,34 @@ class CudaFunction(Child):
             self._raw = core.create(record, names.function, info, callbacks.raw)
             self._launch = getattr(core.fn, names.launch)
         self._record = record
+        self._launches = _Launches(names.launch_info, self._raw, kernel)
 
-        self._block = memoryview(bytearray(kernel.size))
-        start = vk.ffi.from_buffer(self._block)
+    def _record_launch(self, cmd: Raw, geometry: tuple[int, ...], arguments: bytes) -> None:
+        """The driver copies the arguments while recording, so one block serves all of a thread's launches."""
+        launch = self._launches.own
+        launch.block[:] = arguments
+        if geometry is not launch.geometry:
+            launch.geometry = None
+            _GEOMETRY.pack_into(launch.dimensions, 0, *geometry)
+            launch.geometry = geometry
+        self._launch(cmd, launch.info)
+
+
+class _LaunchInfo:
+    """A launch's struct, with views of its arguments and its dimensions."""
+
+    def __init__(self, kind: str, function: Raw, kernel: Kernel) -> None:
+        self.block = memoryview(bytearray(kernel.size))
+        start = vk.ffi.from_buffer(self.block)
         pointers = [start + parameter.offset for parameter in kernel.parameters]
-        self._info = new(names.launch_info, function=self._raw, paramCount=len(pointers), pParams=pointers)
-        self._dimensions = vk.ffi.buffer(vk.ffi.addressof(self._info[0], "gridDimX"), _GEOMETRY.size)
-        self._geometry: tuple[int, ...] = ()
+        self.info = new(kind, function=function, paramCount=len(pointers), pParams=pointers)
+        self.dimensions = vk.ffi.buffer(vk.ffi.addressof(self.info[0], "gridDimX"), _GEOMETRY.size)
+        self.geometry: tuple[int, ...] | None = None
 
-    def _set_geometry(self, geometry: tuple[int, ...]) -> None:
-        _GEOMETRY.pack_into(self._dimensions, 0, *geometry)
-        self._geometry = geometry
+
+class _Launches(threading.local):
+    def __init__(self, kind: str, function: Raw, kernel: Kernel) -> None:
+        self.own = _LaunchInfo(kind, function, kernel)
 
 
 def choose_routes(core: Core, route: str | None) -> tuple[str, ...]:

@@ -11,11 +11,12 @@ from uuid import UUID
 from .._dtypes import ShapeLike
 from .._errors import ArgumentError, CompileError, DeviceLostError, UnavailableError
 from .._lifetime import CLOSE_TIMEOUT, Record, Resource
-from .._steps import Engine
 from .._targets import query_target
+from .._waiting import Deadline
 from ..code._scalars import show
 from ..code.cuda._module import load
 from ..code.shaders._shader import load_shader
+from ..work._steps import Engine
 from ._api import Raw, from_user, to_int, vk
 from ._buffer import Buffer
 from ._commands import CommandBuffer
@@ -286,11 +287,12 @@ class Device(Resource):
 
         After a `WaitTimeoutError` it is closed all the same, and nothing is freed under the GPU.
         """
-        if self.closed:
-            return
+        self._close_waiting(self._close_steps, timeout)
+
+    def _close_steps(self, deadline: Deadline) -> None:
         try:
             with suppress(DeviceLostError):
-                self.wait(timeout)
+                self.wait(deadline.left)
         finally:
             with self._core.lock:
                 for queue in self._queues.values():

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .._errors import ArgumentError, DriverError
-from .._lifetime import Resource, holding
+from .._errors import ArgumentError
+from .._lifetime import Resource, creation, holding
 from ._api import Raw, new, vk
+from ._pools import CommandPools
 from ._semaphore import Semaphore, own_timeline
 from ._timeline import Point, Timeline
 
@@ -18,62 +18,28 @@ if TYPE_CHECKING:
 
 SemaphoreUse: TypeAlias = Semaphore | tuple[Semaphore, int | None]
 
-_PILE = 8
 _NONE: Mapping[Any, int] = MappingProxyType({})
 
 
 class Lane(Resource):
     """Each user of a queue has a lane of its own, so that closing it leaves nothing on the device.
 
-    Callers hold the device's lock for every method.
+    Callers hold the device's lock to submit.
     """
 
+    @creation
     def __init__(self, queue: Queue, label: str, *, shared: bool = False) -> None:
         self.queue = queue
         self.core = core = queue._core
         with core.child("VkCommandPool", label) as record:
             self.timeline = own_timeline(queue.device, record, label, twin=shared)
-            flags = vk.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT
-            info = new("VkCommandPoolCreateInfo", flags=flags, queueFamilyIndex=queue.family)
-            self._pool = core.create(record, "CommandPool", info)
+            self.pools = CommandPools(core, record, queue.family, self.timeline)
         self._record = record
-        self._guard = core.lock
         self._uses = record.uses
-
-        self.spare: deque[tuple[int, Raw]] = deque()
-        """Command buffers, each free again once the timeline reaches its value. Anyone may append."""
-        self._once = new("VkCommandBufferBeginInfo", flags=vk.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
-        self._again = new("VkCommandBufferBeginInfo", flags=vk.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
+        self.access = 0
+        """The `Access` bits of the steps since the last barrier on all memory, for whoever plans its barriers."""
         self._batches: dict[object, _Batch] = {}
         self._submit = core.fn.vkQueueSubmit
-
-    def begin(self, *, once: bool) -> Raw:
-        """A command buffer, ready to record into. Return it through `spare`."""
-        spare, timeline = self.spare, self.timeline
-        # Asking the driver only once several have piled up lets one answer free them all.
-        if len(spare) >= _PILE:
-            timeline._has_reached(spare[0][0])
-        cmd = spare.popleft()[1] if spare and spare[0][0] <= timeline._reached else self._allocate()
-        if result := self.core.fn.vkBeginCommandBuffer(cmd, self._once if once else self._again):
-            self.discard(cmd)
-            self.core.check(result, "vkBeginCommandBuffer")
-        return cmd
-
-    def end(self, cmd: Raw) -> None:
-        """Finish recording. After an error, the caller discards the command buffer."""
-        if result := self.core.fn.vkEndCommandBuffer(cmd):
-            self.core.check(result, "vkEndCommandBuffer")
-        if self.core.messages:
-            self.core.raise_messages()
-
-    def discard(self, cmd: Raw) -> None:
-        """Free a command buffer that is not in flight."""
-        self.core.fn.vkFreeCommandBuffers(self.core.raw, self._pool, 1, [cmd])
-
-    def trim(self) -> None:
-        """Free the command buffers that are idle."""
-        while self.spare and self.timeline._has_reached(self.spare[0][0]):
-            self.discard(self.spare.popleft()[1])
 
     def submit(
         self, commands: Sequence[Raw], waits: Mapping[Any, int], share: bool = False, signals: Mapping[Any, int] = _NONE
@@ -93,24 +59,24 @@ class Lane(Resource):
         if signals:
             for index, (signalled, value) in enumerate(signals.items(), batch.own):
                 batch.signals[index], batch.signal_values[index] = signalled._raw, value
-        # Taken before the call: an interrupt just after it must not let the value be signalled twice.
-        timeline.submitted = value = timeline.submitted + 1
-        batch.signal_values[0] = batch.signal_values[batch.own - 1] = value
+        value = batch.signal_values[0] = batch.signal_values[batch.own - 1] = timeline.submitted + 1
+        # Noted just before the call, so that an interrupt finds either both done or neither.
         if self.core.queue_lock is None:
+            timeline.submitted = self._uses[timeline] = value
             result = self._submit(*batch.arguments)
         else:
             with self.core.queue_lock:
+                timeline.submitted = self._uses[timeline] = value
                 result = self._submit(*batch.arguments)
         if result:
-            timeline.submitted = value - 1
+            timeline.submitted = self._uses[timeline] = value - 1
             self.core.check(result, "vkQueueSubmit")
-        self._uses[timeline] = value
         return timeline, value
 
     def submit_with(
         self,
         cmd: Raw | None,
-        after: Mapping[Timeline, int],
+        after: Mapping[Any, int],
         waits: Sequence[SemaphoreUse],
         signals: Sequence[SemaphoreUse],
     ) -> Point:
@@ -119,18 +85,22 @@ class Lane(Resource):
         with holding(*waiting, *signalling):
             wait_values = {semaphore: semaphore._check_wait(value) for semaphore, value in waiting.items()}
             signal_values = {semaphore: semaphore._check_signal(value) for semaphore, value in signalling.items()}
-            point = self.submit([cmd] if cmd else [], dict([*after.items(), *wait_values.items()]), True, signal_values)
-            for signalled, values in ((False, wait_values), (True, signal_values)):
-                for semaphore, value in values.items():
-                    semaphore._note(value, signalled=signalled)
-                    semaphore._record.uses[self.timeline] = point[1]
-        return point
+            before = self.timeline.submitted
 
-    def settle(self, before: int, cause: BaseException) -> Point | None:
-        """After an interrupt around a submit, return a point that follows it whether or not it was enqueued."""
-        if isinstance(cause, DriverError) or self.timeline.submitted == before:
-            return None
-        return self.submit([], {}, True)
+            def note() -> None:
+                for signalled, values in ((False, wait_values), (True, signal_values)):
+                    for semaphore, value in values.items():
+                        semaphore._note(value, signalled=signalled)
+                        semaphore._record.uses[self.timeline] = before + 1
+
+            try:
+                point = self.submit([cmd] if cmd else [], {**after, **wait_values}, True, signal_values)
+                note()
+            except BaseException:
+                if self.timeline.submitted != before:
+                    note()
+                raise
+        return point
 
     def _unpack(self, uses: Sequence[SemaphoreUse]) -> dict[Semaphore, int | None]:
         unpacked: dict[Semaphore, int | None] = {}
@@ -150,12 +120,6 @@ class Lane(Resource):
         own = [self.timeline, *([self.timeline.twin] if share and self.timeline.twin else [])]
         batch = self._batches[shape] = _Batch(self.queue._raw, commands, waits, own, signals)
         return batch
-
-    def _allocate(self) -> Raw:
-        out = vk.ffi.new("VkCommandBuffer *")
-        info = new("VkCommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1)
-        self.core.call("vkAllocateCommandBuffers", info, out)
-        return out[0]
 
 
 class _Batch:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .._lifetime import collect
-from .._steps import Engine
+from .._lifetime import collect, holding
+from ..work._steps import Engine
 from ._api import Raw, to_int, vk
 from ._commands import CommandBuffer
 from ._lane import Lane, SemaphoreUse
@@ -61,20 +61,24 @@ class Queue:
         with self._core.lock:
             self._device._check_open()
             if self._lane is None:
-                self._lane = Lane(self, f"{self._engine.name.lower()} queue")
+                lane = Lane(self, f"{self._engine.name.lower()} queue")
+                self._lane, lane._record.kept = lane, True
             return self._lane
 
     def _submit(
         self, commands: CommandBuffer | None, waits: Sequence[SemaphoreUse], signals: Sequence[SemaphoreUse]
     ) -> Submission:
         collect()
-        with self._core.lock:
+        lane = commands._lane if commands else self._own_lane()
+        with holding(commands or lane), self._core.lock:
             if commands:
                 commands._check_finished()
             self._core.check_not_lost()
-            lane = commands._lane if commands else self._own_lane()
-            point = lane.submit_with(commands._raw if commands else None, {}, waits, signals)
-            if commands:
-                commands._record.uses[point[0]] = point[1]
+            before = lane.timeline.submitted
+            try:
+                point = lane.submit_with(commands._raw if commands else None, {}, waits, signals)
+            finally:
+                if commands and lane.timeline.submitted != before:
+                    commands._record.uses[lane.timeline] = before + 1
         self._core.raise_messages()
         return Submission([point])

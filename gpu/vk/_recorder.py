@@ -10,13 +10,14 @@ from typing import Any, Self, TypeVar
 
 from .._array import Operand
 from .._errors import ArgumentError
-from .._lifetime import Record, Resource, holding, trim_closed
-from .._steps import Step
+from .._lifetime import Block, Record, Resource, Watch, hold, let_go, trim_closed, watched
+from ..code._packed import Param
 from ..code._scalars import refuse
 from ..code.shaders._bindings import match
+from ..work._steps import Step
 from . import _transfers
-from ._api import Raw, new
-from ._compute import Dispatch, as_groups
+from ._api import Raw
+from ._compute import dispatch
 from ._core import Core
 from ._descriptors import DescriptorSets, Layout, Matched
 from ._image import ImageRange
@@ -26,7 +27,7 @@ from ._storage import BufferRange
 T = TypeVar("T", bound=Operand)
 
 
-class Recorder(Resource, ABC):
+class Recorder(Resource, Block, ABC):
     """Steps are added inside one `with` block, by one thread. A step that raises leaves the others as they were.
 
     Leaving the block finishes the recording, or closes it after an exception. It keeps alive whatever its steps use.
@@ -35,33 +36,36 @@ class Recorder(Resource, ABC):
     def __init__(self, core: Core, record: Record) -> None:
         self._core = core
         self._record = record
-        self._guard = core.lock
         self._steps: list[Step] = []
         self._held: set[Record] = set()
         self._recording = self._finished = False
-        self._hold_self: holding | None = None
+        self._watch: Watch | None = None
 
     def __enter__(self) -> Self:
+        watch = self._start_watch()
         if not self._finished and not self._recording:
-            self._hold_self = holding(self)  # steps write to its descriptor pools, whatever another thread closes
+            self._watch = watch
+            hold(watch, [self])  # steps write to its descriptor pools, whatever another thread closes
+            self._begin(watch)
             self._recording = True
         return super().__enter__()
 
+    @watched
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         recording, self._recording = self._recording, False
-        hold, self._hold_self = self._hold_self, None
+        watch, self._watch = self._watch, None
         finished = False
         try:
             if recording and kind is None:
-                with self._core.lock:
-                    self._check_open()
-                    self._finish()
-                    self._finished = finished = True
+                self._check_open()
+                self._finish()
+                self._finished = finished = True
         finally:
-            if hold is not None:
-                hold.__exit__()
+            if watch is not None:
+                self._end(watch)
+                let_go(watch)
             if not finished:
                 self.close()
                 trim_closed()
@@ -69,7 +73,7 @@ class Recorder(Resource, ABC):
     def dispatch(
         self,
         shader: ComputePipeline,
-        groups: int | Sequence[int],
+        groups: int | Param | Sequence[int | Param],
         /,
         *resources: Operand | Sequence[Operand],
         push: Sequence[object] | Mapping[str, object] | None = None,
@@ -85,10 +89,8 @@ class Recorder(Resource, ABC):
         if not isinstance(shader, ComputePipeline):
             raise ArgumentError(f"dispatch takes a shader, not {shader!r}")
         self._hold_program(shader, shader._core)
-        counts = as_groups(groups, self._core.limits.maxComputeWorkGroupCount)
         matched, sets = self._bind(shader._layout, resources, named, f"shader {shader.label!r}")
-        step = Dispatch(shader, counts, sets, matched, shader._code.pack_push(push, self._address))
-        self._add(step, label, uses)
+        self._add(dispatch(shader, groups, sets, matched, shader._code.pack_push(push, self._address)), label, uses)
 
     def copy(self, *, src: Operand, dst: Operand, label: str | None = None) -> None:
         """Copy between buffers and images of the same element type and shape, bit for bit."""
@@ -104,9 +106,15 @@ class Recorder(Resource, ABC):
         else:
             self._add(_transfers.fill_buffer(target, value, self._stage), label)
 
+    def _begin(self, watch: Watch) -> None:
+        """The `with` block has begun."""
+
+    def _end(self, watch: Watch) -> None:
+        """The `with` block is ending."""
+
     @abstractmethod
     def _finish(self) -> None:
-        """Turn the steps into commands. The device's lock is held."""
+        """Turn the steps into commands."""
 
     @abstractmethod
     def _admit(self, operand: Operand) -> None:
@@ -134,9 +142,8 @@ class Recorder(Resource, ABC):
     def _add(self, step: Step | None, label: str | None, uses: Iterable[Operand] = ()) -> None:
         if step is not None:
             if type(uses) is not tuple or uses:
-                step.writes = [*step.writes, *self._listed(uses)]
-            step.label = label
-            self._steps.append(step)
+                step = step._replace(writes=[*step.writes, *self._listed(uses)])
+            self._steps.append(step if label is None else step._replace(label=label))
 
     def _hold(self, operand: Operand) -> None:
         record = operand._record
@@ -182,16 +189,3 @@ class Recorder(Resource, ABC):
             for operand in operands:
                 self._hold(operand)
         return matched, self._descriptors.get(layout, matched, what) if matched else None
-
-
-class Labelled:
-    """A Vulkan step between debug labels, which debuggers and validation messages show."""
-
-    def __init__(self, core: Core, step: Step) -> None:
-        self._fn, self._step = core.fn, step
-        self._info = new("VkDebugUtilsLabelEXT", pLabelName=str(step.label))
-
-    def run(self, cmd: Raw) -> None:
-        self._fn.vkCmdBeginDebugUtilsLabelEXT(cmd, self._info)
-        self._step.run(cmd)
-        self._fn.vkCmdEndDebugUtilsLabelEXT(cmd)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._dtypes import whole_number
 from .._errors import ArgumentError
-from .._lifetime import Record, holding
+from .._lifetime import Record, creation, holding
 from ._api import Raw, chain, new, vk
 from ._core import Child, Core
 from ._external import export_handle, import_semaphore, opaque_type, require_sharing
@@ -79,6 +79,7 @@ class Semaphore(Child, ABC):
 class TimelineSemaphore(Semaphore):
     """A counter that work and the host raise and wait for. Made by `Device.timeline_semaphore`."""
 
+    @creation
     def __init__(self, device: Device, initial: int = 0, **options: Any) -> None:
         super().__init__(device, whole_number(initial, "a timeline's value"), **options)
         self._timeline = Timeline(self._core, self._record, self._raw, initial)
@@ -136,6 +137,7 @@ class TimelineSemaphore(Semaphore):
 class BinarySemaphore(Semaphore):
     """One signal, then one wait, in turn: what swapchains use. Made by `Device.binary_semaphore`."""
 
+    @creation
     def __init__(self, device: Device, **options: Any) -> None:
         super().__init__(device, None, **options)
         self._signalled = False

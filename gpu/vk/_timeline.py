@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from .. import _lifetime
 from .._errors import WaitTimeoutError
-from .._lifetime import Record, check_usable, collect, holding
+from .._lifetime import Record, check_usable, collect
 from .._waiting import Deadline, poll, wait_in_slices
 from ._api import DEVICE_LOST, Raw, new, vk
 from ._core import Core
 
 _EVERYTHING = 1 << 64
 _SPIN = 0.001
+
+wait_observers: list[Callable[[Timeline, float], None]] = []
+"""Told of each wait that blocked, and when it began."""
 
 
 class Timeline:
@@ -38,38 +42,38 @@ class Timeline:
         """Queues that this may follow by way of a CUDA stream. Validation cannot see that, so they are polled too."""
         self.polled = False
         """Whether CUDA may signal it. NVIDIA's vkWaitSemaphores can take milliseconds to notice that."""
-        self._reached = initial
+        self.reached = initial
+        """The highest value seen so far."""
         self._out = vk.ffi.new("uint64_t *")
         self._query = core.fn.vkGetSemaphoreCounterValue
-        record.on_destroy(self._forget)
+        record.on_destroy(self._forget, repeatable=True)
 
     def poll(self) -> int:
         """The highest value known to be reached."""
         with _lifetime.lock:  # which keeps the semaphore from being destroyed meanwhile
-            if self._reached != _EVERYTHING and not self.core.lost:
+            if self.reached != _EVERYTHING and not self.core.lost:
                 result = self._query(self.core.raw, self._raw, self._out)
                 if result == 0:
                     self._advance(self._out[0])
                 self.core.lost |= result == DEVICE_LOST
-            return self._reached
+            return self.reached
 
     def wait(self, value: int, timeout: float | None) -> None:
         """Block until `value` is reached. The caller holds no lock."""
         check_usable()
-        with _lifetime.lock:
-            hold = None if self._has_reached(value) else holding(self.record)
-        if hold:
-            with hold:
-                if not wait_in_slices(lambda seconds: self._wait_watching(value, seconds), timeout):
-                    raise WaitTimeoutError(
-                        f"waited {timeout:.3g} s for {self.record} to reach {value}; it is at {self.poll()}"
-                    )
+        if not self.has_reached(value):
+            self.record.calls += 1  # which keeps the semaphore from being destroyed from now on
+            try:
+                if not self.has_reached(value):
+                    self._wait_or_raise(value, timeout)
+            finally:
+                self.record.calls -= 1
         self.core.check_not_lost()
 
     def wait_briefly(self, value: int, seconds: float) -> bool:
         """One short wait. The caller keeps the semaphore alive."""
         if self.polled:
-            return poll(lambda: self._has_reached(value), seconds, _SPIN)
+            return poll(lambda: self.has_reached(value), seconds, _SPIN)
         info = new("VkSemaphoreWaitInfo", semaphoreCount=1, pSemaphores=[self._raw], pValues=[value])
         if self.core.call("vkWaitSemaphores", info, int(seconds * 1e9), subject=self.record):
             return False
@@ -81,7 +85,8 @@ class Timeline:
         """The exit hook's wait for all that was submitted."""
         if self.core.lock.acquire(timeout=seconds):  # lets a daemon thread's submit finish first
             self.core.lock.release()
-        self.wait_briefly(self.submitted, seconds)
+        if self.reached != _EVERYTHING:  # a close() that was interrupted may have destroyed the semaphore
+            self.wait_briefly(self.submitted, seconds)
 
     def signal(self, value: int) -> None:
         """Signal from the host. The caller holds the device's lock."""
@@ -89,11 +94,19 @@ class Timeline:
         self.submitted = max(self.submitted, value)
 
     def _advance(self, value: int) -> None:
-        if value > self._reached:
-            self._reached = value
+        if value > self.reached:
+            self.reached = value
             for other in self.upstream:
-                if other is not self and other.submitted > other._reached:
+                if other is not self and other.submitted > other.reached:
                     other.poll()
+
+    def _wait_or_raise(self, value: int, timeout: float | None) -> None:
+        start = time.perf_counter()
+        reached = wait_in_slices(lambda seconds: self._wait_watching(value, seconds), timeout)
+        for observer in wait_observers:
+            observer(self, start)
+        if not reached:
+            raise WaitTimeoutError(f"waited {timeout:.3g} s for {self.record} to reach {value}; it is at {self.poll()}")
 
     def _wait_watching(self, value: int, seconds: float) -> bool:
         check_usable()
@@ -102,11 +115,11 @@ class Timeline:
             self.watch()
         return reached
 
-    def _has_reached(self, value: int) -> bool:
-        return value <= self._reached or value <= self.poll() or self.core.lost
+    def has_reached(self, value: int) -> bool:
+        return value <= self.reached or value <= self.poll() or self.core.lost
 
     def _forget(self) -> None:
-        self._reached = _EVERYTHING
+        self.reached = _EVERYTHING
 
 
 Point: TypeAlias = tuple[Timeline, int]
@@ -134,7 +147,7 @@ class Submission:
         """Whether the work has finished. Never blocks."""
         check_usable()
         for timeline, value in self._points:
-            if not timeline._has_reached(value):
+            if not timeline.has_reached(value):
                 return False
             timeline.core.check_not_lost()
         return True

@@ -260,8 +260,8 @@ def test_a_driver_for_cuda_12_0_is_enough_and_an_older_one_is_not():
 def test_entering_a_current_context_is_one_call(context, control):
     with context.bound():
         control.clear()
-        context._leave(context._enter())
+        context._native.leave(context._native.enter())
         assert control.calls() == {"cuCtxGetId": 1}
-    assert context._enter()
+    assert context._native.enter()
     assert current() == context.handle
-    context._leave(True)
+    context._native.leave(True)

@@ -33,8 +33,8 @@ def test_shareable_memory_is_rounded_up_mapped_and_exported(context):
     with context._shareable(5, "shared") as shared, context.bound():
         assert shared.nbytes >= 4096 and shared.nbytes % 4096 == 0
         assert pointer_kind(shared.pointer) == DEVICE
-        context._copy(shared.pointer, data.pointer, 8, 0)
-        context._copy(out.pointer, shared.pointer, 8, 0)
+        context._native.copy(shared.pointer, data.pointer, 8, 0)
+        context._native.copy(out.pointer, shared.pointer, 8, 0)
         assert out.numpy(stream=0).tolist() == [1, 2]
         first, second = shared.export(), shared.export()
         assert first != second and not os.get_inheritable(first)

@@ -153,7 +153,7 @@ def test_a_collection_between_building_a_struct_and_the_call_changes_nothing(con
     gc.collect()
     function.launch(1, 1, shared.pointer, stream=0)
     with context.bound():
-        context._copy(out.pointer, shared.pointer, 4, 0)
+        context._native.copy(out.pointer, shared.pointer, 4, 0)
     assert out.numpy(stream=0) == 3
 
 

@@ -164,9 +164,9 @@ def test_the_default_is_pytorchs_stream_then_cupys_then_the_legacy_one(monkeypat
 
 def test_streams_have_ids_and_show_capture(context, stream):
     with context.stream() as other, context.bound():
-        assert len({context._stream_id(handle) for handle in (0, stream.handle, other.handle)}) == 3
-        assert not context._is_capturing(stream.handle)
+        assert len({context._native.stream_id(handle) for handle in (0, stream.handle, other.handle)}) == 3
+        assert not context._native.is_capturing(stream.handle)
         with capturing(context, stream):
-            assert context._is_capturing(stream.handle)
+            assert context._native.is_capturing(stream.handle)
             with pytest.raises(gpu.CudaError, match="end the capture first"):
                 stream.synchronize()

@@ -42,7 +42,7 @@ def test_a_slow_producer_is_never_read_early(bridge, cuda):
 
 @pytest.mark.routes("stream")
 def test_that_test_fails_without_the_wait(bridge, cuda, monkeypatch):
-    monkeypatch.setattr("gpu.interop._segments.waits_for", lambda resources, signaller: {})
+    monkeypatch.setattr("gpu.interop.order._enqueue.waits_for", lambda resources, signaller: {})
     monkeypatch.setattr(ExternalSemaphore, "_wait", lambda *arguments: None)
     if standin.active():
         standin.Control().delay(0.002)

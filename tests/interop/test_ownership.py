@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu._steps import Engine
-from gpu.interop._track import Track
+from gpu._waiting import Deadline
+from gpu.interop.order._track import Track
+from gpu.work._steps import Engine
 from tests.support import layer, leaks, standin
 
 from .helpers import ADD, KERNELS, child, latched, recorded, run
@@ -111,7 +112,7 @@ def test_ctrl_c_ends_a_wait_and_the_bridge_goes_on(bridge):
 
 
 def test_ctrl_c_just_after_a_submit_still_orders_the_work(bridge, shader, monkeypatch):
-    x, lane = bridge.zeros(64, "i4"), bridge._hub.lanes[Engine.COMPUTE]
+    x, lane = bridge.zeros(64, "i4"), bridge._tracker.queues.lanes[Engine.COMPUTE]
     work, submit = recorded(bridge, "dispatch", shader, 1, x, push=(1,)), lane._submit
 
     def interrupted(*arguments):
@@ -160,7 +161,7 @@ def test_a_forked_child_cannot_use_the_gpu_and_harms_nothing(route):
             steps = [threading.Event() for _ in "ab"]
 
             def hold_the_lock():
-                with bridge._hub.lock:
+                with bridge._tracker.lock:
                     steps[0].set()
                     steps[1].wait()
 
@@ -221,7 +222,9 @@ def test_a_sticky_error_ends_waits_and_closing_works():
                 faulted.enter_context(control.sticky(700))
                 with pytest.raises(gpu.ContextLostError, match="restart"):
                     x.numpy(timeout=10)
-                bridge._hub.drain(10)  # how closing starts; the stand-in frees nothing while a stream is held
+                bridge._tracker.drain(
+                    Deadline(10)
+                )  # how closing starts; the stand-in frees nothing while a stream is held
             bridge.close(timeout=10)
         assert "VkBuffer" not in {each.kind for each in gpu.live_objects()}
         for each in leaks.controls():
@@ -304,13 +307,14 @@ def test_dropped_bridges_do_not_pile_up(route):
 
 
 def test_closing_in_the_middle_of_a_creation(bridge, monkeypatch):
-    create = gpu.vk._pipeline.create_pipeline
+    fn = bridge.device._core.fn
+    create = fn.vkCreateComputePipelines
 
     def close_first(*arguments):
         bridge.close()
         return create(*arguments)
 
-    monkeypatch.setattr(gpu.vk._pipeline, "create_pipeline", close_first)
+    monkeypatch.setattr(fn, "vkCreateComputePipelines", close_first)
     assert bridge.shader(source=ADD).closed
 
 

@@ -255,15 +255,17 @@ def test_threads_share_recordings_and_buffers(route):
         assert x.numpy().tolist() == [25 * 1111] * 64
 
 
-@pytest.mark.parametrize("late", [(0,), (2,), (4,), (1, 3), (0, 4)])
-def test_only_the_steps_between_params_are_recorded_again(bridge, shader, late, monkeypatch):
+@pytest.mark.parametrize("late", [(0,), (2,), (99,), (1, 3), (0, 99), (50, 51, 52, 98)])
+def test_only_the_steps_with_params_are_recorded_again(bridge, shader, late, monkeypatch):
     x, fn = bridge.zeros(64, "i4"), bridge.device._core.fn
-    with bridge.record() as work:
-        for index in range(5):
-            work.dispatch(shader, 1, x, push=(gpu.param("n") if index in late else 1,))
-    work.submit(n=10)
     calls, dispatch = [], fn.vkCmdDispatch
     monkeypatch.setattr(fn, "vkCmdDispatch", lambda *arguments: calls.append(dispatch(*arguments)))
+    with bridge.record() as work:
+        for index in range(100):
+            work.dispatch(shader, 1, x, push=(gpu.param("n") if index in late else 1,))
+    work.submit(n=10)
+    work.submit(n=0)
+    calls.clear()
     work.submit(n=100)
-    assert len(calls) == late[-1] - late[0] + 1
-    assert x.numpy().tolist() == [110 * len(late) + 2 * (5 - len(late))] * 64
+    assert len(calls) == len(late) == work.explain(limit=None).count("recorded again at each submit, for n")
+    assert x.numpy().tolist() == [110 * len(late) + 3 * (100 - len(late))] * 64

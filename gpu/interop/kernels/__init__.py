@@ -1,0 +1,1 @@
+"""CUDA modules on a bridge, and the route that each launch takes."""

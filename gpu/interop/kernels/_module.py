@@ -1,0 +1,213 @@
+"""CUDA modules on a bridge, and the choice of route for each launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._array import Operand
+from ..._dtypes import as_dtype
+from ..._errors import ArgumentError, CompileError, UnavailableError, UnsupportedError
+from ..._host import as_host_array
+from ..._lifetime import Record, Resource, creation, holding, new_lock
+from ..._waiting import Deadline
+from ...vk._cuda import queue_obstacle
+from ...work._plan import Side
+from .._routes import QUEUE_ROUTES, Routes
+from ..order._track import Track
+from ..order._tracker import Tracker, claiming
+from ._loaded import InQueue, Loaded, OnStream, Program
+from ._on_host import OnHost
+from ._weighing import Trials
+
+if TYPE_CHECKING:
+    from ...code.cuda._kernel import Geometry
+    from ...code.cuda._module import ModuleCode
+
+_NO_SAMPLERS = (
+    "it samples a texture, which in a queue needs PTX that the driver can read (so an NVRTC no newer than the driver), "
+    "and a module without __device__ variables"
+)
+
+
+class Globals(Operand):
+    """Stands for a module's variables in the planner, so that launches which share them are ordered."""
+
+    if TYPE_CHECKING:
+        _record: Track
+
+    def __init__(self, module: Record) -> None:
+        self._record = Track("variables of module", module.label, None, (), Side.PRIVATE)  # the module closes it
+
+
+class Module(Resource):
+    """CUDA code on a bridge. Made by `Bridge.module`. It loads on further routes as launches need them."""
+
+    @creation
+    def __init__(
+        self,
+        tracker: Tracker,
+        routes: Routes,
+        code: ModuleCode,
+        symbols: Mapping[str, object] | Iterable[str] | None,
+        label: str | None,
+    ) -> None:
+        self._tracker, self._routes, self._code = tracker, routes, code
+        self._loading = new_lock()
+        """Covers loading and the choice of routes. It holds up nothing but other launches of this module."""
+        self._trials = Trials()
+        self._loaded: dict[str, Loaded] = {}
+        self._obstacles: dict[str, str] = {}
+        """Why a route is closed to this whole module."""
+        self._pinned: str | None = None
+        self._symbols = [symbols] if isinstance(symbols, str) else list(symbols or ())
+        if self._symbols:
+            self._obstacles = dict.fromkeys(QUEUE_ROUTES, "the host sets its variables, which a queue cannot reach")
+        self._record = Record("Module", label or code.name, needs=[tracker.queues._record], group=tracker.record)
+        with self._record:
+            self._binary = self._load_first().binary
+            self._globals = None
+            if self._symbols or self._binary.has_mutable_globals:
+                self._globals = Globals(self._record)
+                self._record.own(self._globals)
+                self._keep_together()
+        for name in self._symbols:
+            self._binary.symbol(name)
+            if isinstance(symbols, Mapping):
+                self.write_symbol(name, symbols[name])
+
+    @property
+    def kernel_names(self) -> tuple[str, ...]:
+        """The names that `function` takes."""
+        return self._binary.kernel_names
+
+    def function(self, name: str | None = None) -> Function:
+        """A kernel by its plain, template or mangled name, or the only one. It keeps the module loaded."""
+        self._check_open()
+        return Function(self, name)
+
+    def write_symbol(self, name: str, data: object, *, timeout: float | None = None) -> None:
+        """Set a `__constant__` or `__device__` variable that `symbols=` named, from NumPy data of its size.
+
+        Blocks until the module's earlier launches have ended.
+        """
+        if isinstance(data, list | tuple | int | float) and not isinstance(data, np.generic):
+            raise ArgumentError(f"variable {name!r} does not tell its type: pass NumPy data, such as np.float32(2)")
+        raw = as_host_array(data)
+        raw = np.ascontiguousarray(raw, as_dtype(raw.dtype)).reshape(-1).view("u1")
+        if raw.size != (nbytes := self._symbol_size(name)):
+            raise ArgumentError(f"variable {name!r} has {nbytes} bytes, and the data {raw.size}")
+        self._access(name, raw, timeout)
+
+    def read_symbol(self, name: str, dtype: object, *, timeout: float | None = None) -> NDArray[Any]:
+        """A flat copy of a variable that `symbols=` named. Blocks until the module's earlier launches have ended."""
+        element, nbytes = as_dtype(dtype), self._symbol_size(name)
+        if nbytes % element.itemsize:
+            raise ArgumentError(f"variable {name!r} has {nbytes} bytes, which is not a whole number of {element}")
+        return self._access(name, None, timeout).view(element)
+
+    def _symbol_size(self, name: str) -> int:
+        self._check_open()
+        nbytes = self._binary.symbol(name).nbytes
+        if name not in self._symbols:
+            raise ArgumentError(f"the host reaches only the variables named at load: pass symbols=[{name!r}]")
+        return int(nbytes)
+
+    def _access(self, name: str, data: NDArray[Any] | None, timeout: float | None) -> NDArray[Any]:
+        loaded, deadline = next(iter(self._loaded.values())), Deadline(timeout)
+        assert self._globals is not None
+        tracks = [self._globals._record]
+        with holding(self), claiming(self._tracker, "a variable's copy", tracks, timeout, tracks):
+            return loaded.access(name, data, deadline)
+
+    def _load_first(self) -> Loaded:
+        """Load on the best route that takes the code, so that errors come now."""
+        routes = self._routes.tried
+        for route in routes:
+            if route not in self._obstacles:
+                try:
+                    return self._load(route)
+                except CompileError as error:
+                    if route == routes[-1]:
+                        raise
+                    self._obstacles[route] = f"the driver refused the module there ({str(error).splitlines()[0]})"
+        return self._load("stream")
+
+    @creation
+    def _load(self, route: str) -> Loaded:
+        if route not in self._loaded:
+            if route not in (available := self._routes.available):
+                raise UnavailableError(f"this bridge has no {route!r} route; it has {', '.join(available)}")
+            if route == "cpu":
+                self._loaded[route] = OnHost(self._record, self._code)
+            elif route == "stream":
+                self._loaded[route] = OnStream(self._record, self._tracker.side.cuda().context, self._code)
+            else:
+                module = self._tracker.queues.device.cuda_module(self._code, route=route, label=self._record.label)
+                self._loaded[route] = InQueue(route, self._record, module, self._code)
+        return self._loaded[route]
+
+    def _keep_together(self) -> None:
+        """Each route has its own copy of the variables, so one kernel that needs the stream takes the others there."""
+        if "stream" in self._routes.tried:
+            for name in self.kernel_names:
+                if obstacle := queue_obstacle(self._tracker.core, self._binary.kernel(name)):
+                    for route in QUEUE_ROUTES:
+                        self._obstacles.setdefault(route, f"it shares variables with {name}, and {obstacle}")
+
+    def _choose(
+        self, symbol: str, geometry: Geometry, asked: str | None, textures: bool = False
+    ) -> tuple[Program, str]:
+        """The program for a launch, and the reason for its route. The caller holds the record."""
+        with self._loading:
+            return self._first_that_fits(symbol, geometry, asked, textures)
+
+    def _pin(self, route: str) -> None:
+        """Keep a module with variables on the route of a launch that has been recorded."""
+        with self._loading:
+            if self._pinned not in (None, route):  # another thread has come between the choice and this
+                raise UnsupportedError(f"{self._name()} has variables, which are in use on the {self._pinned} route")
+            self._pinned = route
+
+    def _first_that_fits(
+        self, symbol: str, geometry: Geometry, asked: str | None, textures: bool
+    ) -> tuple[Program, str]:
+        reasons: dict[str, str] = {}
+        routes = (asked,) if asked else self._routes.tried
+        for route in routes:
+            obstacle = self._obstacles.get(route)
+            if self._pinned not in (None, route):
+                obstacle = f"its module has variables, which are in use on the {self._pinned} route"
+            if obstacle is None:
+                try:
+                    loaded = self._load(route).for_textures() if textures else self._load(route)
+                    obstacle = loaded.obstacle(symbol, geometry) if loaded else _NO_SAMPLERS
+                except CompileError as error:
+                    if route == routes[-1]:
+                        raise
+                    obstacle = self._obstacles[route] = str(error).splitlines()[0]
+            if obstacle is None:
+                assert loaded is not None
+                why = "; ".join(f"not {other}: {reason}" for other, reason in reasons.items())
+                return loaded.program(symbol), why or ("asked for" if asked else "the bridge's route")
+            reasons[route] = obstacle
+        refusals = "; ".join(f"on the {route} route, {reason}" for route, reason in reasons.items())
+        raise UnsupportedError(f"kernel {self._binary.kernel(symbol).name!r} cannot run: {refusals}")
+
+
+class Function(Resource):
+    """A kernel, for `work.launch`. Made by `Module.function`."""
+
+    @creation
+    def __init__(self, module: Module, name: str | None) -> None:
+        self._module = module
+        self._kernel = module._binary.kernel(name)
+        self._record = Record("Function", self._kernel.name, needs=[module], group=module._tracker.record)
+
+    @property
+    def name(self) -> str:
+        """The kernel's name."""
+        return self._kernel.name

@@ -1,0 +1,146 @@
+"""An image that Vulkan and CUDA both see."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ..._errors import ArgumentError, UnsupportedError
+from ..._lifetime import allocate, creation, holding
+from ...vk._image import ImageRange, ImageSpec, NativeImage, Sampling, create_image
+from ...vk._memory import Placement
+from ...vk._transfers import fill_image
+from ...work._actions import Initialize
+from ...work._plan import Side
+from ...work._steps import Access, Step, Use
+from ..order._cuda_side import CudaSide
+from ..order._queue_work import run_once
+from ..order._track import Track
+from ._shared import Shared
+from ._tensor_copies import Launcher, copy_image
+
+if TYPE_CHECKING:
+    from ...cuda._image import MipmappedArray
+    from ._pool import Pool
+
+
+_ARRAY_FORMATS = {"u1": 1, "u2": 2, "u4": 3, "i1": 8, "i2": 9, "i4": 10, "f2": 0x10, "f4": 0x20}
+_LAYERED, _SURFACE, _CUBE, _COLOUR_ATTACHMENT = 0x1, 0x2, 0x4, 0x20
+_TILED = "is tiled, so it has no pointer: use image.read(out=tensor), or work.copy(src=image, dst=buffer)"
+
+
+class Image(ImageRange, Shared):
+    """A tiled image on a bridge. Made by `Bridge.image`. Its uses are ordered as a buffer's are.
+
+    A kernel takes it as a surface object, or its `texture()` as a texture object. Copies, blits and surfaces use the
+    first of its mip levels.
+    """
+
+    if TYPE_CHECKING:
+        _record: Track
+
+    def __init__(
+        self, pool: Pool, native: NativeImage, side: Side, *, handle: int | None = None, offset: int = 0
+    ) -> None:
+        """Takes over `native`'s record. Unless `side` is private, CUDA imports it, through `handle` if given."""
+        self._pool, self._native = pool, native
+        self._levels, self._layers = native.spec.levels, native.spec.layers
+        self._array: MipmappedArray | None = None
+        self._exportable = False
+        self._surface_copies: dict[object, Launcher] = {}
+        tracker = pool.tracker
+        with pool.leaving_nothing(), ExitStack() as parts:
+            parts.callback(native.record.disown)
+            needs: list[Any] = [tracker.queues._record, native.record]
+            if isinstance(tracker.side, CudaSide) and side is not Side.PRIVATE and not native.spec.format.is_depth:
+                assert native.memory is not None
+                imported = parts.enter_context(tracker.side.import_memory(native.memory, handle))
+                self._array = parts.enter_context(imported._map_image(offset=offset, **_describe(native)))
+                needs.append(self._array)
+            nbytes = native.memory.size if native.memory else 0
+            self._record = Track("Image", native.record.label, tracker.record, needs, side, native, nbytes=nbytes)
+
+    def cuda_array(self) -> int:
+        """The CUarray of the first level, for other CUDA code to use inside `on_cuda`."""
+        with holding(self):
+            return self._shared().level(self._level)
+
+    def cuda_surface(self) -> int:
+        """The surface object of the first level, for other CUDA code to use inside `on_cuda`."""
+        with holding(self):
+            return self._cuda_object(None)
+
+    def cuda_texture(self, *, filter: str | None = None, address: str = "clamp") -> int:
+        """The texture object that `texture` describes, for other CUDA code to use inside `on_cuda`."""
+        with holding(self):
+            return self._cuda_object(self.texture(filter=filter, address=address)._sampling)
+
+    def address(self, route: str | None = None) -> NoReturn:
+        """Always raises, naming the copy to use."""
+        raise ArgumentError(f"{self._name()} {_TILED}")
+
+    def __dlpack_device__(self) -> NoReturn:
+        raise BufferError(f"{self._name()} {_TILED}")
+
+    def __dlpack__(self, **_: object) -> NoReturn:
+        self.__dlpack_device__()
+
+    def _shared(self) -> MipmappedArray:
+        if self._array is None:
+            on_host = self._pool.tracker.side.on_host
+            where = "the cpu route has no surfaces or textures" if on_host else "CUDA cannot see it"
+            raise UnsupportedError(f"kernels cannot use {self._name()} here, since {where}: copy it to a buffer")
+        if self._layers != self._native.spec.layers:
+            raise ArgumentError("CUDA takes a whole layered image, not a layer(): pass the layer's index beside it")
+        return self._array
+
+    def _cuda_object(self, sampling: Sampling | None) -> int:
+        array, format = self._shared(), self._native.spec.format
+        self._require("STORAGE" if sampling is None else "SAMPLED")
+        if sampling is None:
+            return array.surface(self._level)
+        return array.texture(
+            linear=sampling.linear,
+            address=sampling.address,  # type: ignore[arg-type]
+            normalized_read=format.sampled_kind == "f",
+            srgb=format.is_srgb,
+            levels=(self._level, self._levels),
+        )
+
+    def _copy_tensor(self, tensor: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None:
+        copy_image(self, tensor, stream, timeout, into_tensor=into_tensor)
+
+
+@creation
+def new_image(pool: Pool, spec: ImageSpec, exportable: bool, label: str | None) -> Image:
+    """An image in layout GENERAL, cleared to zero."""
+    tracker = pool.tracker
+    shared = exportable or (isinstance(tracker.side, CudaSide) and not spec.format.is_depth)
+    placement = Placement(exportable=shared, dedicated=True)
+
+    def make() -> Image:
+        return Image(pool, create_image(tracker.core, spec, placement, label), Side.FRESH if shared else Side.PRIVATE)
+
+    width, height, depth = spec.extent(0)
+    nbytes = width * height * depth * (spec.layers or 1) * spec.format.channels * spec.format.dtype.itemsize
+    image = allocate(make, nbytes, pool.trim)
+    image._exportable = exportable
+    with holding(image):
+        run_once(tracker, [Step(Initialize(image), [Use(image, Access.UNKNOWN, True)]), fill_image(image, 0)], "image")
+    return image
+
+
+def _describe(native: NativeImage) -> dict[str, int]:
+    """The image as CUDA_ARRAY3D_DESCRIPTOR must give it."""
+    spec, dtype = native.spec, native.spec.format.dtype
+    layered = spec.layers is not None and not (spec.cube and spec.layers == 6)
+    flags = _LAYERED * layered | _CUBE * spec.cube | _SURFACE * native.allows("STORAGE")
+    return {
+        "width": spec.width,
+        "height": spec.height,
+        "depth": spec.depth or spec.layers or 0,
+        "format": _ARRAY_FORMATS[f"{dtype.kind}{dtype.itemsize}"],
+        "channels": spec.format.channels,
+        "flags": flags | _COLOUR_ATTACHMENT * native.allows("COLOR_ATTACHMENT"),
+        "levels": native.levels,
+    }

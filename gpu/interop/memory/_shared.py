@@ -1,0 +1,190 @@
+"""What a bridge's buffers and images have in common: `write`, `read` and `wait`."""
+
+from __future__ import annotations
+
+import math
+import sys
+from abc import abstractmethod
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._array import Operand
+from ..._dlpack import is_on_gpu
+from ..._dtypes import DType
+from ..._errors import ArgumentError
+from ..._host import as_host_array, check_dtype, check_fit, host_data, is_tensor
+from ..._lifetime import holding
+from ..._waiting import Deadline
+from ...code._scalars import refuse
+from ...cuda import Memory
+from ...vk._timeline import Point, wait_for
+from ...vk._transfers import copy
+from ..order._cuda_side import CudaSide
+from ..order._queue_work import run_once
+from ..order._track import Track, tracks_of
+
+if TYPE_CHECKING:
+    from ._buffer import Buffer
+    from ._pool import Pool
+
+T = TypeVar("T")
+
+
+class Shared(Operand):
+    """Memory on a bridge, with one track for itself and its views."""
+
+    if TYPE_CHECKING:
+        _record: Track
+    _pool: Pool
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> DType: ...
+
+    def write(self, data: object, *, stream: object = None, timeout: float | None = None) -> None:
+        """Copy in a host array, CUDA tensor, buffer or image of this shape and dtype.
+
+        Host data may be changed as soon as this returns. A CUDA tensor is read on `stream`, as `on_cuda` chooses it.
+        It waits, for at most `timeout`, only when `Bridge.max_staging_bytes` or `max_submissions` are in flight.
+        """
+        tracker = self._pool.tracker
+        if tracker.open_recordings:
+            self._warn_of_overtaking("write()", data, self)
+        fits = type(data) is np.ndarray and data.dtype == self.dtype and data.shape == self.shape
+        if fits and tracker.trace is None and self._write_small(data, timeout):  # type: ignore[arg-type]
+            return
+        with holding(self), tracker.span("write"):
+            data = host_copy_if_foreign(self._pool, data)
+            if isinstance(data, Shared):
+                with holding(data):
+                    _copy_once(data, self, "write", timeout)
+            elif is_on_gpu(data):
+                self._copy_tensor(data, stream, timeout, into_tensor=False)
+            else:
+                source = host_data(data, self.shape, self.dtype, self._name())
+                if source.size and not self._write_small(source.astype(self.dtype, copy=False), timeout):
+                    self._write_from_host(source, timeout)
+
+    @overload
+    def read(self, *, out: None = None, timeout: float | None = None) -> NDArray[Any]: ...
+    @overload
+    def read(self, *, out: T, stream: object = None, timeout: float | None = None) -> T: ...
+    def read(self, *, out: Any = None, stream: object = None, timeout: float | None = None) -> object:
+        """Copy into `out`, or a new array, after earlier work. Blocks unless `out` is on the GPU."""
+        __tracebackhide__ = True
+        tracker = self._pool.tracker
+        if tracker.open_recordings:
+            self._warn_of_overtaking("a read", self, out)
+        with holding(self), tracker.span("read"):
+            if isinstance(out, Operand) and not isinstance(out, Memory):
+                tracks_of(tracker.record, [out], "out=")
+                if not isinstance(out, Shared):
+                    refuse(out, "out=", "a buffer or an image")
+                with holding(out):
+                    _copy_once(self, out, "read", timeout)
+            elif out is not None and is_on_gpu(out):
+                self._copy_tensor(out, stream, timeout, into_tensor=True)
+            else:
+                array = np.empty(self.shape, self.dtype) if out is None else _writable(out, self)
+                self._read_into(array, Deadline(timeout))
+                out = array if out is None else out
+                if self._record.on_read is not None:
+                    self._record.on_read(self, array)
+        if is_tensor(out) and not out.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(out)  # it may be saved for a backward pass
+        return out
+
+    def numpy(self, *, timeout: float | None = None) -> NDArray[Any]:
+        """A host copy. Blocks until earlier work on this memory has ended."""
+        __tracebackhide__ = True
+        return self.read(timeout=timeout)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Block until the work submitted so far on this memory has ended."""
+        self._check_open()
+        deadline = Deadline(timeout)
+        last = self._pool.tracker.when_free([self._record], attrgetter("last"), self._record, timeout)
+        wait_for([last] if last else [], deadline.left)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ArgumentError(f"{self._name()} reaches NumPy only as a copy")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    @abstractmethod
+    def _copy_tensor(self, tensor: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None: ...
+
+    def _write_small(self, source: NDArray[Any], timeout: float | None) -> bool:
+        """Write without staging, if the data is small enough for that."""
+        return False
+
+    def _write_from_host(self, source: NDArray[Any], timeout: float | None) -> None:
+        left = self._pool.wait_for_room(timeout)
+
+        def send(staging: Buffer) -> None:
+            staging._host_array()[...] = source
+            _copy_once(staging, self, "write", left)
+
+        self._pool.through_staging(self.shape, self.dtype, send)
+
+    def _read_into(self, array: NDArray[Any], deadline: Deadline) -> None:
+        """The caller holds this."""
+
+        def fetch(staging: Buffer) -> None:
+            if point := _copy_once(self, staging, "read", deadline.left):
+                wait_for([point], deadline.left)
+            array[...] = staging._host_array().reshape(array.shape)
+
+        if deadline.left < math.inf:  # or a caller who polls would leave a copy in flight each time
+            self.wait(deadline.left)
+        if array.size:
+            self._pool.through_staging(self.shape, self.dtype, fetch)
+
+    def _copy_to_host(self, deadline: Deadline) -> NDArray[Any]:
+        """`numpy`, for the harness, which no hook and no warning sees."""
+        array = np.empty(self.shape, self.dtype)
+        with holding(self):
+            self._read_into(array, deadline)
+        return array
+
+    def _warn_of_overtaking(self, call: str, source: object, target: object) -> None:
+        for each, writes in ((source, False), (target, True)):
+            if isinstance(each, Shared):
+                remedy = "submit the recording first, or record a work.copy() or work.call()"
+                self._pool.tracker.open_recordings.warn_of(call, [each._record], remedy, writes=writes)
+
+
+def host_copy_if_foreign(pool: Pool, data: object) -> object:
+    """Buffers and images that are not this bridge's come in through the host."""
+    if not isinstance(data, Operand) or (isinstance(data, Shared) and data._pool is pool):
+        return data
+    if isinstance(data, Memory) and isinstance(pool.tracker.side, CudaSide) and is_on_gpu(data):
+        return data
+    if not hasattr(data, "numpy"):
+        raise ArgumentError(f"{data!r} has no contents to copy: pass a buffer or an image")
+    return data.numpy()
+
+
+def _copy_once(src: Any, dst: Any, name: str, timeout: float | None) -> Point | None:
+    """Submit one copy, unless it is empty. The caller holds both."""
+    step = copy(src, dst)
+    return step and run_once(src._pool.tracker, [step], name, timeout)
+
+
+def _writable(out: Any, source: Shared) -> NDArray[Any]:
+    array = as_host_array(out)
+    lazy = is_tensor(out) and (out.is_conj() or out.is_neg())
+    repeats = any(size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True))
+    copied = lazy or (array.flags.owndata and array is not out)
+    if copied or (repeats and array.size) or not array.flags.writeable:
+        raise ArgumentError(f"out= must be a writable array or tensor, which this {type(out).__name__} is not")
+    check_dtype(array.dtype, source.dtype, source._name())
+    check_fit(array.shape, source.shape, source._name())
+    return array

@@ -1,0 +1,171 @@
+"""Work for a Vulkan queue: a planned segment that is submitted again and again, or a few steps that run once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import compress, groupby
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeAlias
+
+from ..._lifetime import Record
+from ..._waiting import Deadline
+from ...vk._api import Raw
+from ...vk._barriers import Command
+from ...vk._lane import Lane
+from ...vk._pools import Recorded
+from ...vk._timeline import Point
+from ...work._plan import Segment, vulkan_moves
+from ...work._steps import Access, Step
+from ._bounds import wait_at_bound
+from ._enqueue import Outcome, bracket, enqueue, enqueue_once, with_barriers
+from ._track import Track, written
+from ._tracker import Tracker
+
+_SHORT = 32
+"""So few commands are recorded again beside each new opening or closing barrier, which spares a command buffer."""
+_MAX_VARIANTS = 16
+_side = attrgetter("side")
+
+
+class _Late(list[Any]):
+    """A `Command` whose argument block each submit replaces."""
+
+
+_Piece: TypeAlias = list[Any] | Recorded
+"""Commands that are still to be recorded, or a command buffer."""
+
+
+class _Variant(NamedTuple):
+    """The command buffers for one state of the tracks. Those in `fresh` are recorded for each submit."""
+
+    commands: list[Raw]
+    fresh: list[tuple[int, list[Command]]]
+    outcome: Outcome
+
+
+class QueueWork:
+    """A segment for a Vulkan queue. Only the steps that hold a `gpu.param` are recorded again at a submit."""
+
+    def __init__(self, tracker: Tracker, keeper: Record, segment: Segment, commands: Sequence[Command]) -> None:
+        """`commands` has one for each step. `keeper` gives the command buffers back when it is destroyed."""
+        self._tracker, self._keeper, self._segment = tracker, keeper, segment
+        self._lane = tracker.queues.lane(segment.engine)
+        self._name = keeper.label or str(segment.steps[0].action)
+        self.tracks: Sequence[Track] = tuple(segment.resources)
+        self.written: Sequence[Track] = segment.written()
+        self.late_steps = [step for step in segment.steps if step.late]
+        late = [bool(step.late) for step in segment.steps] if self.late_steps else []
+        marked: list[Any] = [_Late(each) if is_late else each for each, is_late in zip(commands, late, strict=False)]
+        self._late = list(compress(marked, late))
+        self._variants: dict[tuple[int, ...], _Variant] = {}
+        self._of_variants: list[Recorded] = []
+        self._for_good: list[Recorded] = []
+        keeper.on_destroy(partial(_give_back, 0, self._of_variants, self._for_good), repeatable=True)
+        self._pieces = self._cut(with_barriers(tracker.queues, segment, marked or commands), late)
+        with tracker.lock:
+            self._prepare((self._lane.access | segment.accesses[0], False, *map(_side, self.tracks)))
+
+    def submit(self, blocks: Sequence[bytes], timeout: float | None) -> Point:
+        """Enqueue it, given the filled argument blocks of `late_steps`."""
+        tracker, timeline = self._tracker, self._lane.timeline
+        if timeline.submitted - timeline.reached >= tracker.max_submissions:
+            timeout = make_way(tracker, self._lane, timeout)
+        written(self.written)
+        return tracker.when_free(self.tracks, self._enqueue, blocks, timeout, (), False)
+
+    def run(self, claim: object, blocks: Sequence[bytes], deadline: Deadline) -> Point:
+        """As `submit`, for a caller who has claimed the tracks."""
+        make_way(self._tracker, self._lane, deadline.left)
+        written(self.written)
+        with self._tracker.lock:
+            self._tracker.check()
+            return self._enqueue(blocks)
+
+    def _enqueue(self, blocks: Sequence[bytes]) -> Point:
+        tracker, lane, tracks = self._tracker, self._lane, self.tracks
+        uploads = tracker.uploads
+        if uploads.steps and not uploads.fit(self._segment.resources):
+            uploads.flush(tracker)
+        along = uploads.steps != []
+        earlier = Access.TRANSFER if along else lane.access
+        key = (earlier | self._segment.accesses[0], along, *map(_side, tracks))
+        commands, fresh, outcome = self._variants.get(key) or self._prepare(key)
+        if blocks:
+            for command, block in zip(self._late, blocks):  # noqa: B905 (the keyword doubles the cost)
+                command[1] = block
+            for slot, program in fresh:
+                commands[slot] = lane.pools.for_next_submit(program)
+        if along:
+            commands = [lane.pools.for_next_submit(uploads.commands(tracker, lane.access)), *commands]
+        return enqueue(tracker, lane, commands, tracks, outcome, self._name, self._keeper)
+
+    def _cut(self, program: list[Command], late_steps: list[bool]) -> list[_Piece]:
+        """Part the late commands from the rest, and record whatever no opening or closing barrier will join."""
+        runs = [(False, program)]
+        if late_steps:
+            late = []  # for each command. A barrier is late only between two late steps.
+            for index, hazard in enumerate(self._segment.barriers):
+                late += [late_steps[index - 1] and late_steps[index]] * hazard + [late_steps[index]]
+            commands = iter(program)
+            runs = [(is_late, [next(commands) for _ in same]) for is_late, same in groupby(late)]
+        pieces: list[_Piece] = []
+        for index, (is_late, run) in enumerate(runs):
+            joins = index in (0, len(runs) - 1) and len(run) <= _SHORT
+            pieces.append(run if is_late or joins else self._keep(run, self._for_good))
+        return pieces
+
+    def _prepare(self, key: tuple[int, ...]) -> _Variant:
+        if len(self._variants) >= _MAX_VARIANTS:
+            self._variants.clear()
+            _give_back(self._lane.timeline.submitted, self._of_variants)
+        earlier, along = key[:2]
+        moves = vulkan_moves(self.tracks, self._segment.stream_next)
+        opening, closing, access = bracket(self._tracker.queues, self._segment, moves, earlier)
+        pieces = list(self._pieces)
+        pieces[:1] = [opening + pieces[0]] if isinstance(pieces[0], list) else [opening, pieces[0]]
+        if closing:
+            pieces[-1:] = [pieces[-1] + closing] if isinstance(pieces[-1], list) else [pieces[-1], closing]
+        variant = _Variant([], [], Outcome(moves, access, bool(along)))
+        for piece in pieces:
+            if isinstance(piece, Recorded):
+                variant.commands.append(piece.raw)
+            elif _Late in map(type, piece):
+                variant.fresh.append((len(variant.commands), piece))
+                variant.commands.append(None)
+            else:
+                variant.commands.append(self._keep(piece, self._of_variants).raw)
+        self._variants[key] = variant
+        return variant
+
+    def _keep(self, commands: list[Command], among: list[Recorded]) -> Recorded:
+        among.append(recorded := self._lane.pools.to_keep(commands))
+        return recorded
+
+
+def run_once(tracker: Tracker, steps: Sequence[Step], name: str, timeout: float | None = None) -> Point:
+    """Submit a few of the library's own steps, which one queue can run. The caller holds their operands."""
+    touched = [(operand._record, writes) for step in steps for operand, writes in step.touched()]
+    tracks: list[Any] = [track for track, _ in touched]
+    timeout = make_way(tracker, tracker.queues.lane(max(step.action.engine for step in steps)), timeout)
+    written([track for track, (_, writes) in zip(tracks, touched, strict=True) if writes])
+    point = tracker.when_free(tracks, lambda _: enqueue_once(tracker, steps, name), None, timeout)
+    tracker.core.raise_messages()
+    return point
+
+
+def make_way(tracker: Tracker, lane: Lane, timeout: float | None) -> float | None:
+    """Block until a lane has room for one more submission. Returns what is left of `timeout`."""
+    timeline = lane.timeline
+    oldest = timeline.submitted - tracker.max_submissions + 1
+    if timeline.has_reached(oldest):
+        return timeout
+    deadline = Deadline(timeout)
+    wait_at_bound((timeline, oldest), deadline, f"{tracker.max_submissions:,} submissions", "max_submissions")
+    return deadline.left
+
+
+def _give_back(after: int, *lists: list[Recorded]) -> None:
+    for recorded in lists:
+        while recorded:
+            recorded.pop().give_back(after)

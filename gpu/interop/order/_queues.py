@@ -1,0 +1,107 @@
+"""A bridge's own part of a device: its lanes, its barriers, and the timelines that all its work signals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..._lifetime import Resource, creation
+from ...vk import Device
+from ...vk._api import QUEUE_FAMILY_EXTERNAL, QUEUE_FAMILY_IGNORED, Raw, vk
+from ...vk._barriers import Barriers, move_buffer, move_image
+from ...vk._image import NativeImage
+from ...vk._lane import Lane
+from ...vk._semaphore import own_timeline
+from ...vk._timeline import Point, Timeline
+from ...work._steps import Engine
+from ._track import Track
+
+
+class Timelines:
+    """Every timeline of a bridge. One may be awaited by work on another, so none goes until all are reached."""
+
+    def __init__(self) -> None:
+        self.of_queues: list[Timeline] = []
+        self.of_streams: list[Timeline] = []
+
+    def everything(self) -> list[Point]:
+        """The points after which all work submitted so far has ended."""
+        return [(timeline, timeline.submitted) for timeline in (*self.of_queues, *self.of_streams)]
+
+    def has_reached(self, value: int) -> bool:
+        """As a `Counter`: whether it has."""
+        return all(timeline.has_reached(value) for timeline, value in self.everything())
+
+
+class Queues(Resource):
+    """Everything on a bridge needs this record, so it goes last. With `shared`, CUDA can wait for the queues."""
+
+    @creation
+    def __init__(self, device: Device, *, shared: bool, wide_barriers: bool) -> None:
+        self.device = device
+        self.core = core = device._core
+        self.barriers = Barriers(core, wide_barriers)
+        self.timelines = Timelines()
+        self._shared = shared
+        self._spare: list[Timeline] = []
+        with core.child("bridge queues") as record:
+            record.uses[self.timelines] = 0
+            made = {}
+            for queue in dict.fromkeys(device._queues.values()):
+                made[queue] = lane = Lane(queue, f"{queue._engine.name.lower()} queue", shared=shared)
+                record.own(lane)
+                self._add(lane.timeline)
+            self.lanes = {engine: made[queue] for engine, queue in device._queues.items()}
+        self._record = record
+
+    def lane(self, engine: Engine) -> Lane:
+        """The lane for a kind of Vulkan work."""
+        if engine not in self.lanes:
+            self.device._queue_for(engine)  # raises
+        return self.lanes[engine]
+
+    def last_lane(self, tracks: Iterable[Track]) -> Lane:
+        """A lane that one of `tracks` was last used on, which spares a wait; or else the compute lane."""
+        last = {track.last[0] for track in tracks if track.last}
+        return next((lane for lane in self.lanes.values() if lane.timeline in last), self.lanes[Engine.COMPUTE])
+
+    @creation
+    def borrow_timeline(self) -> Point:
+        """A timeline with nothing pending, and a value never given out before, for one submission by a renderer."""
+        with self.core.lock:
+            timeline = next((each for each in self._spare if each.has_reached(each.submitted)), None)
+            if timeline is None:
+                self._add(timeline := own_timeline(self.device, self._record, "hand-off", twin=self._shared))
+            else:
+                self._spare.remove(timeline)
+            timeline.taken += 1
+            return timeline, timeline.taken
+
+    def return_timeline(self, timeline: Timeline) -> None:
+        """Take back what `borrow_timeline` gave, whether or not it was submitted."""
+        self._spare.append(timeline)
+
+    def transfers(self, tracks: Iterable[Track], *, acquire: bool) -> list[Raw]:
+        """The barriers that acquire whole resources from outside Vulkan, or release them."""
+        ours = self.core.own_family
+        families = (QUEUE_FAMILY_EXTERNAL, ours) if acquire else (ours, QUEUE_FAMILY_EXTERNAL)
+        moves = []
+        for track in tracks:
+            if isinstance(track.memory, NativeImage):
+                moves.append(move_image(track.memory, families, (vk.IMAGE_LAYOUT_GENERAL,) * 2))
+            elif track.memory is not None and track.span:
+                moves.append(move_buffer(track.memory, track.offset, track.span, families))
+        return moves
+
+    def _add(self, timeline: Timeline) -> None:
+        timeline.upstream = self.timelines.of_queues if self._shared else ()
+        self.timelines.of_queues.append(timeline)
+
+
+def layout_changes(tracks: Iterable[Track], *, to_general: bool) -> list[Raw]:
+    """The barriers that put a renderer's images into GENERAL for our steps, or back."""
+    general, families = vk.IMAGE_LAYOUT_GENERAL, (QUEUE_FAMILY_IGNORED,) * 2
+    return [
+        move_image(track.memory, families, (track.layout, general) if to_general else (general, track.layout))
+        for track in tracks
+        if track.layout is not None and isinstance(track.memory, NativeImage)
+    ]

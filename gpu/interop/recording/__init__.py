@@ -1,0 +1,1 @@
+"""Recordings: building their steps, running them, and timing them."""

@@ -1,0 +1,116 @@
+"""Moving a recording's launches to the stream, where timing them shows that this pays."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ..._errors import Error
+from ..._lifetime import Record, creation
+from ...vk._timeline import Point
+from ...work._actions import Launch
+from ...work._steps import Step
+from ..kernels._weighing import CROSSING, Trial, weigh
+from ..memory._buffer import Buffer
+from ..order._tracker import Tracker
+from ._builder import Cut
+from ._running import Runner
+from ._timing import Timers
+
+
+class Balance:
+    """The launches of one recording that the queue may slow down, and its runner for each choice of routes."""
+
+    def __init__(
+        self, tracker: Tracker, keeper: Record, steps: Sequence[Step], timed: Sequence[int], cuts: Mapping[object, Cut]
+    ) -> None:
+        self._tracker, self._keeper, self._steps, self._timed, self._cuts = tracker, keeper, steps, timed, cuts
+        self._trials: dict[int, Trial] = {}
+        self._on_stream: dict[int, Step] = {}
+        self._runners: dict[frozenset[int], Runner] = {}
+        self._probe: Record | None = None
+        for index, step in enumerate(steps if cuts else ()):
+            cut, operands = cuts.get(step.action), [*step.reads, *step.writes]
+            # A kernel may sample an image a little differently on each route, and results must not change.
+            if cut and cut.free and all(isinstance(each, Buffer) and each._pointer for each in operands):
+                assert isinstance(step.action, Launch)
+                key = cut.function._kernel.symbol, step.action.geometry, *(each.nbytes for each in operands)  # type: ignore[attr-defined]
+                self._trials[index] = cut.function._module._trials.get_or_start(key, cut.occupancy)
+
+    def choose(self) -> tuple[Runner, bool]:
+        """The runner for what is known so far, and whether that is final."""
+        moved, *untimed = weigh(self._trials)
+        steps = self._with_moved(moved)
+        if moved not in self._runners:
+            self._runners[moved] = self._build(self._keeper, steps, self._timed)
+        return self._runners[moved], not any(untimed)
+
+    @creation
+    def probe(self, values: Mapping[str, object], timeout: float | None) -> tuple[Runner, list[Point]] | None:
+        """Make a submit that times what is not yet known, unless one is still in flight."""
+        moved, time_in_queue, time_on_stream = weigh(self._trials)
+        if (self._probe is not None and self._probe.needs) or not (time_in_queue or time_on_stream):
+            return None
+        steps = self._with_moved(moved | time_on_stream)
+        self._probe = keeper = Record("timed submit", self._keeper.label, needs=[self._keeper])
+        runner = self._build(keeper, steps, [*self._timed, *time_in_queue, *time_on_stream])
+        points = runner.submit(values, timeout)
+        samples = {index: self._trials[index].in_queue for index in time_in_queue & self._trials.keys()}
+        samples |= {index: self._trials[index].on_stream for index in time_on_stream & self._trials.keys()}
+        if self._tracker.record.owned:
+            keeper.on_destroy(lambda timers=runner.timers: _harvest(timers, samples))  # type: ignore[misc]
+        keeper.disown()
+        return runner, points
+
+    def note(self, index: int) -> str:
+        """What `explain` adds to the reason for a step's route."""
+        if index in self._trials:
+            return f"; {self._trials[index]}, where crossing to the stream takes {CROSSING * 1e3:.2f} ms"
+        return cost_in_queue(self._cuts.get(self._steps[index].action))
+
+    @creation
+    def _build(self, keeper: Record, steps: Sequence[Step], timed: Sequence[int]) -> Runner:
+        return Runner(self._tracker, keeper, steps, timed)
+
+    def _with_moved(self, indices: frozenset[int]) -> Sequence[Step]:
+        for index in indices - self._on_stream.keys():
+            step = self._steps[index]
+            try:
+                self._on_stream[index] = _moved(step, self._cuts[step.action])
+            except Error:  # the stream was only an offer, and the queue has taken the launch already
+                self._on_stream[index] = step
+                self._trials.pop(index, None)
+        if not indices:
+            return self._steps
+        return [self._on_stream[index] if index in indices else step for index, step in enumerate(self._steps)]
+
+
+def cost_in_queue(cut: Cut | None) -> str:
+    """What a launch that must stay in the queue may lose there."""
+    if cut is None:
+        return ""
+    ratio = cut.occupancy.stream / cut.occupancy.queue
+    return f"; {cut.occupancy}, so it may take up to {ratio:.1f} times as long here"
+
+
+def _moved(step: Step, cut: Cut) -> Step:
+    """The same launch on the stream, where its buffers have other addresses."""
+    action = step.action
+    assert isinstance(action, Launch)
+    program, _ = cut.function._module._choose(cut.function._kernel.symbol, action.geometry, "stream")  # type: ignore[arg-type]
+    addresses = {each._device_address(): each._cuda_address() for each in (*step.reads, *step.writes)}  # type: ignore[attr-defined]
+    data = bytearray(step.data)
+    for offset, size, _ in program.kernel.parameters:
+        if size == 8 and (address := addresses.get(struct.unpack_from("<Q", data, offset)[0])):
+            struct.pack_into("<Q", data, offset, address)
+    action = replace(action, function=program.function, route="stream", reason="faster there")
+    return step._replace(action=action, data=bytes(data))
+
+
+def _harvest(timers: Timers, samples: Mapping[int, list[float]]) -> None:
+    with suppress(Error):  # a lost side is for the next call to report
+        seconds = timers.keep()
+        for index, times in samples.items():
+            times.append(seconds[index])

@@ -1,0 +1,212 @@
+"""Building the steps of a bridge's recording, beside those that `gpu.vk` has too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..._array import Operand
+from ..._dtypes import one_of
+from ..._errors import ArgumentError, UnsupportedError
+from ..._lifetime import Record, Watch, creation, holding
+from ...code._packed import Locate, Param
+from ...cuda._device import device_handle
+from ...vk._image import Texture
+from ...vk._recorder import Recorder
+from ...work._actions import Call, Launch
+from ...work._counts import COUNTS, counts_at, has_param, stand_in
+from ...work._steps import Access, Step, Use
+from .._routes import QUEUE_ROUTES, ROUTES
+from ..kernels._module import Function
+from ..kernels._occupancy import Occupancy, cut_occupancy, describe_gpu
+from ..memory._buffer import Buffer
+from ..memory._image import Image
+from ..memory._pool import Pool
+from ..order._cuda_side import CudaSide
+from ..order._lending import check_shared
+from ..order._track import Track
+
+if TYPE_CHECKING:
+    from ...code.cuda._kernel import Kernel
+
+
+class Cut(NamedTuple):
+    """A launch whose occupancy the queue cuts. It is `free` if nothing but speed keeps it from the stream."""
+
+    function: Function
+    occupancy: Occupancy
+    free: bool
+
+
+class Builder(Recorder):
+    """Checks each step, picks each launch's route, and holds whatever the steps use."""
+
+    @creation
+    def __init__(self, pool: Pool, label: str | None) -> None:
+        self._pool = pool
+        self._tracker = tracker = pool.tracker
+        self._choices: dict[object, tuple[Launch, Kernel, Locate]] = {}
+        self._cuts: dict[object, Cut] = {}
+        self._private: set[Record] = set()
+        """The tracks that steps use and the user never named: staging, scratch images and modules' variables."""
+        super().__init__(tracker.core, Record("Recording", label, needs=[tracker.queues._record], group=tracker.record))
+
+    def launch(
+        self,
+        function: Function,
+        grid: int | Param | Sequence[int | Param],
+        block: int | Sequence[int] | None,
+        /,
+        *arguments: object,
+        shared_bytes: int | None = None,
+        route: str | None = None,
+        uses: Iterable[Operand] = (),
+        label: str | None = None,
+    ) -> None:
+        """Run a CUDA kernel. Its arguments are checked and packed from its own signature.
+
+        `route` insists on one. A kernel that follows addresses stored in buffers must name its route, since addresses
+        differ between routes, and list what they point to in `uses`.
+        """
+        if not (type(function) is Function and function._record.owned and self._recording and self._record.owned):
+            self._check_recording()
+            if not isinstance(function, Function):
+                raise ArgumentError(f"launch takes a kernel from bridge.module(...).function(...), not {function!r}")
+            function._check_open()
+        if route is not None or type(uses) is not tuple or uses:
+            uses = self._listed(uses)
+            one_of(route, (None, *ROUTES), "route")
+            if uses and route is None:
+                raise ArgumentError("stored addresses hold on one route only: give route= along with uses=")
+        late_grid = type(grid) is not int and has_param(grid)
+        known = stand_in(grid, _least(function._kernel)) if late_grid else grid
+        geometry = function._kernel.geometry(known, block, shared_bytes)
+        key = (function, geometry, route, Texture in map(type, arguments), late_grid)
+        action, kernel, locate = self._choices.get(key) or self._choose(*key)
+        data, reads, writes, late = kernel.pack(arguments, locate)
+        if late_grid:
+            counts, late_counts = counts_at(len(data), grid, self._grid_check(action, kernel), _least(kernel))
+            data, late = data + COUNTS.pack(*counts), [*late, *late_counts]
+        variables = function._module._globals
+        if uses or variables is not None:
+            for operand in uses:
+                locate(operand)
+            writes = [*writes, *uses, *([variables] if variables else [])]
+            if variables:
+                function._module._pin(action.route)
+        self._steps.append(Step(action, (), data, reads, writes, late, label))
+
+    def call(self, function: Callable[..., object], /, *resources: Operand, label: str | None = None) -> None:
+        """Run `function(*resources)` at each submit, at this place in the work, as if inside `on_cuda(*resources)`.
+
+        It runs on the submitting thread, with that thread's current stream. If it raises, so does the submit: the
+        steps before it have run, and those after it do not.
+        """
+        self._check_recording()
+        if not callable(function):
+            raise ArgumentError(f"call takes a function and then its buffers and images, not {function!r}")
+        operands = [self._memory(each, "call") for each in resources]
+        self._tracker.side.stream(None)  # raises where there is no far side
+        check_shared(self._tracker, [self._track_of(each) for each in operands])
+        self._add(Step(Call(function, operands), [Use(each, Access.UNKNOWN, True) for each in operands]), label)
+
+    def _begin(self, watch: Watch) -> None:
+        self._tracker.open_recordings.add(watch, self._record, self._held, self._steps)
+
+    def _end(self, watch: Watch) -> None:
+        self._tracker.open_recordings.pop(watch, None)
+        self._choices.clear()  # it refers back to this object, which would delay the release of a dropped one
+
+    def _choose(
+        self, function: Function, geometry: Any, route: str | None, textures: bool, late_grid: bool
+    ) -> tuple[Launch, Kernel, Locate]:
+        module = function._module
+        if module._tracker is not self._tracker:
+            raise ArgumentError(f"{function._name()} belongs to another bridge")
+        self._hold_program(function, self._core)
+        program, reason = module._choose(function._kernel.symbol, geometry, route, textures)
+        action = Launch(program.function, program.kernel.name, geometry, program.route, reason, late_grid)
+        self._check_route(action)
+        in_queue, side = program.route in QUEUE_ROUTES, self._tracker.side
+        if in_queue and isinstance(side, CudaSide) and (program.kernel.static_shared or geometry[6]):
+            gpu, room = describe_gpu(device_handle(side.context.device.ordinal)), self._core.limits
+            if occupancy := cut_occupancy(gpu, room.maxComputeSharedMemorySize, program.kernel, geometry, late_grid):
+                free = route is None and "stream" in module._routes.tried and not module._globals
+                self._cuts[action] = Cut(function, occupancy, free)
+        choice = action, program.kernel, self._in_queue if in_queue else self._outside_queue
+        if module._globals:  # whose route another recording may pin meanwhile
+            self._hold_private(module._globals)
+        else:
+            self._choices[function, geometry, route, textures, late_grid] = choice
+        return choice
+
+    def _check_route(self, action: Launch) -> None:
+        """Raise if this kind of recording cannot take a launch on that route."""
+
+    def _grid_check(self, action: Launch, kernel: Kernel) -> Callable[[object], Sequence[int]]:
+        """What checks a late grid, against CUDA's limits and its route's."""
+        most = tuple(self._core.limits.maxComputeWorkGroupCount) if action.route in QUEUE_ROUTES else None
+        block, shared_bytes = action.geometry[3:6], action.geometry[6]
+
+        def check(given: object) -> Sequence[int]:
+            grid = kernel.geometry(given, block, shared_bytes)[:3]
+            if most and any(size > limit for size, limit in zip(grid, most, strict=True)):
+                raise ArgumentError(f"the grid {grid} of {kernel.name} is above a queue's {most}: give route='stream'")
+            return grid
+
+        return check
+
+    def _in_queue(self, operand: Operand) -> int:
+        """A kernel argument's value inside a command buffer."""
+        record = operand._record
+        if record not in self._held or not record.owned or operand._view_closed:
+            self._hold(operand)
+        if isinstance(operand, Buffer):
+            address = operand._storage.address
+            return address + operand._start if address else operand._device_address()
+        image, sampling = _for_kernel(operand)
+        return image._kernel_handle(sampling)
+
+    def _outside_queue(self, operand: Operand) -> int:
+        """A kernel argument's value on a stream or the host."""
+        self._hold(operand)
+        if isinstance(operand, Buffer):
+            return operand._cuda_address()
+        image, sampling = _for_kernel(operand)
+        return image._cuda_object(sampling)
+
+    def _admit(self, operand: Operand) -> None:
+        operand._check_open()
+        self._track_of(operand)
+
+    def _track_of(self, operand: Operand) -> Track:
+        record = operand._record
+        if not isinstance(record, Track) or record.group not in (None, self._tracker.record):
+            raise ArgumentError(f"{operand._name()} was not made by this bridge: copy it in with bridge.array()")
+        return record
+
+    def _hold_private(self, operand: Operand) -> None:
+        self._hold(operand)
+        self._private.add(operand._record)
+
+    @creation
+    def _stage(self, data: Any) -> Buffer:
+        with self._pool.scratch(data.shape, data.dtype) as buffer, holding(buffer):
+            buffer._host_array()[...] = data
+            self._hold_private(buffer)
+            return buffer
+
+
+def _least(kernel: Kernel) -> Sequence[int]:
+    """The smallest grid that a kernel takes."""
+    return [size or 1 for size in kernel._entry.cluster or (1, 1, 1)]
+
+
+def _for_kernel(operand: Operand) -> tuple[Image, Any]:
+    image = operand._image if isinstance(operand, Texture) else operand
+    assert isinstance(image, Image)
+    if image._native.spec.format.is_depth:
+        raise UnsupportedError(f"kernels cannot read the depth of {image!r}: work.copy() it to a buffer first")
+    if image._layers != image._native.spec.layers:
+        raise ArgumentError("a kernel takes a whole layered image, not a layer(): pass the layer's index beside it")
+    return image, operand._sampling if isinstance(operand, Texture) else None

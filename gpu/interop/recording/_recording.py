@@ -1,0 +1,113 @@
+"""Recordings: steps that are planned once and submitted at will."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ..._dtypes import whole_number
+from ..._errors import ArgumentError
+from ..._lifetime import collect, dropped, finish, holding, in_flight, requests
+from ...vk._timeline import Point, Submission, wait_for
+from ...work._explain import explain
+from ..memory._pool import Pool
+from ._balancing import Balance
+from ._drawing import DrawingBuilder
+from ._running import Runner
+
+
+class Recording(DrawingBuilder):
+    """Work for a bridge, immutable once its `with` block ends. Made by `Bridge.record`.
+
+    It keeps what it uses alive, closed or not, and can be in flight several times at once.
+    """
+
+    def __init__(self, pool: Pool, label: str | None, timed: bool) -> None:
+        super().__init__(pool, label)
+        self._timed = timed
+        self._latest: tuple[Runner, list[Point]] | None = None
+
+    def submit(self, /, *, timeout: float | None = None, **values: object) -> Submission:
+        """Enqueue the work, from any thread, with a value for each `gpu.param`. No other use comes between its steps.
+
+        It waits only before a step on the cpu route, after a tensor was made outside `on_cuda`, while another thread's
+        call has the same memory, and when `Bridge.max_submissions` are in flight. `timeout` limits those waits; if one
+        runs out, the steps from there on do not run.
+        """
+        record = self._record
+        record.calls += 1
+        try:
+            if not (self._finished and record.owned):
+                self._check_finished()
+            if (values or self._names) and values.keys() != self._names:
+                raise ArgumentError(f"{self._name()} takes the values {sorted(self._names)}, not {sorted(values)}")
+            if self._settled and self._tracker.trace is None:
+                latest = self._runner, self._runner.submit(values, timeout)
+            else:
+                latest = self._submit_watching(values, timeout)
+        finally:
+            record.calls -= 1
+            if not record.owned:
+                finish()
+            elif dropped or in_flight or requests:
+                collect()
+        self._latest = latest
+        if self._core.messages:
+            self._core.raise_messages()
+        return Submission(latest[1])
+
+    def explain(self, limit: int | None = 40) -> str:
+        """The plan: each segment's queue, waits and transfers if submitted now, and each step's route and why.
+
+        It lists at most `limit` steps of each segment, or with None all of them.
+        """
+        limit = None if limit is None else whole_number(limit, "limit")
+        with holding(self):
+            self._check_finished()
+            self._choose_runner()
+            outlooks = self._tracker.preview(self._runner.segments)
+            return explain(outlooks, limit, self._tracker.queues.barriers.wide, self._balance.note)
+
+    def timings(self, timeout: float | None = None) -> dict[str, float]:
+        """The seconds that each labelled step took in the latest submit, which this waits for. Needs `timed=True`.
+
+        Where no step has a label, all are timed, under names such as "0: launch blur".
+        """
+        with holding(self):
+            if not self._timed or self._latest is None:
+                raise ArgumentError("timings need a recording made with bridge.record(timed=True), and submitted")
+            runner, points = self._latest
+            wait_for(points, timeout)
+            measured = runner.timers.read() if runner.timers else {}
+        seconds: dict[str, float] = {}
+        for index, name in self._timed_names.items():
+            seconds[name] = seconds.get(name, 0.0) + measured[index]
+        return seconds
+
+    def _finish(self) -> None:
+        steps = self._steps
+        self._names = {late.name for step in steps for late in step.late}
+        if "timeout" in self._names:
+            raise ArgumentError("submit() has a timeout of its own: give gpu.param('timeout') another name")
+        self._timed_names = {}
+        if self._timed:
+            labelled = {index: str(step.label) for index, step in enumerate(steps) if step.label is not None}
+            self._timed_names = labelled or {index: f"{index}: {step.action}" for index, step in enumerate(steps)}
+        self._balance = Balance(self._tracker, self._record, steps, list(self._timed_names), self._cuts)
+        self._settled = False
+        self._choose_runner()
+
+    def _choose_runner(self) -> None:
+        if not self._settled:
+            self._runner, self._settled = self._balance.choose()
+
+    def _submit_watching(self, values: Mapping[str, object], timeout: float | None) -> tuple[Runner, list[Point]]:
+        """A submit that is traced, or whose routes are still being weighed."""
+        with self._tracker.span(f"submit {self.label}" if self.label else "submit"):
+            if not self._settled:
+                with holding(self):
+                    collect()  # which takes in the times of the last probe, if that has ended
+                    if probe := self._balance.probe(values, timeout):
+                        return probe
+                    self._choose_runner()
+            runner = self._runner
+            return runner, runner.submit(values, timeout)

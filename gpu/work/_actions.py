@@ -1,0 +1,153 @@
+"""What steps run. Programs and handles are an executor's own objects, which are only carried here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._array import Operand
+from ._counts import COUNTS
+from ._steps import Access, Engine
+
+_ENGINES = {"nv": Engine.COMPUTE, "nvx": Engine.COMPUTE, "stream": Engine.STREAM, "cpu": Engine.HOST}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Launch:
+    """A CUDA kernel on one route. With `late_grid`, the argument block ends with the grid."""
+
+    function: Any
+    name: str
+    geometry: tuple[int, ...]
+    """The grid, the block, and the bytes of dynamic shared memory."""
+    route: str
+    reason: str = ""
+    late_grid: bool = False
+    engine: Engine = field(init=False)
+    access: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "engine", _ENGINES[self.route])
+        # Narrow barriers are proven by running them, and no driver that offers the nv route has.
+        object.__setattr__(self, "access", Access.UNKNOWN if self.route == "nv" else Access.KERNEL)
+
+    def split(self, block: bytes) -> tuple[tuple[int, ...], bytes]:
+        """The geometry, and the kernel's own arguments, of a filled argument block."""
+        if not self.late_grid:
+            return self.geometry, block
+        return COUNTS.unpack(block[-COUNTS.size :]) + self.geometry[3:], block[: -COUNTS.size]
+
+    def __str__(self) -> str:
+        return f"launch {self.name}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Dispatch:
+    """A compute shader. The argument block holds its push constants, and then the numbers of groups."""
+
+    shader: Any
+    sets: Any
+    engine = Engine.COMPUTE
+    access = Access.STORAGE
+
+    def __str__(self) -> str:
+        return f"dispatch {self.shader.label}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Copy:
+    """A bit-exact copy between buffers and images."""
+
+    src: Any
+    dst: Any
+    engine: Engine
+    access = Access.TRANSFER
+
+    def __str__(self) -> str:
+        return f"copy {self.src._name()} to {self.dst._name()}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Blit:
+    """A copy between images that scales and converts."""
+
+    src: Any
+    dst: Any
+    linear: bool
+    engine = Engine.GRAPHICS
+    access = Access.TRANSFER
+
+    def __str__(self) -> str:
+        return f"blit {self.src._name()} to {self.dst._name()}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Fill:
+    """Repeats the argument block, which is one word, through a buffer; or else the bytes of `tile`."""
+
+    dst: Any
+    tile: Any = None
+    engine = Engine.TRANSFER
+    access = Access.TRANSFER
+
+    def __str__(self) -> str:
+        return f"fill {self.dst._name()}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Update:
+    """Sets a small buffer to the argument block, which travels in the command buffer."""
+
+    dst: Any
+    engine = Engine.TRANSFER
+    access = Access.TRANSFER
+
+    def __str__(self) -> str:
+        return f"update {self.dst._name()}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Clear:
+    """Sets every texel of an image to a VkClearValue."""
+
+    dst: Any
+    value: dict[str, Any]
+    engine: Engine
+    access = Access.TRANSFER
+
+    def __str__(self) -> str:
+        return f"fill {self.dst._name()}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Initialize:
+    """Puts a new image into layout GENERAL."""
+
+    image: Any
+    engine = Engine.TRANSFER
+    access = Access.UNKNOWN
+
+    def __str__(self) -> str:
+        return f"initialize {self.image._name()}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class FullBarrier:
+    """A barrier on all memory that the user asked for."""
+
+    engine = Engine.TRANSFER
+    access = Access.UNKNOWN
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Call:
+    """A Python function, which is lent `resources` and given them as its arguments."""
+
+    function: Callable[..., object]
+    resources: Sequence[Operand]
+    engine = Engine.PYTHON
+    access = Access.UNKNOWN
+
+    def __str__(self) -> str:
+        return f"call {getattr(self.function, '__name__', type(self.function).__name__)}"

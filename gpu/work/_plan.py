@@ -1,0 +1,164 @@
+"""Planning: pure functions from steps and last uses to barriers, waits and ownership transfers.
+
+Nothing here calls a driver. Neither lavapipe nor the validation layer shows a missing barrier, so the tests check
+these functions against a happens-before model, and each kind of barrier on a real GPU.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol
+
+from ._hazards import Batch
+from ._steps import Engine, Step
+
+
+class Side(IntEnum):
+    """Who owns a resource, as far as VK_QUEUE_FAMILY_EXTERNAL is concerned."""
+
+    PRIVATE = 0
+    """Never leaves Vulkan."""
+    FRESH = 1
+    """Has no contents yet, so either side may take it without a transfer."""
+    VULKAN = 2
+    RELEASED = 3
+    """Released for CUDA, which has not used it since."""
+    CUDA = 4
+    SHARED = 5
+    """Another process has a handle to it, so it is outside Vulkan whenever none of our commands runs."""
+
+
+class Turn(NamedTuple):
+    """What a Vulkan segment does about a resource's ownership."""
+
+    acquire: bool
+    release: bool
+    after: Side
+
+
+class Used(Protocol):
+    """A resource with its side and its last use: a signaller, and the value that it signals afterwards."""
+
+    last: tuple[Any, int] | None
+    side: Side
+
+
+class Moves(NamedTuple):
+    """What a segment does about the ownership of all its resources."""
+
+    acquire: tuple[Any, ...]
+    release: tuple[Any, ...]
+    """At the end of a Vulkan segment; and for any other, in a submission of its own beforehand."""
+    after: Sequence[tuple[Any, Side]]
+
+
+@dataclass
+class Segment:
+    """Consecutive steps for one signaller. `barriers[i]` says whether step i must wait for those before it.
+
+    Barriers cut the steps into batches, and `accesses` has the `Access` bits of each. A barrier makes the writes of the
+    batch before it available, and all available writes visible to the batch after it, so it needs no other bits. A
+    Vulkan segment also starts with one, which orders it after the last batch on its queue.
+    """
+
+    engine: Engine
+    steps: list[Step] = field(default_factory=list)
+    barriers: list[bool] = field(default_factory=list)
+    accesses: list[int] = field(default_factory=lambda: [0])
+    resources: dict[Any, bool] = field(default_factory=dict)
+    """The record of each resource used, and whether it may be written."""
+    stream_next: set[Any] = field(default_factory=set)
+    """The resources whose next use in the recording is outside Vulkan."""
+
+    @property
+    def in_queue(self) -> bool:
+        """Whether a Vulkan queue runs it."""
+        return self.engine <= Engine.GRAPHICS
+
+    def written(self) -> list[Any]:
+        """The resources that may be written."""
+        return [resource for resource, writes in self.resources.items() if writes]
+
+
+def split(steps: Iterable[Step], narrowest: Engine = Engine.TRANSFER) -> list[Segment]:
+    """Cut steps into segments. Neighbouring Vulkan steps share one, on the narrowest queue that can run them all."""
+    segments: list[Segment] = []
+    segment, graphics, python = None, Engine.GRAPHICS, Engine.PYTHON
+    for step in steps:
+        action, uses, _, reads, writes, _, _ = step
+        engine, access = action.engine, action.access
+        if segment is None or engine is not segment.engine or engine is python:
+            if segment is not None and engine <= graphics and segment.engine <= graphics:
+                segment.engine = max(engine, segment.engine)
+            else:
+                segments.append(segment := Segment(max(engine, narrowest)))
+                batch = Batch()
+        resources = segment.resources
+        for operand in reads:
+            resources.setdefault(operand._record, False)
+        for use in uses:
+            access |= use.access
+            resources[use.operand._record] = use.writes or resources.get(use.operand._record, False)
+        for operand in writes:
+            resources[operand._record] = True
+        if hazard := batch.add(step):
+            segment.accesses.append(access)
+        else:
+            segment.accesses[-1] |= access
+        segment.steps.append(step)
+        segment.barriers.append(hazard)
+    if len(segments) > 1:
+        _look_ahead(segments)
+    return segments
+
+
+def _look_ahead(segments: Sequence[Segment]) -> None:
+    wanted: set[Any] = set()
+    for segment in reversed(segments):
+        if segment.in_queue:
+            segment.stream_next = wanted.intersection(segment.resources)
+            wanted -= segment.stream_next
+        else:
+            wanted.update(segment.resources)
+
+
+def waits_for(resources: Iterable[Used], signaller: object) -> dict[Any, int]:
+    """What a use by `signaller` must wait for. Its own earlier work needs no semaphore."""
+    waits: dict[Any, int] = {}
+    for resource in resources:
+        last = resource.last
+        if last is not None and last[0] is not signaller and last[1] > waits.get(last[0], 0):
+            waits[last[0]] = last[1]
+    return waits
+
+
+def vulkan_turn(side: Side, stream_next: bool) -> Turn:
+    """Transfers are costly, so a resource stays with Vulkan unless CUDA is likely to want it next.
+
+    CUDA's having used it since our last turn is taken as the sign. A wrong guess costs time, never correctness: a
+    stream that finds a resource on the Vulkan side has it released by a submission of its own.
+    """
+    if side in (Side.PRIVATE, Side.SHARED):
+        return Turn(side is Side.SHARED, side is Side.SHARED, side)
+    release = stream_next or side is Side.CUDA
+    return Turn(side in (Side.RELEASED, Side.CUDA), release, Side.RELEASED if release else Side.VULKAN)
+
+
+AFTER_STREAM = tuple(side if side in (Side.PRIVATE, Side.SHARED) else Side.CUDA for side in Side)
+"""For each side, the one that a use outside Vulkan leaves. A resource on the Vulkan side must be released first."""
+
+
+def vulkan_moves(resources: Iterable[Used], stream_next: Any = ()) -> Moves:
+    """The moves of a Vulkan segment that starts now."""
+    turns = [(each, vulkan_turn(each.side, each in stream_next)) for each in resources]
+    acquire = tuple([each for each, turn in turns if turn.acquire])
+    release = tuple([each for each, turn in turns if turn.release])
+    return Moves(acquire, release, [(each, turn.after) for each, turn in turns])
+
+
+def stream_moves(resources: Sequence[Used]) -> Moves:
+    """The moves of any other segment that starts now."""
+    held = tuple([each for each in resources if each.side is Side.VULKAN])
+    return Moves((), held, [(each, AFTER_STREAM[each.side]) for each in resources])

@@ -1,0 +1,92 @@
+"""A step: one checked piece of work, as data. It says what runs, what that touches, and with which arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from typing import NamedTuple, Protocol, TypeAlias
+
+from .._array import Operand
+from ..code._packed import Late
+
+Spans: TypeAlias = Sequence[tuple[int, int]]
+"""Half-open ranges: of a buffer's bytes, or of an image's layers, numbered level by level."""
+
+WHOLE: Spans = ((0, 1 << 64),)
+
+
+class Engine(IntEnum):
+    """What runs a step. Each of the three kinds of Vulkan queue can also do the work of those before it."""
+
+    TRANSFER = 0
+    COMPUTE = 1
+    GRAPHICS = 2
+    STREAM = 3
+    HOST = 4
+    PYTHON = 5
+    """A function of the user's, on their own stream or the host."""
+
+
+class Access:
+    """The ways in which a queue reaches memory, as bits. They are plain integers, since `enum.Flag` is slow to join."""
+
+    KERNEL = 1
+    STORAGE = 2
+    UNIFORM = 4
+    SAMPLED = 8
+    TRANSFER = 16
+    VERTEX = 32
+    INDIRECT = 64
+    COLOUR = 128
+    DEPTH = 256
+    UNKNOWN = 512
+    """Any at all. A barrier with this on either side covers all memory."""
+
+
+class Use(NamedTuple):
+    """Part of a buffer or image that a step binds, copies or draws to."""
+
+    operand: Operand
+    access: int
+    writes: bool
+    spans: Spans = WHOLE
+
+
+class Action(Protocol):
+    """What a step runs: one of the classes in `_actions`."""
+
+    @property
+    def engine(self) -> Engine:
+        """The narrowest that can run it."""
+
+    @property
+    def access(self) -> int:
+        """How it reaches memory, beyond what the step's uses say."""
+
+
+class Step(NamedTuple):
+    """`data` is the argument block. The addresses of `reads` and `writes` are in it, and `late` values will be.
+
+    An address covers its whole buffer.
+    """
+
+    action: Action
+    uses: Sequence[Use] = ()
+    data: bytes = b""
+    reads: Sequence[Operand] = ()
+    writes: Sequence[Operand] = ()
+    late: Sequence[Late] = ()
+    label: str | None = None
+
+    def filled(self, values: Mapping[str, object]) -> bytes:
+        """The argument block with a value for each `gpu.param`. Raises for one that does not fit."""
+        block = self.data
+        for name, offset, encode in self.late:
+            encoded = encode(values[name])
+            block = block[:offset] + encoded + block[offset + len(encoded) :]
+        return block
+
+    def touched(self) -> list[tuple[Operand, bool]]:
+        """Every operand, and whether it may be written."""
+        addressed = [(each, False) for each in self.reads] + [(each, True) for each in self.writes]
+        return addressed + [(use.operand, use.writes) for use in self.uses]
