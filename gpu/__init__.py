@@ -3,15 +3,18 @@
 Names load on first use, so importing this costs next to nothing and starts no driver.
 """
 
+import typing as _typing
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from . import cuda as cuda
     from . import testing as testing
+    from . import torch as torch
     from . import vk as vk
+    from ._array import Operand
+    from ._dtypes import ShapeLike
     from ._errors import (
         ArgumentError,
         ClosedError,
@@ -31,25 +34,35 @@ if _TYPE_CHECKING:
     )
     from ._handles import HandleKind
     from ._live_objects import LiveObject, live_objects
-    from .code._packed import param
+    from .code._packed import Param, param
+    from .code.cuda._module import CompileOptions
     from .interop._bridge import Bridge
+    from .interop._routes import Route
     from .interop.kernels._module import Function, Module
     from .interop.memory._buffer import Buffer
     from .interop.memory._exported import Exported
     from .interop.memory._image import Image
+    from .interop.memory._pool import MemoryKind
     from .interop.memory._wrapping import BorrowedMemory
     from .interop.order._handoff import Handoff
     from .interop.order._lending import Loan
+    from .interop.recording._inline import InlineRecording
     from .interop.recording._recording import Recording
     from .vk._graphics import Pipeline
     from .vk._image import Texture
     from .vk._timeline import Submission
 
 _HOMES = {
+    "._array": ["Operand"],
+    "._dtypes": ["ShapeLike"],
     "._handles": ["HandleKind"],
     "._live_objects": ["LiveObject", "live_objects"],
-    ".code._packed": ["param"],
+    ".code._packed": ["Param", "param"],
+    ".code.cuda._module": ["CompileOptions"],
     ".interop._bridge": ["Bridge"],
+    ".interop._routes": ["Route"],
+    ".interop.memory._pool": ["MemoryKind"],
+    ".interop.recording._inline": ["InlineRecording"],
     ".interop.memory._buffer": ["Buffer"],
     ".interop.memory._exported": ["Exported"],
     ".interop.order._handoff": ["Handoff"],
@@ -71,6 +84,7 @@ __all__ = [
     "Buffer",
     "ClosedError",
     "CompileError",
+    "CompileOptions",
     "ContextLostError",
     "CudaError",
     "DeviceLostError",
@@ -81,13 +95,19 @@ __all__ = [
     "HandleKind",
     "Handoff",
     "Image",
+    "InlineRecording",
     "KernelError",
     "LiveObject",
     "Loan",
+    "MemoryKind",
     "Module",
+    "Operand",
     "OutOfMemoryError",
+    "Param",
     "Pipeline",
     "Recording",
+    "Route",
+    "ShapeLike",
     "Submission",
     "Texture",
     "UnavailableError",
@@ -99,7 +119,7 @@ __all__ = [
     "param",
 ]
 
-if not _TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:

@@ -12,7 +12,7 @@ from ._lifetime import Resource
 
 
 class Operand(Resource):
-    """Anything in GPU memory that a kernel or shader can be given: a buffer, an image, or a view of one.
+    """The base of anything in GPU memory that a kernel or shader can be given: a buffer, an image, or a view.
 
     A view shares its base's record and keeps the base from being collected. Closing the base closes its views too;
     closing a view ends only its own use.

@@ -14,6 +14,7 @@ from ._errors import ArgumentError
 
 DType: TypeAlias = np.dtype[Any]
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+"""A length, or a size for each dimension."""
 
 _MAX_DIMENSIONS = 32
 _known: dict[object, DType] = {}

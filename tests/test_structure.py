@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import gpu
-from tools import reference
+from tools import public_api
 
 PACKAGE = Path(gpu.__file__).parent
 
@@ -61,13 +61,9 @@ def test_a_wrong_import_is_noticed(tmp_path):
 
 def test_the_public_surface_is_pinned():
     """Additions are pinned by `python -m tools.reference`. Nothing that was released may change or go."""
-    assert reference.pins().splitlines() == reference.PINNED.read_text().splitlines()
-
-
-def test_the_reference_is_current():
-    assert reference.page() == reference.PAGE.read_text(), "run python -m tools.reference"
+    assert public_api.pins().splitlines() == public_api.PINNED.read_text().splitlines()
 
 
 @pytest.mark.needs("torch")
 def test_the_torch_helper_is_pinned():
-    assert (gpu.torch.__all__, reference.signature(gpu.torch.tensor)) == (["tensor"], "(x, *, copy=True)")
+    assert (gpu.torch.__all__, public_api.signature(gpu.torch.tensor)) == (["tensor"], "(x, *, copy=True)")

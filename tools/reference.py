@@ -1,97 +1,191 @@
-"""Writes docs/reference.md and tests/public_api.txt from the package: `python -m tools.reference`."""
+"""Writes docs/reference.md and tests/public_api.txt: `python -m tools.reference`.
 
-import dataclasses
-import enum
-import inspect
+Griffe reads the source and the docstrings, which are in Google's style: prose, then any of `Args:`, `Attributes:`,
+`Returns:`, `Raises:` and `Examples:`. The tests run the examples in order, after the page's first block.
+"""
+
+import re
+import textwrap
 from pathlib import Path
-from typing import NamedTuple
 
-import gpu
+import griffe
+
+from .public_api import PINNED, is_handed_out, pins
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/reference.md"
-PINNED = ROOT / "tests/public_api.txt"
-
+MODULES = ("gpu", "gpu.torch", "gpu.testing", "gpu.vk", "gpu.cuda")
 COMMON = ("close", "closed", "label")
+WIDTH = 100
+
 INTRODUCTION = """# Reference
 
-Every public name, from the docstrings. Modules and members that are not listed here are private.
+Every public name, with its types. Modules and members that are not listed here are private.
 
-Whatever owns a handle also has `label`, `closed` and `close()`, and works in a `with` block. Timeouts are in seconds,
-and `None` waits for ever. `gpu.torch.tensor(x, *, copy=True)` is described in [Tensors](tensors.md). The Windows
-handle kinds, `Context.for_d3d11` and the loading of Triton kernels are provisional, and may change.
+- Whatever owns a handle also has `label`, `closed` and `close()`, and works in a `with` block.
+- Any call may raise [`ArgumentError`](#gpuargumenterror) for what it is given, [`ClosedError`](#gpuclosederror) for a
+  closed object, and a [`DriverError`](#gpudrivererror). Entries list their other errors, and the less obvious causes.
+- Timeouts are in seconds, and `None` waits for ever. One that runs out raises
+  [`WaitTimeoutError`](#gpuwaittimeouterror).
+- The Windows handle kinds, `Context.for_d3d11` and the loading of Triton kernels are provisional, and may change.
+
+The examples start from this:
+
+```python
+import numpy as np
+import gpu
+
+bridge = gpu.Bridge(allow_cpu=True)
+```
 """
 
 
-class Entry(NamedTuple):
-    name: str
-    signature: str
-    doc: str
-    members: tuple = ()
-    inherited: bool = False
+class Reference:
+    def __init__(self, root=ROOT, modules=MODULES):
+        self.package = griffe.load(root / "gpu", search_paths=[root], allow_inspection=False, docstring_parser="google")
+        self.modules = {name: self._find(name) for name in modules}
+        self.names = {}
+        """The public name of each public object, by its place in the source."""
+        for name, module in self.modules.items():
+            for member in sorted(map(str, module.exports), key=str.lower):
+                self.names.setdefault(self._find(f"{name}.{member}").path, f"{name}.{member}")
+        self.unexported = set()
+        """The private classes that public signatures name."""
+        self._described = {}
+
+    def page(self):
+        contents, parts = ["| Module | Names |\n|---|---|"], []
+        for module in self.modules:
+            own = {name: self._find(path) for path, name in self.names.items() if name.rpartition(".")[0] == module}
+            contents.append(f"| {module} | {', '.join(_link(name, name.rpartition('.')[2]) for name in own)} |")
+            parts += [f"## {module}", self.modules[module].docstring.value]
+            for name, thing in own.items():
+                parts += [f"### {name}", *(self._class(name, thing) if thing.is_class else self._plain(name, thing))]
+        return "\n\n".join([INTRODUCTION.strip(), "\n".join(contents), *parts]) + "\n"
+
+    def _find(self, path):
+        return _resolved(self.package[path.removeprefix("gpu.")]) if path != "gpu" else self.package
+
+    def _plain(self, name, thing):
+        head = self._signature(name, thing) if thing.is_function else f"{name} = {self._type(thing.value)}"
+        return [_fenced(head), *self._docstring(thing)]
+
+    def _class(self, name, cls):
+        members = {key: _resolved(value) for key, value in cls.all_members.items()}
+        bases = [self.names[base.path] for base in cls.mro() if base.path in self.names]
+        if name.endswith("Error"):
+            named = (_link(base) if base in self.names.values() else f"`{base}`" for base in map(self._full, cls.bases))
+            yield f"Inherits from {' and '.join(named)}."
+        elif "__init__" in members and not is_handed_out(cls.docstring.value):
+            yield _fenced(self._signature(name, members["__init__"], returns=False))
+        yield from self._docstring(cls)
+        if bases and not name.endswith("Error"):
+            yield f"It is a kind of {_link(bases[0])}."
+        shown = {key: value for key, value in sorted(members.items()) if self._is_shown(key, value, cls)}
+        if rows := [self._attribute(key, value) for key, value in shown.items() if not value.is_function]:
+            yield "\n".join(rows)
+        methods = {key: value for key, value in shown.items() if value.is_function}
+        if shared := [
+            _link(self._described[value.path], key) for key, value in methods.items() if value.path in self._described
+        ]:
+            yield f"Methods described above: {', '.join(shared)}."
+        for key, method in methods.items():
+            if method.path not in self._described:
+                self._described[method.path] = f"{name}.{key}"
+                yield from (f"#### {name}.{key}", *self._plain(key, method))
+
+    def _is_shown(self, key, member, cls):
+        inherited = member.parent is not cls and (key in COMMON or member.parent.path in self.names)
+        undeclared = member.is_attribute and not (member.annotation or member.docstring or key.isupper())
+        return not (key.startswith("_") or inherited or undeclared)
+
+    def _attribute(self, name, attribute):
+        kind = f": {self._type(attribute.annotation)}" if attribute.annotation else ""
+        return f"- `{name}{kind}` {_one_line(attribute.docstring.value if attribute.docstring else '')}".rstrip()
+
+    def _signature(self, name, function, returns=True):
+        kinds, words = griffe.ParameterKind, []
+        parameters = [each for each in function.parameters if each.name not in ("self", "cls")]
+        for each in parameters:
+            stars = {kinds.var_positional: "*", kinds.var_keyword: "**"}.get(each.kind, "")
+            if each.kind is kinds.keyword_only and not any(word.startswith("*") for word in words):
+                words.append("*")
+            default = "" if stars or each.default is None else f" = {self._type(each.default)}"
+            words.append(f"{stars}{each.name}: {self._type(each.annotation)}{default}")
+        if positional := sum(each.kind is kinds.positional_only for each in parameters):
+            words.insert(positional, "/")
+        result = f" -> {self._type(function.returns)}" if returns else ""
+        line = f"{name}({', '.join(words)}){result}"
+        return line if len(line) <= WIDTH else "\n".join([f"{name}(", *(f"    {w}," for w in words), f"){result}"])
+
+    def _full(self, expression):
+        return self.names.get(expression.canonical_path, str(expression))
+
+    def _type(self, expression):
+        """An expression as users would write it: public names in full, and private aliases and constants spelt out."""
+        if not isinstance(expression, griffe.Expr):
+            return str(expression)
+        return "".join(map(self._word, expression.iterate(flat=True)))
+
+    def _word(self, word):
+        if isinstance(word, str) or not word.canonical_path.startswith("gpu."):
+            return str(word)
+        try:
+            thing = self._find(word.canonical_path)
+        except KeyError:  # a field that has the name of the module which its type comes from
+            return str(word)
+        if thing.path in self.names:
+            return self.names[thing.path]
+        if thing.is_class:
+            self.unexported.add(thing.path)
+        is_spelt_out = thing.is_attribute and thing.parent.is_module and not isinstance(thing.value, griffe.ExprCall)
+        return self._type(thing.value) if is_spelt_out else str(word)
+
+    def _docstring(self, thing):
+        inherited = (base.members.get(thing.name) for base in thing.parent.mro()) if thing.parent.is_class else ()
+        docstring = thing.docstring or next((each.docstring for each in inherited if each and each.docstring), None)
+        for section in docstring.parsed if docstring else ():
+            match section.kind.value:
+                case "text":
+                    yield section.value
+                case "examples":
+                    yield from (_fenced(textwrap.dedent(code), "python") for _, code in section.value)
+                case "returns":
+                    yield f"Returns: {_one_line(' '.join(each.description for each in section.value))}"
+                case "raises":
+                    known = {name.rpartition(".")[2]: name for name in self.names.values()}
+                    rows = [(str(each.annotation), each.description) for each in section.value]
+                    yield _table(
+                        "Raises", "When", [(_link(known[e], e) if e in known else f"`{e}`", w) for e, w in rows]
+                    )
+                case "parameters" | "attributes" as kind:
+                    title = "Argument" if kind == "parameters" else "Attribute"
+                    yield _table(title, "Meaning", [(f"`{each.name}`", each.description) for each in section.value])
+                case other:
+                    raise ValueError(f"the docstring of {thing.path} has a section of the kind {other!r}")
 
 
-def signature(function):
-    parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters if each.name != "self"]))
+def _resolved(thing):
+    return thing.final_target if thing.is_alias else thing
 
 
-def entries(module):
-    for name in sorted(module.__all__):
-        thing, full_name = getattr(module, name), f"{module.__name__}.{name}"
-        doc = inspect.cleandoc(thing.__doc__ or "")
-        if not inspect.isclass(thing):
-            yield Entry(full_name, signature(thing), doc)
-        elif issubclass(thing, BaseException):
-            yield Entry(full_name, f": {', '.join(base.__name__ for base in thing.__bases__)}", doc)
-        else:
-            yield Entry(full_name, signature(thing.__init__) if _is_constructed(thing) else "", doc, _members(thing))
+def _link(name, text=None):
+    return f"[`{text or name}`](#{re.sub(r'[^a-z0-9_]', '', name.lower())})"
 
 
-def _is_constructed(cls):
-    made_for_users = any(words in cls.__doc__ for words in ("Made by", "The block of"))
-    return not made_for_users and not issubclass(cls, enum.Enum) and inspect.isfunction(cls.__init__)
+def _fenced(code, language="pyi"):
+    return f"```{language}\n{code}\n```"
 
 
-def _members(cls):
-    fields = {field.name for field in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else set()
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("gpu")]
-    names = {name: base for base in reversed(ours) for name in vars(base) if name[0] != "_" and name not in fields}
-    found = []
-    for name, base in sorted(names.items()):
-        value = getattr(cls, name)
-        doc = "" if isinstance(value, enum.Enum) or inspect.ismemberdescriptor(value) else inspect.getdoc(value) or ""
-        elsewhere = base is not cls and (name in COMMON or base.__name__ in gpu.__all__)
-        found.append(Entry(name, signature(value) if inspect.isroutine(value) else "", doc, inherited=elsewhere))
-    return tuple(found)
+def _one_line(text):
+    return " ".join(text.split())
 
 
-def _modules():
-    return gpu, gpu.vk, gpu.cuda, gpu.testing
-
-
-def pins():
-    lines = []
-    for module in _modules():
-        for entry in entries(module):
-            lines.append(entry.name + entry.signature)
-            lines += [f"{entry.name}.{member.name}{member.signature}" for member in entry.members]
-    return "\n".join(lines) + "\n"
-
-
-def page():
-    parts = [INTRODUCTION]
-    for module in _modules():
-        parts.append(f"## {module.__name__}\n")
-        for entry in entries(module):
-            head = f"`{entry.name}{entry.signature}`\n\n" if entry.signature else ""
-            parts.append(f"### {entry.name.rpartition('.')[2]}\n\n{head}{entry.doc}\n")
-            own = [member for member in entry.members if not member.inherited]
-            rows = [f"- `{m.name}{m.signature}` {' '.join(m.doc.split())}".rstrip() + "\n" for m in own]
-            parts += ["".join(rows)] * bool(rows)
-    return "\n".join(parts)
+def _table(first, second, rows):
+    cells = [(name, _one_line(text).replace("|", r"\|")) for name, text in rows]
+    return "\n".join([f"| {first} | {second} |", "|---|---|", *(f"| {name} | {text} |" for name, text in cells)])
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    PAGE.write_text(Reference().page(), encoding="utf-8")
     PINNED.write_text(pins())

@@ -104,7 +104,7 @@ def round_trip(route: str, uuid: str, second_step: str) -> Facts:
     from ..interop._bridge import Bridge
 
     expected = np.arange(1024, dtype="u4")
-    bridge = Bridge(uuid or None, route=route)
+    bridge = Bridge(uuid or None, route=route)  # type: ignore[arg-type]
     yield {"stage": "compiling", "device": bridge.device.info.name}
     triple = bridge.module(source=_KERNEL).function()
     add_one = bridge.shader(source=_SHADER) if second_step == "shader" else None

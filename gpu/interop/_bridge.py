@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, cast
 from uuid import UUID
 
 from .._array import Operand
@@ -24,12 +24,13 @@ from ..vk._image import ImageSpec
 from ..vk._timeline import Submission, wait_for
 from ._closing import check_can_leave, close_everything
 from ._opening import open_both
+from ._routes import Route
 from .kernels._module import Module
 from .memory import _sharing, _wrapping
 from .memory._buffer import Buffer
 from .memory._exported import Exported
 from .memory._image import Image, new_image
-from .memory._pool import Pool
+from .memory._pool import MemoryKind, Pool
 from .memory._shared import Shared, host_copy_if_foreign
 from .memory._tensor_copies import describe_tensor
 from .memory._wrapping import BorrowedMemory
@@ -68,12 +69,12 @@ class Bridge(Resource):
         self,
         device: int | str | UUID | Device | None = None,
         *,
-        route: str = "auto",
+        route: Route | Literal["auto"] = "auto",
         allow_cpu: bool = False,
         validate: bool = False,
         context: Context | None = None,
         cuda: bool = True,
-        barriers: str = "narrow",
+        barriers: Literal["narrow", "wide"] = "narrow",
         label: str | None = None,
     ) -> None:
         one_of(barriers, ("narrow", "wide"), "barriers")
@@ -94,14 +95,14 @@ class Bridge(Resource):
         trim_closed()  # or a program that only drops its bridges would pile up devices
 
     @property
-    def route(self) -> str:
+    def route(self) -> Route:
         """Where kernels run unless they cannot: "nv", "nvx", "stream" or "cpu"."""
-        return self._routes[0]
+        return cast(Route, self._routes[0])
 
     @property
-    def routes(self) -> tuple[str, ...]:
+    def routes(self) -> tuple[Route, ...]:
         """Every route that a launch on this bridge may name."""
-        return self._pool.routes.available
+        return cast(tuple[Route, ...], self._pool.routes.available)
 
     @property
     def device(self) -> Device:
@@ -136,7 +137,7 @@ class Bridge(Resource):
         shape: ShapeLike,
         dtype: object,
         *,
-        memory: str = "vulkan",
+        memory: MemoryKind = "vulkan",
         exportable: bool = False,
         label: str | None = None,
     ) -> Buffer:
@@ -153,7 +154,7 @@ class Bridge(Resource):
         shape: ShapeLike,
         dtype: object,
         *,
-        memory: str = "vulkan",
+        memory: MemoryKind = "vulkan",
         exportable: bool = False,
         label: str | None = None,
     ) -> Buffer:
@@ -171,7 +172,7 @@ class Bridge(Resource):
         data: object,
         dtype: object = None,
         *,
-        memory: str = "vulkan",
+        memory: MemoryKind = "vulkan",
         exportable: bool = False,
         label: str | None = None,
     ) -> Buffer:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
+
+Route: TypeAlias = Literal["nv", "nvx", "stream", "cpu"]
+"""Where a kernel runs: in the Vulkan queue through either of NVIDIA's extensions, on a CUDA stream, or on the host."""
 
 QUEUE_ROUTES = ("nv", "nvx")
 ROUTES = (*QUEUE_ROUTES, "stream", "cpu")

@@ -3,10 +3,10 @@
 Names load on first use, because pytest imports this package, for its plugin, in every project where it is installed.
 """
 
+import typing as _typing
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from ._checked import CheckedBridge
     from ._close import assert_close
     from ._failure import CheckError
@@ -22,7 +22,7 @@ _HOMES = {
 
 __all__ = ["CheckError", "CheckedBridge", "Timing", "assert_close", "measure"]
 
-if not _TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

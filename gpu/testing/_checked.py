@@ -16,6 +16,7 @@ from .._waiting import Deadline
 from ..interop._bridge import Bridge
 from ..interop._closing import check_can_leave
 from ..interop.memory._buffer import Buffer
+from ..interop.memory._pool import MemoryKind
 from ._guards import AFTER, BEFORE, Watchman
 from ._poison import poison_for
 from ._unwritten import Poisoned
@@ -52,7 +53,7 @@ class CheckedBridge(Bridge):
         shape: ShapeLike,
         dtype: object,
         *,
-        memory: str = "vulkan",
+        memory: MemoryKind = "vulkan",
         exportable: bool = False,
         label: str | None = None,
         poison: bool | None = None,

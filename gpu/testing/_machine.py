@@ -90,7 +90,8 @@ class Machine:
             return Bridge(choose(self._devices, self._worker), route="cpu", validate=validate)
         try:
             device = choose(self._devices or shared_gpus(), self._worker)
-            return Bridge(device, route="auto" if self._route == "all" else self._route, validate=validate)
+            route = "auto" if self._route == "all" else self._route
+            return Bridge(device, route=route, validate=validate)  # type: ignore[arg-type]
         except UnavailableError as error:
             self.no_gpu = str(error).partition(". With allow_cpu")[0]
             if self._devices or not self._allow_cpu:

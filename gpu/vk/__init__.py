@@ -9,7 +9,7 @@ from ._features import Requirements, requirements
 from ._physical import DeviceInfo, devices
 from ._pipeline import ComputePipeline
 from ._queue import Queue
-from ._semaphore import BinarySemaphore, TimelineSemaphore
+from ._semaphore import BinarySemaphore, Semaphore, TimelineSemaphore
 
 __all__ = [
     "BinarySemaphore",
@@ -23,6 +23,7 @@ __all__ = [
     "DeviceInfo",
     "Queue",
     "Requirements",
+    "Semaphore",
     "TimelineSemaphore",
     "devices",
     "requirements",

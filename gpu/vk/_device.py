@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from uuid import UUID
 
 from .._dtypes import ShapeLike
@@ -191,7 +191,9 @@ class Device(Resource):
         """The queue that can draw."""
         return self._queue_for(Engine.GRAPHICS)
 
-    def buffer(self, shape: ShapeLike, dtype: object, *, memory: str = "device", label: str | None = None) -> Buffer:
+    def buffer(
+        self, shape: ShapeLike, dtype: object, *, memory: Literal["device", "host"] = "device", label: str | None = None
+    ) -> Buffer:
         """A buffer with undefined contents, in "device" or "host" memory."""
         return Buffer(self, shape, dtype, memory, label)
 
@@ -236,7 +238,7 @@ class Device(Resource):
         path: object = None,
         *,
         source: str | bytes | None = None,
-        route: str | None = None,
+        route: Literal["nv", "nvx"] | None = None,
         target: int | None = None,
         cache: bytes | None = None,
         allocator: object = None,

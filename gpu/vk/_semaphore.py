@@ -21,7 +21,10 @@ _MAX_STEP = (1 << 31) - 1
 
 
 class Semaphore(Child, ABC):
-    """What both kinds share. `_outside` is set once other code can signal it, so that we no longer know its state."""
+    """The base of `TimelineSemaphore` and `BinarySemaphore`."""
+
+    _outside: bool
+    """Set once other code can signal it, so that we no longer know its state."""
 
     def __init__(
         self,

@@ -146,7 +146,8 @@ class Module(Resource):
             elif route == "stream":
                 self._loaded[route] = OnStream(self._record, self._tracker.side.cuda().context, self._code)
             else:
-                module = self._tracker.queues.device.cuda_module(self._code, route=route, label=self._record.label)
+                device, label = self._tracker.queues.device, self._record.label
+                module = device.cuda_module(self._code, route=route, label=label)  # type: ignore[arg-type]
                 self._loaded[route] = InQueue(route, self._record, module, self._code)
         return self._loaded[route]
 

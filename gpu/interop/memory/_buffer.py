@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from numpy.typing import NDArray
 
@@ -12,7 +12,7 @@ from ..._errors import ArgumentError, UnsupportedError
 from ..._lifetime import Record, creation, holding
 from ..._waiting import Deadline
 from ...vk._storage import BufferRange, Storage
-from .._routes import ROUTES
+from .._routes import ROUTES, Route
 from ..order._cuda_side import CudaSide
 from ..order._lending import prepare_export
 from ..order._queue_work import run_once
@@ -63,11 +63,11 @@ class Buffer(BufferRange, Shared):
             address = self._storage.mapped + self._start
             return _dlpack.host_view(address, self._shape, self._dtype, self._tensor_record())
 
-    def address(self, route: str | None = None) -> int:
+    def address(self, route: Route | Literal["vulkan"] | None = None) -> int:
         """The address that kernels on a route see, by default the bridge's. Shaders see that of "vulkan"."""
         self._check_open()
         routes = self._pool.routes
-        route = routes.tried[0] if route is None else route
+        route = cast(Route, routes.tried[0]) if route is None else route
         if route not in ("vulkan", *routes.available):
             known = "this bridge does not have" if route in ROUTES else "is not one of"
             raise ArgumentError(f"route {route!r} {known}: vulkan, {', '.join(routes.available)}")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import repeat
-from typing import TypeVar
+from typing import Literal, TypeAlias, TypeVar, get_args
 
 from ..._dtypes import ShapeLike
 from ..._errors import ArgumentError
@@ -25,7 +25,10 @@ from ._slabs import STAGING, Slab, round_up
 
 T = TypeVar("T")
 
-MEMORY_KINDS = ("vulkan", "cuda", "host")
+MemoryKind: TypeAlias = Literal["vulkan", "cuda", "host"]
+"""Who allocates a buffer: Vulkan, CUDA (cuMemCreate), or the host, whose pinned memory the processor sees too."""
+
+MEMORY_KINDS = get_args(MemoryKind)
 MAX_STAGING_BYTES = 256 << 20
 
 ALIGNMENT = 256

@@ -16,7 +16,7 @@ from ...vk._recorder import Recorder
 from ...work._actions import Call, Launch
 from ...work._counts import COUNTS, counts_at, has_param, stand_in
 from ...work._steps import Access, Step, Use
-from .._routes import QUEUE_ROUTES, ROUTES
+from .._routes import QUEUE_ROUTES, ROUTES, Route
 from ..kernels._module import Function
 from ..kernels._occupancy import Occupancy, cut_occupancy, describe_gpu
 from ..memory._buffer import Buffer
@@ -59,7 +59,7 @@ class Builder(Recorder):
         /,
         *arguments: object,
         shared_bytes: int | None = None,
-        route: str | None = None,
+        route: Route | None = None,
         uses: Iterable[Operand] = (),
         label: str | None = None,
     ) -> None:
