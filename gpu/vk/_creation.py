@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from .._callers import warn
 from .._errors import ArgumentError, DriverError, UnavailableError, VulkanError
 from .._lifetime import Record
-from ..code.shaders._warning import warn
 from ._api import Raw, check, new, vk
 from ._features import LAUNCH_EXTENSIONS, LAUNCH_SWITCH, Features, launch_obstacle, requirements_of
 from ._physical import NV_LAUNCH, NVX_LAUNCH, Physical

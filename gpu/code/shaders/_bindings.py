@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..._array import DeviceArray, Operand
+from ..._callers import warn
 from ..._errors import ArgumentError
 from ..._lifetime import Resource
 from .._packed import Param
 from .._scalars import refuse, refuse_foreign
 from ._descriptors import Binding as Binding
 from ._spirv_fit import doubt, misfit
-from ._warning import warn
 
 
 class AnySampler(Resource):

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..._callers import warn
 from ..._errors import ArgumentError, CompileError, UnavailableError
 from .._text import decode, read_input
 from ._compiling import COMMENT, MAX_FILES, Output, Request, cached_output, run, scratch
-from ._warning import warn
 
 SUFFIXES = {"compute": "comp", "vertex": "vert", "fragment": "frag"}
 """The stages, and what compilers and file names call them."""

@@ -15,10 +15,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ..._callers import warn
 from ..._errors import ArgumentError, CompileError, UnavailableError
 from .._text import decode, read_input
 from ._compiling import COMMENT, MAX_FILES, Output, Request, cached_output, run, scratch
-from ._warning import warn
 
 _COPIES = "vkcuda-files"
 _TEXT = "vkcuda-source"

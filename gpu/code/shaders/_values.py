@@ -13,13 +13,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..._array import DeviceArray, Operand
+from ..._callers import warn
 from ..._dtypes import DType
 from ..._errors import ArgumentError, UnsupportedError
 from .._packed import Late, Locate, Packed, Param
 from .._scalars import encoder, refuse, show
 from ._spirv_fit import doubt, misfit
 from ._spirv_types import Array, Member, Reference, Scalar, Struct, Type
-from ._warning import warn
 
 _MAX_SIZE = 1 << 16
 """The most that Vulkan writes from a command buffer at once, and that most devices take for a uniform block."""
