@@ -50,6 +50,7 @@ if _typing.TYPE_CHECKING:
     from .interop.recording._recording import Recording
     from .vk._graphics import Pipeline
     from .vk._image import Texture
+    from .vk._sampler import Sampler
     from .vk._timeline import Submission
 
 _HOMES = {
@@ -73,6 +74,7 @@ _HOMES = {
     ".interop.memory._wrapping": ["BorrowedMemory"],
     ".vk._graphics": ["Pipeline"],
     ".vk._image": ["Texture"],
+    ".vk._sampler": ["Sampler"],
     ".vk._timeline": ["Submission"],
 }
 _SUBMODULES = ("cuda", "testing", "torch", "vk")
@@ -107,6 +109,7 @@ __all__ = [
     "Pipeline",
     "Recording",
     "Route",
+    "Sampler",
     "ShapeLike",
     "Submission",
     "Texture",

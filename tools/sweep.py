@@ -27,6 +27,13 @@ from tests.support import layer, leaks, standin
 from tests.support.interruptions import AtCollection, AtSignal
 
 KERNEL = "__global__ void add(int *x, int n) { x[threadIdx.x] += n; }"
+POINT = "#version 460\nvoid main() { gl_Position = vec4(0, 0, 0, 1); gl_PointSize = 1; }"
+SHADE = """#version 460
+layout(binding = 0) uniform itexture2D picture;
+layout(binding = 1) uniform sampler how;
+layout(binding = 2) uniform Look { float gain; };
+layout(location = 0) out vec4 colour;
+void main() { colour = gain * textureLod(isampler2D(picture, how), vec2(0), 0); }"""
 WORDS, MANY = np.arange(64, dtype="i4"), np.arange(2048, dtype="i4")
 
 
@@ -73,6 +80,14 @@ def small_write(s):
     s.queued.submit(n=1)
 
 
+def draw(s):
+    pipeline = s.bridge.pipeline(vertex_source=POINT, fragment_source=SHADE, topology="points")
+    target, how = s.bridge.image(width=1, height=1), s.bridge.sampler(filter="nearest")
+    with s.bridge.record() as work:
+        work.draw(pipeline, s.image, how, {"gain": gpu.param("gain")}, target=target, count=s.x[1])
+    work.submit(gain=1)
+
+
 def close_parts(s):
     for each in (s.x, s.queued, s.mixed, s.shader, s.add, s.image):
         each.close()
@@ -92,6 +107,7 @@ CALLS = {
     "buffers": lambda s: [s.bridge.zeros(1 << 16, "i4", memory=kind) for kind in ("vulkan", "cuda", "host")],
     "image": lambda s: s.bridge.image(width=2, height=2),
     "shader": lambda s: s.bridge.shader(source=ADD),
+    "draw": draw,
     "module": lambda s: s.bridge.module(source=KERNEL).function(),
     "close parts": close_parts,
     "close": lambda s: s.bridge.close(),

@@ -7,7 +7,7 @@ that something still depends on.
 """
 
 from . import _process as _process
-from ._interrupts import Block, Watch, dropped, lock, new_lock, requests, to_the_end, watched
+from ._interrupts import Block, Watch, dropped, lock, new_lock, request, requests, to_the_end, watched
 from ._records import (
     Counter,
     Record,
@@ -28,5 +28,5 @@ from ._resources import CLOSE_TIMEOUT, Resource, creation, finish, holding, let_
 __all__ = [
     "CLOSE_TIMEOUT", "Block", "Counter", "Record", "Resource", "Watch", "allocate", "check_usable", "close_group",
     "collect", "creation", "dropped", "finish", "hold", "holding", "in_flight", "let_go", "lock", "make_room",
-    "new_lock", "records", "requests", "to_the_end", "trim", "trim_closed", "waiting", "watched",
+    "new_lock", "records", "request", "requests", "to_the_end", "trim", "trim_closed", "waiting", "watched",
 ]  # fmt: skip

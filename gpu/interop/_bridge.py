@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, cast
@@ -19,8 +19,9 @@ from ..code.cuda._module import load
 from ..code.shaders._shader import load_shader
 from ..vk import BinarySemaphore, ComputePipeline, Device, TimelineSemaphore
 from ..vk._formats import find_format
-from ..vk._graphics import Pipeline
+from ..vk._graphics import Pipeline, State
 from ..vk._image import ImageSpec
+from ..vk._sampler import Sampler
 from ..vk._timeline import Submission, wait_for
 from ._closing import check_can_leave, close_everything
 from ._opening import open_both
@@ -199,15 +200,17 @@ class Bridge(Resource):
         layers: int | None = None,
         cube: bool = False,
         levels: int = 1,
+        samples: int = 1,
         exportable: bool = False,
         label: str | None = None,
     ) -> Image:
         """An image, cleared to zero. `depth` makes it 3D, `layers` layered and `cube` a cube; `levels` are mip levels.
 
-        Formats have their GLSL names, or are "bgra8", "rgba8_srgb", "bgra8_srgb", "depth16" or "depth32f".
+        Formats have their GLSL names, or are "bgra8", "rgba8_srgb", "bgra8_srgb", "depth16" or "depth32f". With
+        `samples`, it is a multisampled target for `work.draw`.
         """
         self._check_usable()
-        spec = ImageSpec(find_format(format), width, height, depth, layers, levels, bool(cube))
+        spec = ImageSpec(find_format(format), width, height, depth, layers, levels, bool(cube), samples)
         return new_image(self._pool, spec, exportable, label)
 
     def module(
@@ -237,13 +240,19 @@ class Bridge(Resource):
         source: str | bytes | None = None,
         constants: Mapping[Any, object] | None = None,
         entry: str = "main",
+        language: str | None = None,
         defines: Mapping[str, object] | None = None,
         include_dirs: Iterable[Path] = (),
         label: str | None = None,
     ) -> ComputePipeline:
-        """Load a compute shader from GLSL or SPIR-V. `constants` sets specialization constants, by name or id."""
+        """Load a compute shader from GLSL, HLSL, Slang or SPIR-V. `language` is "glsl", "hlsl" or "slang".
+
+        `constants` sets specialization constants, by name or id.
+        """
         self._check_usable()
-        code = load_shader(path, source=source, entry=entry, defines=defines, include_dirs=include_dirs)
+        code = load_shader(
+            path, source=source, entry=entry, language=language, defines=defines, include_dirs=include_dirs
+        )
         return ComputePipeline(self._device, code, constants, label, self._record)
 
     @creation
@@ -254,22 +263,50 @@ class Bridge(Resource):
         fragment: Path | None = None,
         vertex_source: str | bytes | None = None,
         fragment_source: str | bytes | None = None,
+        vertex_entry: str = "main",
+        fragment_entry: str = "main",
+        language: str | None = None,
+        constants: Mapping[Any, object] | None = None,
         topology: str = "triangles",
-        blend: str | None = None,
+        blend: str | Sequence[str | None] | None = None,
+        depth_test: str | bool = True,
+        depth_write: bool | None = None,
+        cull: str | None = None,
+        front: str = "counter_clockwise",
         defines: Mapping[str, object] | None = None,
         include_dirs: Iterable[Path] = (),
         label: str | None = None,
     ) -> Pipeline:
-        """Load a vertex and a fragment shader for `work.draw`.
+        """Load a vertex shader for `work.draw`, and a fragment shader unless it draws only depth.
 
-        `topology` is "points", "lines", "line_strip", "triangles" or "triangle_strip"; `blend` None, "alpha" or "add".
+        `topology` is "points", "lines", "line_strip", "triangles" or "triangle_strip". `blend` is None, "alpha",
+        "premultiplied" or "add", or a list with one for each target. `depth_test` may name a comparison. By default,
+        depth is written only if `blend` is None or "alpha". `cull` is "back" or "front".
         """
         self._check_usable()
-        first, second = (
-            load_shader(path, source=source, stage=stage, defines=defines, include_dirs=include_dirs)
-            for stage, path, source in (("vertex", vertex, vertex_source), ("fragment", fragment, fragment_source))
-        )
-        return Pipeline(self._device, first, second, topology=topology, blend=blend, label=label, group=self._record)
+        load = partial(load_shader, language=language, defines=defines, include_dirs=include_dirs)
+        first, second = load(vertex, source=vertex_source, stage="vertex", entry=vertex_entry), None
+        if fragment is not None or fragment_source is not None:
+            second = load(fragment, source=fragment_source, stage="fragment", entry=fragment_entry)
+        state = State(topology, blend, depth_test, depth_write, cull, front)
+        return Pipeline(self._device, first, second, state, constants, label, self._record)
+
+    def sampler(
+        self,
+        *,
+        filter: str = "linear",
+        address: str = "clamp",
+        compare: str | None = None,
+        border: str = "transparent",
+        anisotropy: int = 1,
+        label: str | None = None,
+    ) -> Sampler:
+        """A sampler for shaders that declare it apart from their textures. `compare` makes it one for shadows.
+
+        `filter` and `address` are as for `Image.texture`, and `border` is "transparent", "black" or "white".
+        """
+        self._check_usable()
+        return Sampler(self._device, filter, address, compare, border, anisotropy, label, self._record)
 
     def record(self, *, timed: bool = False, label: str | None = None) -> Recording:
         """Start a recording; use it in a `with` block. With `timed`, its labelled steps are timed, or else all."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._array import Operand
 from .._errors import ArgumentError, UnsupportedError
@@ -21,6 +21,8 @@ from ._timeline import Submission
 
 if TYPE_CHECKING:
     from ._queue import Queue
+
+_FIXED = "a command buffer is fixed once recorded: gpu.param needs a gpu.Bridge"
 
 
 class CommandBuffer(Recorder):
@@ -75,7 +77,7 @@ class CommandBuffer(Recorder):
 
     def _add(self, step: Step | None, label: str | None, uses: Iterable[Operand] = ()) -> None:
         if step is not None and step.late:
-            raise ArgumentError("a command buffer is fixed once recorded: gpu.param needs a gpu.Bridge")
+            raise ArgumentError(_FIXED)
         if step is not None and step.action.engine > self._queue._engine:
             raise UnsupportedError(f"a {self._queue._engine.name.lower()} queue cannot {step.action}")
         super()._add(step, label, uses)
@@ -91,6 +93,12 @@ class CommandBuffer(Recorder):
         self._hold(buffer)
         buffer.close()
         return buffer
+
+    def _updated(self, block: bytes, params: object, before: object) -> NoReturn:
+        raise ArgumentError(_FIXED)
+
+    def _gather(self, counts: object, before: object) -> NoReturn:
+        raise ArgumentError("without a bridge, groups are integers or one buffer of three")
 
     def _finish(self) -> None:
         core = self._core

@@ -2,49 +2,69 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
-from .._errors import ArgumentError
 from ..code._packed import Packed
-from ..code._scalars import show
 from ..work._actions import Dispatch, Launch
 from ..work._counts import COUNTS, counts_at
-from ..work._steps import Step
+from ..work._steps import Access, Step
 from ._api import Raw, vk
 from ._core import Core
+from ._counts import as_groups
 from ._descriptors import Layout, Matched
 from ._pipeline import ComputePipeline
-from ._uses import bound
+from ._program import Linked
+from ._storage import BufferRange
+from ._uses import bound, use
 
 Encoder: TypeAlias = Callable[[Raw, bytes], object]
 """Records one action, given a command buffer and a filled argument block."""
 
 
-def dispatch(shader: ComputePipeline, groups: Any, sets: Raw, matched: Matched, push: Packed) -> Step:
-    """The step for a compute shader."""
-    data, reads, writes, late = push
-    size, most = shader._layout.push_size, shader._core.limits.maxComputeWorkGroupCount
+class Arguments(NamedTuple):
+    """What a dispatch or a draw is given, checked and packed."""
+
+    linked: Linked
+    matched: Matched
+    sets: Raw
+    push: Packed
+
+
+class Bound(NamedTuple):
+    """A VkPipeline with its layout, and the VkDescriptorSet array to bind with it, if any."""
+
+    pipeline: Raw
+    layout: Layout
+    sets: Raw
+
+
+def dispatch(shader: ComputePipeline, groups: Any, arguments: Arguments) -> Step:
+    """The step for a compute shader. A buffer in place of `groups` holds a VkDispatchIndirectCommand."""
+    linked, matched, sets, (block, reads, writes, late) = arguments
+    most, uses, command = shader._core.limits.maxComputeWorkGroupCount, bound(matched) if matched else (), None
     if type(groups) is int and 1 <= groups <= most[0]:
-        counts: Sequence[int] = groups, 1, 1
+        block += COUNTS.pack(groups, 1, 1)
+    elif isinstance(groups, BufferRange):
+        command, uses = groups, [*uses, use(groups, Access.INDIRECT)]
     else:
-        counts, late_counts = counts_at(size, groups, lambda given: _as_groups(given, most))
-        late = [*late, *late_counts]
-    block = data.ljust(size, b"\0") + COUNTS.pack(*counts)
-    # An empty list would be one more object to collect.
-    return Step(Dispatch(shader, sets), bound(matched) if matched else (), block, reads or (), writes or (), late or ())
+        counts, late_counts = counts_at(len(block), groups, lambda given: as_groups(given, most))
+        block, late = block + COUNTS.pack(*counts), [*late, *late_counts]
+    action = Dispatch(shader, Bound(shader._variant(linked, shader._record), linked.layout, sets), command)
+    return Step(action, uses, block, reads or (), writes or (), late or ())  # an empty list is one more to collect
 
 
 def encode_dispatch(core: Core, action: Dispatch) -> Encoder:
     """See `Encoder`."""
-    layout = action.shader._layout
-    bind = binder(core, vk.PIPELINE_BIND_POINT_COMPUTE, action.shader._raw, layout, action.sets)
-    run, size = core.fn.vkCmdDispatch, layout.push_size
+    bind, size = binder(core, vk.PIPELINE_BIND_POINT_COMPUTE, action.bound), action.bound.layout.push_size
+    fn, command = core.fn, action.command
 
     def encode(cmd: Raw, block: bytes) -> None:
         bind(cmd, block)
-        run(cmd, *COUNTS.unpack_from(block, size))
+        if command is None:
+            fn.vkCmdDispatch(cmd, *COUNTS.unpack_from(block, size))
+        else:
+            fn.vkCmdDispatchIndirect(cmd, command._storage.raw, command._start)
 
     return encode
 
@@ -57,9 +77,9 @@ def encode_launch(core: Core, action: Launch) -> Encoder:
     return lambda cmd, block: record(cmd, geometry, block)
 
 
-def binder(core: Core, bind_point: int, pipeline: Raw, layout: Layout, sets: Raw) -> Encoder:
+def binder(core: Core, bind_point: int, what: Bound) -> Encoder:
     """Binds a pipeline, its descriptor sets, and the push constants that an argument block starts with."""
-    fn = core.fn
+    fn, (pipeline, layout, sets) = core.fn, what
 
     def bind(cmd: Raw, block: bytes) -> None:
         fn.vkCmdBindPipeline(cmd, bind_point, pipeline)
@@ -69,16 +89,3 @@ def binder(core: Core, bind_point: int, pipeline: Raw, layout: Layout, sets: Raw
             fn.vkCmdPushConstants(cmd, layout.raw, layout.stages, 0, layout.push_size, block)
 
     return bind
-
-
-def _as_groups(groups: Any, most: Sequence[int]) -> tuple[int, ...]:
-    """Check a number of work groups, or up to three of them, against the device's limits."""
-    try:
-        counts = tuple(map(operator.index, groups)) if isinstance(groups, Sequence) else (operator.index(groups),)
-    except TypeError:
-        counts = ()
-    if not 1 <= len(counts) <= 3:
-        raise ArgumentError(f"groups must be an integer, or one to three of them, not {show(groups)}")
-    if not all(1 <= count <= limit for count, limit in zip(counts, most, strict=False)):
-        raise ArgumentError(f"groups of {counts} are outside this device's range of 1 to {tuple(most)}")
-    return (*counts, 1, 1)[:3]

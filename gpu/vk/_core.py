@@ -15,6 +15,7 @@ from ._physical import Physical
 
 if TYPE_CHECKING:
     from ._device import Device
+    from ._printing import PrintLog
 
 
 class Core:
@@ -43,6 +44,8 @@ class Core:
         self.queue_lock: AbstractContextManager[Any] | None = None
         self.messages: deque[str] = deque()
         self.excused: set[tuple[str, str]] = set()
+        self.validates = False
+        self.logs: set[PrintLog] = set()
         self.debug_utils = False
         self.borrowed = False
         self.lost = False
@@ -118,6 +121,11 @@ class Core:
             excused = list(self.excused)
             if real := [m for m in messages if not any(name in m and handle in m for name, handle in excused)]:
                 raise ValidationError("\n".join(real))
+
+    def print_logs(self) -> None:
+        """Print what shaders have written with printf since the last time. The caller holds no lock."""
+        for log in list(self.logs):
+            log.flush()
 
     def excuse(self, record: Record, message_id: str, handle: Raw) -> None:
         """Ignore one kind of message about one object, where the layer is known to be wrong."""

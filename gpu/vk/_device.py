@@ -79,6 +79,7 @@ class Device(Resource):
                 families=families.values(),
             )
             core.messages, core.debug_utils = shared.messages, shared.debug_utils
+            core.validates = bool(validate)
             self._instance = shared.raw
             made = {family: Queue(self, _get_queue(core, family), family) for family in core.families}
             self._queues = {engine: made[family] for engine, family in families.items()}

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._callers import warn
 from .._dtypes import one_of
 from .._errors import ArgumentError
-from .._lifetime import Record, make_room
+from .._lifetime import Record, creation, make_room
 from ..code._scalars import show
 from ..code.shaders._interface import Interface
 from ._api import Raw, new, vk
@@ -66,7 +67,8 @@ class State:
 
     @property
     def writes_depth(self) -> bool:
-        return not any(self.blends(1)) if self.depth_write is None else self.depth_write
+        """Plain alpha blending is also used for opaque things, so that writes depth unless it is told otherwise."""
+        return self.blend == "alpha" or not any(self.blends(1)) if self.depth_write is None else self.depth_write
 
     def blends(self, targets: int) -> tuple[Any, ...]:
         """For each target, unless a list of another length was given."""
@@ -85,20 +87,20 @@ class _Shape(NamedTuple):
 class Pipeline(Program):
     """Shaders and state for `draw`. Made by `Bridge.pipeline`; a VkPipeline is built for each way it is drawn."""
 
+    @creation
     def __init__(
         self,
         device: Device,
         vertex: ShaderCode,
         fragment: ShaderCode | None,
-        *,
-        constants: Mapping[Any, object] | None = None,
+        state: State,
+        constants: Mapping[Any, object] | None,
         label: str | None,
         group: Record,
-        **state: Any,
     ) -> None:
         self._core = core = device._core
         core.require("dynamicRendering", "drawing")
-        self._vertex, self._fragment, self._state = vertex, fragment, State(**state)
+        self._vertex, self._fragment, self._state = vertex, fragment, state
         if fragment:
             check_stages(vertex, fragment)
         if len(set(self._state.blends(1))) > 1:
@@ -108,7 +110,6 @@ class Pipeline(Program):
         make_room()
         with core.child("VkPipeline", label or vertex.name, group=group) as record:
             self._linker = Linker(core, record, self._interface)
-        self._layout, self._pushed = self._linker.first.layout, self._interface.push
         self._record = record
 
     def _lay_out(self, vertices: Sequence[BufferRange], instances: Sequence[BufferRange]) -> VertexLayout:
@@ -119,15 +120,19 @@ class Pipeline(Program):
         targets: Sequence[ImageRange | None],
         depth: ImageRange | None,
         vertices: VertexLayout,
-        linked: Linked | None = None,
+        linked: Linked,
     ) -> Raw:
         """The VkPipeline for these targets and vertex buffers. The caller holds this pipeline."""
-        linked = linked or self._linker.first
         formats = [image._native.spec.format.raw if image else 0 for image in (*targets, depth)]
         samples = next(image.samples for image in (*targets, depth) if image)
         key = linked.layout, _Shape(tuple(formats[:-1]), formats[-1], samples, vertices)
         if key not in self._variants:
             self._check_targets(targets)
+            if depth and self._state.blend == "alpha" and self._state.depth_write is None:
+                warn(
+                    f"{self._name()} blends and writes depth, which hides translucent layers drawn behind it later: "
+                    "give bridge.pipeline depth_write=False, or depth_write=True if that is meant"
+                )
             self._variants[key] = self._create(self._record, "Graphics", self._info(linked, key[1]))
         return self._variants[key]
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._errors import ArgumentError
-from .._lifetime import Record, make_room
+from .._lifetime import Record, creation, make_room
 from ..code.shaders._interface import Interface
 from ._api import Raw, new
 from ._core import Child, Core
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 class ComputePipeline(Program, Child):
     """A compute shader, ready to dispatch. Made by `Device.shader` or `Bridge.shader`."""
 
+    @creation
     def __init__(
         self,
         device: Device,
@@ -42,7 +43,6 @@ class ComputePipeline(Program, Child):
         make_room()
         with core.child("VkPipeline", label or code.name, group=group) as record:
             self._linker = Linker(core, record, self._interface)
-            self._layout = self._linker.first.layout
             self._raw = self._variant(self._linker.first, record)
         self._record = record
 

@@ -9,8 +9,9 @@ from .._dtypes import DType
 from .._lifetime import Record, Resource
 from ._api import Raw, new, vk
 from ._capabilities import check_shader
-from ._core import Core
+from ._core import Core, handle_for
 from ._descriptors import Layout, Matched, count_kinds, image_of, over_limit
+from ._printing import PrintLog
 
 if TYPE_CHECKING:
     from ..code.shaders._descriptors import Binding, BindingInfo
@@ -35,7 +36,8 @@ class Linker:
         self._core, self._record, self._interface = core, record, interface
         for code in interface.stages.values():
             check_shader(core, code)
-        self._logs: dict[str, int] = {}
+        printing = [code for code in interface.stages.values() if code.printer.words and core.validates]
+        self._logs = {code.stage: PrintLog(core, record, code.printer).address for code in printing}
         formatless = "shaderStorageImageReadWithoutFormat" in core.features
         self._untyped = [] if formatless else [each for each in interface.places if each.read_formatless]
         self._linked: dict[object, Linked] = {}
@@ -105,12 +107,12 @@ class Program(Resource):
         return self._interface.dtype(name, length)
 
     def _create(self, record: Record, kind: str, info: Raw) -> Raw:
-        """Make a "Compute" or "Graphics" VkPipeline, which `record` destroys."""
-        core, out = self._core, vk.ffi.new("VkPipeline *")
-        result = getattr(core.fn, f"vkCreate{kind}Pipelines")(core.raw, vk.NULL, 1, info, vk.NULL, out)
-        if result >= 0:
-            record.on_destroy(lambda: core.fn.vkDestroyPipeline(core.raw, out[0], vk.NULL))
-        core.raise_messages()
-        core.check(result, f"vkCreate{kind}Pipelines", record)
+        """Make a "Compute" or "Graphics" VkPipeline, which `record` destroys. This compiles, so no lock is held."""
+        core = self._core
+        out = handle_for(record, "VkPipeline", core.fn.vkDestroyPipeline, core.raw)
+        try:
+            core.make(f"vkCreate{kind}Pipelines", vk.NULL, 1, info, vk.NULL, out, subject=record)
+        finally:
+            core.raise_messages()  # which say more than a failed call's result
         core.name_object(out[0], vk.OBJECT_TYPE_PIPELINE, record.label)
         return out[0]

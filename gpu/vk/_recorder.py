@@ -8,23 +8,28 @@ from functools import cached_property
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from .._array import Operand
 from .._errors import ArgumentError
 from .._lifetime import Block, Record, Resource, Watch, hold, let_go, trim_closed, watched
-from ..code._packed import Param
+from ..code._packed import Late, Param
 from ..code._scalars import refuse
-from ..code.shaders._bindings import match
+from ..code.shaders._bindings import Values
 from ..work._steps import Step
 from . import _transfers
-from ._api import Raw
-from ._compute import dispatch
+from ._compute import Arguments, dispatch
 from ._core import Core
-from ._descriptors import DescriptorSets, Layout, Matched
+from ._counts import Gathered, from_buffers
+from ._descriptors import DescriptorSets
 from ._image import ImageRange
 from ._pipeline import ComputePipeline
+from ._program import Program
 from ._storage import BufferRange
 
 T = TypeVar("T", bound=Operand)
+
+_KEYWORDS = ("push", "uses", "label")
 
 
 class Recorder(Resource, Block, ABC):
@@ -73,24 +78,28 @@ class Recorder(Resource, Block, ABC):
     def dispatch(
         self,
         shader: ComputePipeline,
-        groups: int | Param | Sequence[int | Param],
+        groups: int | Param | Operand | Sequence[int | Param | Operand],
         /,
-        *resources: Operand | Sequence[Operand],
+        *resources: object,
         push: Sequence[object] | Mapping[str, object] | None = None,
         uses: Iterable[Operand] = (),
         label: str | None = None,
-        **named: Operand | Sequence[Operand],
+        **named: object,
     ) -> None:
         """Run a compute shader. Resources go by binding order or by name, and a buffer in `push` passes its address.
 
+        A uniform block also takes a dict or tuple of values. With a uint32 buffer in `groups`, the GPU decides them.
         `uses` lists buffers that the shader reaches only through addresses stored in other buffers.
         """
         self._check_recording()
         if not isinstance(shader, ComputePipeline):
             raise ArgumentError(f"dispatch takes a shader, not {shader!r}")
         self._hold_program(shader, shader._core)
-        matched, sets = self._bind(shader._layout, resources, named, f"shader {shader.label!r}")
-        self._add(dispatch(shader, groups, sets, matched, shader._code.pack_push(push, self._address)), label, uses)
+        before: list[Step] = []
+        if type(groups) is not int:
+            groups = self._decided(from_buffers(groups, self._core.limits.maxComputeWorkGroupCount), before)
+        arguments = self._arguments(shader, f"shader {shader.label!r}", resources, named, push, _KEYWORDS, before)
+        self._add_after(before, dispatch(shader, groups, arguments), label, uses)
 
     def copy(self, *, src: Operand, dst: Operand, label: str | None = None) -> None:
         """Copy between buffers and images of the same element type and shape, bit for bit."""
@@ -145,6 +154,17 @@ class Recorder(Resource, Block, ABC):
                 step = step._replace(writes=[*step.writes, *self._listed(uses)])
             self._steps.append(step if label is None else step._replace(label=label))
 
+    def _add_after(self, before: Sequence[Step], step: Step, label: str | None, uses: Iterable[Operand]) -> None:
+        """Add a step behind those that prepare its arguments, or none of them."""
+        count = len(self._steps)
+        try:
+            for each in before:
+                self._add(each, label)
+            self._add(step, label, uses)
+        except BaseException:
+            del self._steps[count:]
+            raise
+
     def _hold(self, operand: Operand) -> None:
         record = operand._record
         if record not in self._held:
@@ -181,11 +201,49 @@ class Recorder(Resource, Block, ABC):
     def _address(self, operand: Operand) -> int:
         return self._typed(operand, BufferRange, "an address")._device_address()
 
-    def _bind(
-        self, layout: Layout, resources: Sequence[object], named: Mapping[str, object], what: str
-    ) -> tuple[Matched, Raw]:
-        matched = match(layout.bindings, resources, named, what)
-        for _, operands in matched:
-            for operand in operands:
-                self._hold(operand)
-        return matched, self._descriptors.get(layout, matched, what) if matched else None
+    def _arguments(
+        self,
+        program: Program,
+        what: str,
+        resources: Sequence[object],
+        named: Mapping[str, object],
+        push: object,
+        keywords: Sequence[str],
+        before: list[Step],
+    ) -> Arguments:
+        """Check and hold what a shader is given. Steps that must run first are added to `before`."""
+        interface = program._interface
+        matched, push = interface.assign(resources, named, push, what, keywords)
+        data, reads, writes, late = interface.push.pack(push, self._address)
+        for binding, given in matched:
+            for index, each in enumerate(given):
+                if isinstance(each, Operand):
+                    self._hold(each)
+                elif isinstance(each, Values):
+                    block, read, written, params = interface.pack_block(binding, each.given, self._address)
+                    reads, writes = [*reads, *read], [*writes, *written]
+                    block = block.ljust(-(-len(block) // 16) * 16 or 16, b"\0")
+                    given[index] = (
+                        self._updated(block, params, before) if params else self._stage(np.frombuffer(block, "u1"))
+                    )
+                else:
+                    self._hold_program(each, each._core)
+        linked = program._linker.linked_for(matched)
+        sets = self._descriptors.get(linked.layout, matched, what) if matched else None
+        return Arguments(linked, matched, sets, (data, reads, writes, late))
+
+    def _decided(self, counts: Any, before: list[Step]) -> Any:
+        """Counts as a step takes them: as they are, or as a held buffer with a command in it."""
+        if isinstance(counts, Gathered):
+            return self._gather(counts, before)
+        if isinstance(counts, BufferRange):
+            self._hold(counts)
+        return counts
+
+    @abstractmethod
+    def _updated(self, block: bytes, params: Sequence[Late], before: list[Step]) -> BufferRange:
+        """A held buffer that a step in `before` sets to `block`, with the values of each submit."""
+
+    @abstractmethod
+    def _gather(self, counts: Gathered, before: list[Step]) -> BufferRange:
+        """A held buffer in which a step in `before` builds the command for `counts`."""

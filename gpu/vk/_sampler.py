@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._dtypes import one_of, whole_number
-from .._lifetime import Record, make_room
+from .._lifetime import Record, creation, make_room
 from ..code.shaders._bindings import AnySampler
 from ._api import new, vk
 from ._core import Child
@@ -47,10 +47,10 @@ class Sampling(NamedTuple):
 class Sampler(AnySampler, Child):
     """A VkSampler, for a shader that declares its sampler apart from its textures. Made by `Bridge.sampler`."""
 
+    @creation
     def __init__(
         self,
         device: Device,
-        *,
         filter: str,
         address: str,
         compare: str | None,

@@ -130,6 +130,8 @@ def wait_for(points: Iterable[Point], timeout: float | None) -> None:
     deadline = Deadline(timeout)
     for timeline, value in points:
         timeline.wait(value, deadline.left)
+        if timeline.core.logs:
+            timeline.core.print_logs()
         timeline.core.raise_messages()
     collect()
 

@@ -10,9 +10,13 @@ from ._storage import BufferRange
 _ACCESSES = {
     "storage_buffer": Access.STORAGE,
     "storage_image": Access.STORAGE,
+    "storage_texel_buffer": Access.STORAGE,
     "uniform_buffer": Access.UNIFORM,
+    "uniform_texel_buffer": Access.SAMPLED,
     "sampled_image": Access.SAMPLED,
+    "texture": Access.SAMPLED,
 }
+"""For every kind of binding but a sampler, which is no memory."""
 
 
 def use(operand: object, access: int, writes: bool = False, *, all_levels: bool = False) -> Use:
@@ -30,6 +34,7 @@ def bound(matched: Matched) -> list[Use]:
     """The uses of a shader's descriptors."""
     uses = []
     for binding, operands in matched:
-        access = _ACCESSES[binding.kind]
-        uses += [use(operand, access, binding.writes, all_levels=access == Access.SAMPLED) for operand in operands]
+        if binding.kind != "sampler":
+            access = _ACCESSES[binding.kind]
+            uses += [use(each, access, binding.writes, all_levels=access == Access.SAMPLED) for each in operands]
     return uses

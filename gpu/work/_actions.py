@@ -44,15 +44,18 @@ class Launch:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Dispatch:
-    """A compute shader. The argument block holds its push constants, and then the numbers of groups."""
+    """A compute shader. The argument block holds its push constants and then, with no `command`, its groups."""
 
     shader: Any
-    sets: Any
+    bound: Any
+    """The VkPipeline, with its layout and descriptor sets."""
+    command: Any = None
+    """A buffer that holds the numbers of groups."""
     engine = Engine.COMPUTE
     access = Access.STORAGE
 
     def __str__(self) -> str:
-        return f"dispatch {self.shader.label}"
+        return f"dispatch {self.shader.label}" + " (groups from the GPU)" * (self.command is not None)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

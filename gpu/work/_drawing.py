@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._steps import Access, Engine
 
@@ -18,32 +18,33 @@ class Geometry:
     indices: Any | None
 
 
-@dataclass(frozen=True)
-class Targets:
-    """The images that are drawn into. With `clear`, colours start as that and depth as 1."""
+class Commands(NamedTuple):
+    """Draw commands in a buffer: `most` of them, or as many of those as `counter` says."""
 
-    colours: Sequence[Any]
-    depth: Any | None
-    clear: object
-
-    @property
-    def all(self) -> list[Any]:
-        return [*self.colours, *([self.depth] if self.depth else [])]
+    buffer: Any
+    most: int
+    stride: int
+    counter: Any | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Draw:
-    """One render pass with one draw. The argument block holds its push constants, and then its two counts."""
+    """One render pass with one draw.
+
+    The argument block holds its push constants and then, unless it has `commands`, its two counts.
+    """
 
     pipeline: Any
-    variant: Any
-    """The VkPipeline for this geometry and these targets."""
-    sets: Any
+    bound: Any
+    """The VkPipeline for this geometry and these targets, with its layout and descriptor sets."""
     geometry: Geometry
+    commands: Commands | None
     rendering: Any
     """The VkRenderingInfo of the targets."""
+    viewport: tuple[Any, Any]
+    """The VkViewport, and the VkRect2D of its scissor."""
     engine = Engine.GRAPHICS
     access = Access.STORAGE
 
     def __str__(self) -> str:
-        return f"draw {self.pipeline.label}"
+        return f"draw {self.pipeline.label}" + " (counts from the GPU)" * bool(self.commands)

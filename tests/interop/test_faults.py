@@ -29,6 +29,14 @@ def images(bridge):
     run(bridge, "draw", pipeline(bridge), target=target, depth=depth, clear=0, push=(1.0,), **rows).wait()
 
 
+def decided_draws(bridge):
+    target, count = bridge.image(width=2, height=2), bridge.array([1], "u4")
+    rows = {"vertices": quad(bridge, 0), "instances": instances(bridge, ((0, 0), RED))}
+    rows["indices"] = bridge.array([0, 0, 1, 2], "u4")[1:]
+    run(bridge, "draw", pipeline(bridge), target=target, instance_count=count, push=(1.0,), **rows).wait()
+    bridge.sampler()
+
+
 def submissions(bridge):
     x = bridge.zeros(64, "i4")
     with bridge.record(timed=True) as work:
@@ -63,7 +71,7 @@ def state():
 
 
 @pytest.mark.routes("cpu", "nvx", "stream")
-@pytest.mark.parametrize("job", [opening, buffers, images, submissions, tensors, sharing])
+@pytest.mark.parametrize("job", [opening, buffers, images, decided_draws, submissions, tensors, sharing])
 @pytest.mark.parametrize("side", ["vulkan", "cuda"])
 def test_each_call_may_fail(device, route, job, side, monkeypatch):
     if side == "cuda" and not standin.active():

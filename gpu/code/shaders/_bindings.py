@@ -55,7 +55,7 @@ def match(
             by_name[binding] = value
         given = _place(bindings, positional, by_name, what) | by_name
     return [
-        (binding, _check(binding, given[binding], what, bool(keywords)))
+        (binding, _check(binding, given[binding], what))
         for binding in bindings
         if binding in given and (given[binding] is not None or _is_needed(binding, bindings))
     ]
@@ -107,6 +107,7 @@ def _place(
         )
     if twice := [binding for binding in given if binding in by_name]:
         raise ArgumentError(f"{what} was given binding {twice[0].name!r} twice")
+    given = dict(_deal([each for each in unnamed if each.used and each.loose is None], positional, bindings))
     missing = [binding for binding in needed if binding not in given]
     raise ArgumentError(f"{what} was given {len(given) + len(by_name)} resources: it lacks {_listing(missing)}")
 
@@ -134,16 +135,16 @@ def _described(binding: Binding) -> str:
     return f"{binding.name} (the uniforms {', '.join(member.name for member in binding.blocks[0].members)})"
 
 
-def _check(binding: Binding, given: object, shader: str, takes_values: bool) -> list[Any]:
+def _check(binding: Binding, given: object, shader: str) -> list[Any]:
     values: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
-    if binding.kind == "uniform_buffer" and takes_values:
+    if binding.kind == "uniform_buffer":
         if binding.count == 1 and not (len(values) == 1 and isinstance(values[0], Operand)):
             values = [given]
         values = [Values(value) if _is_values(binding, value) else value for value in values]
     for value in values:
         if not isinstance(value, Values):
             _check_one(binding, value, shader)
-    if len(values) != binding.count and (binding.count or not values):
+    if not values or binding.count not in (0, len(values)):
         wanted = "one resource" if binding.count == 1 else f"a list of {binding.count or 'one or more'} resources"
         raise ArgumentError(f"binding {binding.name!r} of {shader} takes {wanted}, not {len(values)}")
     return values

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..._errors import ArgumentError, CompileError, UnsupportedError
-from .._packed import Locate, Packed
 from ._descriptors import merge_bindings, read_bindings
 from ._loading import PathLike, build, described
 from ._printf import Printer
@@ -16,7 +15,6 @@ from ._spirv import EntryPoint, Module
 from ._spirv_constants import Values
 from ._spirv_types import Layouts, Struct
 from ._spirv_words import Damaged, Storage
-from ._values import Block
 from ._varyings import chooses_layer, read_varyings
 
 _STAGES = {
@@ -59,10 +57,6 @@ class ShaderCode:
         self.capabilities = frozenset(module.capabilities)
         self.extensions = frozenset(module.extensions)
 
-    def pack_push(self, push: object, locate: Locate) -> Packed:
-        """Check and pack push constants, given in order or by name."""
-        return self._pushed.pack(push, locate)
-
     def damaged(self, how: str) -> CompileError:
         """The error for a module that contradicts itself."""
         return CompileError(f"{self.owner} is not valid SPIR-V: {how}. Build or copy it again", self.name)
@@ -87,7 +81,6 @@ class ShaderCode:
             raise UnsupportedError("it has two blocks of push constants, such as uniform parameters and a global one")
         self.push_type = next((each.type for each in used or blocks), None)
         self.push = Struct.of("push", ()) if self.push_type is None else pushed.block(self.push_type)
-        self._pushed = Block(self.push.members, "push", self.owner)
 
         outputs = [each for each in variables if each.storage == Storage.OUTPUT]
         self.outputs, self.chooses_layer = read_varyings(module, values, outputs), chooses_layer(module, outputs)

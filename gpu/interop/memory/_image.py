@@ -115,7 +115,9 @@ class Image(ImageRange, Shared):
 def new_image(pool: Pool, spec: ImageSpec, exportable: bool, label: str | None) -> Image:
     """An image in layout GENERAL, cleared to zero."""
     tracker = pool.tracker
-    shared = exportable or (isinstance(tracker.side, CudaSide) and not spec.format.is_depth)
+    if exportable and spec.samples > 1:
+        raise ArgumentError("a multisampled image cannot be exportable: draw with resolve=, and export that image")
+    shared = exportable or (isinstance(tracker.side, CudaSide) and not spec.format.is_depth and spec.samples == 1)
     placement = Placement(exportable=shared, dedicated=True)
 
     def make() -> Image:

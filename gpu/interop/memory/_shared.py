@@ -95,6 +95,7 @@ class Shared(Operand):
                 array = np.empty(self.shape, self.dtype) if out is None else _writable(out, self)
                 self._read_into(array, Deadline(timeout))
                 out = array if out is None else out
+                tracker.core.print_logs()
                 if self._record.on_read is not None:
                     self._record.on_read(self, array)
         if is_tensor(out) and not out.is_inference():

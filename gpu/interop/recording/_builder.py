@@ -9,11 +9,14 @@ from ..._array import Operand
 from ..._dtypes import one_of
 from ..._errors import ArgumentError, UnsupportedError
 from ..._lifetime import Record, Watch, creation, holding
-from ...code._packed import Locate, Param
+from ...code._packed import Late, Locate, Param
 from ...cuda._device import device_handle
+from ...vk._compute import dispatch
+from ...vk._counts import COMMAND_WORDS, Gathered
 from ...vk._image import Texture
 from ...vk._recorder import Recorder
-from ...work._actions import Call, Launch
+from ...vk._transfer_commands import MAX_UPDATE
+from ...work._actions import Call, Launch, Update
 from ...work._counts import COUNTS, counts_at, has_param, stand_in
 from ...work._steps import Access, Step, Use
 from .._routes import QUEUE_ROUTES, ROUTES, Route
@@ -25,6 +28,7 @@ from ..memory._pool import Pool
 from ..order._cuda_side import CudaSide
 from ..order._lending import check_shared
 from ..order._track import Track
+from ._gathering import gatherer
 
 if TYPE_CHECKING:
     from ...code.cuda._kernel import Kernel
@@ -195,6 +199,28 @@ class Builder(Recorder):
             buffer._host_array()[...] = data
             self._hold_private(buffer)
             return buffer
+
+    def _updated(self, block: bytes, params: Sequence[Late], before: list[Step]) -> Buffer:
+        if len(block) > MAX_UPDATE:
+            raise UnsupportedError(f"a uniform block with a gpu.param has at most {MAX_UPDATE:,} bytes: pass a buffer")
+        buffer = self._scratch(len(block), "u1")
+        before.append(Step(Update(buffer), [Use(buffer, Access.TRANSFER, True)], block, late=params))
+        return buffer
+
+    def _gather(self, counts: Gathered, before: list[Step]) -> Buffer:
+        shader, command = gatherer(self._tracker), self._scratch(COMMAND_WORDS, "u4")
+        self._hold_program(shader, self._core)
+        push = counts.push(command)
+        before.append(dispatch(shader, 1, self._arguments(shader, "a count", (), {}, push, (), before)))
+        return command
+
+    @creation
+    def _scratch(self, size: int, dtype: str) -> Buffer:
+        """A buffer on the GPU that stays open for as long as this recording lives."""
+        buffer = self._pool.scratch(size, dtype, "vulkan")
+        self._record.own(buffer)
+        self._hold_private(buffer)
+        return buffer
 
 
 def _least(kernel: Kernel) -> Sequence[int]:

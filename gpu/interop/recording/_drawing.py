@@ -3,25 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+from dataclasses import fields, replace
+from typing import Any, TypeVar
 
 from ..._array import Operand
 from ..._errors import ArgumentError
 from ..._lifetime import creation
 from ...code._packed import Param
 from ...vk import _transfers
+from ...vk._counts import Gathered
 from ...vk._draw import draw
 from ...vk._formats import format_holding
-from ...vk._graphics import Pipeline
+from ...vk._geometry import Counts, check_indices, commands_in, counts_of
+from ...vk._graphics import Pipeline, State
 from ...vk._image import ImageRange, ImageSpec
+from ...vk._memory import Placement
 from ...vk._storage import BufferRange
-from ...work._drawing import Geometry, Targets
-from ...work._steps import Engine
+from ...vk._targets import Targets
+from ...work._drawing import Commands, Geometry
+from ...work._steps import Engine, Step
 from ..memory._buffer import Buffer
 from ..memory._image import Image, new_image
+from ..memory._slabs import STAGING
 from ._builder import Builder
 
 T = TypeVar("T", bound=Operand)
+
+_KEYWORDS = (
+    "target", "depth", "vertices", "instances", "indices", "count", "instance_count", "commands", "clear",
+    "clear_depth", "resolve", "viewport", "push", "uses", "label",
+)  # fmt: skip
+_STATE = {field.name for field in fields(State)}
 
 
 class DrawingBuilder(Builder):
@@ -48,40 +60,86 @@ class DrawingBuilder(Builder):
         self,
         pipeline: Pipeline,
         /,
-        *resources: Operand | Sequence[Operand],
-        target: Image | Sequence[Image] = (),
+        *resources: object,
+        target: Image | Sequence[Image | None] = (),
         depth: Image | None = None,
         vertices: Buffer | Sequence[Buffer] = (),
         instances: Buffer | Sequence[Buffer] = (),
         indices: Buffer | None = None,
-        count: int | Param | None = None,
-        instance_count: int | Param | None = None,
-        clear: float | Sequence[float] | None = None,
+        count: int | Param | Buffer | None = None,
+        instance_count: int | Param | Buffer | None = None,
+        commands: Buffer | None = None,
+        clear: float | Sequence[object] | None = None,
+        clear_depth: float | None = None,
+        resolve: Image | Sequence[Image | None] | None = None,
+        viewport: Sequence[float] | None = None,
         push: Sequence[object] | Mapping[str, object] | None = None,
         uses: Iterable[Operand] = (),
         label: str | None = None,
-        **named: Operand | Sequence[Operand],
+        **named: object,
     ) -> None:
-        """Draw into colour and depth targets. With `clear`, they first become that colour and depth 1.
+        """Draw into colour and depth targets. With `clear`, one value or one for each, they are first cleared.
 
         The vertex shader's inputs are dealt, in order of location, along the rows of `vertices` and then `instances`.
-        `count` and `instance_count` default to the number of rows, or of `indices`.
+        `count` and `instance_count` default to the number of rows, or of `indices`; with a uint32 buffer for either,
+        or a buffer of whole `commands`, the GPU decides. Multisampled targets are averaged into `resolve`, and
+        `viewport` is (x, y, width, height).
         """
         self._check_recording()
         if not isinstance(pipeline, Pipeline):
             raise ArgumentError(f"draw takes a pipeline from bridge.pipeline(...), not {pipeline!r}")
         self._hold_program(pipeline, pipeline._core)
         self._tracker.queues.lane(Engine.GRAPHICS)
+        options = {"commands": commands, "clear_depth": clear_depth, "resolve": resolve, "viewport": viewport}
+        _sort_keywords(pipeline, options, named)
         geometry = Geometry(
             self._several(vertices, BufferRange, "vertices"),
             self._several(instances, BufferRange, "instances"),
-            None if indices is None else self._typed(indices, BufferRange, "indices"),
+            None if indices is None else check_indices(self._typed(indices, BufferRange, "indices")),
         )
-        depth_image = None if depth is None else self._typed(depth, ImageRange, "depth")
-        targets = Targets(self._several(target, ImageRange, "target"), depth_image, clear)
-        matched, sets = self._bind(pipeline._layout, resources, named, f"pipeline {pipeline.label!r}")
-        packed = pipeline._pushed.pack(push, self._address)
-        self._add(draw(pipeline, geometry, (count, instance_count), targets, sets, matched, packed), label, uses)
+        targets = Targets(
+            self._images(target, "target"),
+            None if depth is None else self._typed(depth, ImageRange, "depth"),
+            self._images(options["resolve"], "resolve"),
+            clear,
+            options["clear_depth"],
+            options["viewport"],
+        )
+        before: list[Step] = []
+        arguments = self._arguments(pipeline, f"pipeline {pipeline.label!r}", resources, named, push, _KEYWORDS, before)
+        layout = pipeline._lay_out(geometry.vertices, geometry.instances)
+        amount = self._amount(geometry, options["commands"], count, instance_count, before)
+        if geometry.indices and isinstance(amount, Commands) and "llvmpipe" in self._core.physical.info.driver:
+            geometry = replace(geometry, indices=self._at_offset_zero(geometry.indices, before))
+        self._add_after(before, draw(pipeline, geometry, layout, amount, targets, arguments), label, uses)
+
+    def _amount(
+        self, geometry: Geometry, commands: object, count: object, instance_count: object, before: list[Step]
+    ) -> Counts | Commands:
+        if commands is None:
+            counts = counts_of(geometry, count, instance_count)
+            return Commands(self._gather(counts, before), 1, 0) if isinstance(counts, Gathered) else counts
+        buffer = self._typed(commands, BufferRange, "commands")
+        if isinstance(count, BufferRange):
+            self._hold(count)
+        return commands_in(self._core, buffer, geometry.indices is not None, count, instance_count)
+
+    @creation
+    def _at_offset_zero(self, indices: BufferRange, before: list[Step]) -> BufferRange:
+        """Lavapipe 22 ignores an index buffer's offset in an indirect draw, so it gets a copy with none."""
+        if not indices._start:
+            return indices
+        copy = Buffer(self._pool, indices.shape, indices.dtype)
+        slab, track = self._pool.alone(indices.nbytes, STAGING, "indices", Placement(mapped=True))
+        copy._place(track, slab.storage, slab.pointer, 0)
+        self._record.own(copy)
+        self._hold_private(copy)
+        before += filter(None, [_transfers.copy(indices, copy)])
+        return copy
+
+    def _images(self, given: object, what: str) -> list[ImageRange | None]:
+        images = given if isinstance(given, list | tuple) else [given] * (given is not None)
+        return [None if each is None else self._typed(each, ImageRange, what) for each in images]
 
     def _several(self, given: object, kind: type[T], what: str) -> list[T]:
         return [self._typed(each, kind, what) for each in (given if isinstance(given, list | tuple) else [given])]
@@ -96,3 +154,14 @@ class DrawingBuilder(Builder):
         self._record.own(image)
         self._hold_private(image)
         return image
+
+
+def _sort_keywords(pipeline: Pipeline, options: dict[str, Any], named: dict[str, object]) -> None:
+    """Move to `named` those of `options` that are the name of a binding, which wins."""
+    takes = pipeline._interface.takes
+    for name, value in options.items():
+        if value is not None and takes(name):
+            named[name], options[name] = value, None
+    for name in named:
+        if name in _STATE and not takes(name):
+            raise ArgumentError(f"{name}= belongs to bridge.pipeline(...), not to draw")
