@@ -36,6 +36,7 @@ if _typing.TYPE_CHECKING:
     from ._live_objects import LiveObject, live_objects
     from .code._packed import Param, param
     from .code.cuda._module import CompileOptions
+    from .code.cuda._report import CompiledModule, KernelInfo, compile
     from .interop._bridge import Bridge
     from .interop._routes import Route
     from .interop.kernels._module import Function, Module
@@ -60,6 +61,7 @@ _HOMES = {
     "._live_objects": ["LiveObject", "live_objects"],
     ".code._packed": ["Param", "param"],
     ".code.cuda._module": ["CompileOptions"],
+    ".code.cuda._report": ["CompiledModule", "KernelInfo", "compile"],
     ".interop._bridge": ["Bridge"],
     ".interop._routes": ["Route"],
     ".interop.memory._pool": ["MemoryKind"],
@@ -87,6 +89,7 @@ __all__ = [
     "ClosedError",
     "CompileError",
     "CompileOptions",
+    "CompiledModule",
     "ContextLostError",
     "CudaError",
     "DeviceLostError",
@@ -99,6 +102,7 @@ __all__ = [
     "Image",
     "InlineRecording",
     "KernelError",
+    "KernelInfo",
     "LiveObject",
     "Loan",
     "MemoryKind",
@@ -118,6 +122,7 @@ __all__ = [
     "ValidationError",
     "VulkanError",
     "WaitTimeoutError",
+    "compile",
     "live_objects",
     "param",
 ]

@@ -20,7 +20,6 @@ LAUNCH = "launch extension"
 EXTENSIONS = {"nv": "VK_NV_cuda_kernel_launch", "nvx": "VK_NVX_binary_import"}
 REINSTALL = "reinstall the NVIDIA driver and reboot, so that its libraries and its kernel module are of one version"
 
-_TOOLKIT = "pip install 'cuda-toolkit[nvrtc,cudart,cccl,crt]'"
 _GRAPHICS_PART = (
     "install the graphics part of the NVIDIA driver, in the version that nvidia-smi shows: libnvidia-gl-VERSION on "
     "Ubuntu, nvidia-vulkan-icd on Debian"
@@ -189,27 +188,32 @@ def launch_extension(twin: Device | None, opened: Answer | None) -> Check:
     if opened.problem:
         fix = f"set VKCUDA_LAUNCH_EXTENSION=0, so that kernels run on a CUDA stream, or {REINSTALL}"
         return unanswered(LAUNCH, opened, fix)._replace(status="failed")
+    enabled = ", ".join(EXTENSIONS[route] for route in opened.facts["routes"])
+    if refusal := opened.facts["refusal"]:
+        outcome = f"only {enabled} is enabled" if enabled else "kernels run on a CUDA stream"
+        return Check(LAUNCH, "note", f"retried without, so {outcome}: {refusal}")
     if obstacle := opened.facts["obstacle"]:
         return Check(LAUNCH, "note", f"left off, so kernels run on a CUDA stream: {obstacle}")
-    return Check(LAUNCH, "ok", f"enabled: {', '.join(EXTENSIONS[route] for route in opened.facts['routes'])}")
+    return Check(LAUNCH, "ok", f"enabled: {enabled}")
 
 
-def nvrtc(compiler: Answer, cuda: Answer) -> Check:
-    name = "NVRTC"
+def nvrtc(compiler: Answer, target: int, driver: int) -> Check:
+    """`target` is the GPU's compute capability and `driver` its CUDA version, or zero if there is none."""
+    from ..code.cuda._compiler import needed_major
+    from ..code.cuda._contents import cuda_name
+    from ..code.cuda._nvrtc import install_nvrtc
+
+    name, fix = "NVRTC", install_nvrtc(max(needed_major(target, driver), 12))
     if compiler.problem:
-        return unanswered(name, compiler, _TOOLKIT)
+        return unanswered(name, compiler, fix)
     major, minor = compiler.facts["version"]
-    version, driver = f"{major}.{minor}", cuda.facts.get("version")
+    version = f"{major}.{minor}"
     if driver and major > driver // 1000:
-        older = driver // 1000
-        fix = (
-            f"pip install 'cuda-bindings=={older}.*' 'cuda-toolkit[nvrtc,cudart,cccl]=={older}.*', or update the driver"
-        )
-        return Check(name, "missing", f"{version} builds code that a CUDA {_cuda_version(cuda)} driver refuses", fix)
+        return Check(name, "missing", f"{version} builds code that a {cuda_name(driver)} driver refuses", fix)
+    if 0 < target < compiler.facts["oldest_target"]:
+        return Check(name, "missing", f"{version} does not compile for sm_{target}", fix)
     if lacking := compiler.facts["lacking"]:
-        return Check(name, "note", f"{version}, without the headers {', '.join(lacking)}", _TOOLKIT)
-    if driver and major * 1000 + minor * 10 > driver:
-        return Check(name, "ok", f"{version}; newer than the driver's {_cuda_version(cuda)}, so source becomes cubins")
+        return Check(name, "note", f"{version}, without the headers {', '.join(lacking)}", install_nvrtc(major))
     return Check(name, "ok", version)
 
 
@@ -231,12 +235,12 @@ def cpp_compiler() -> Check:
     return _optional("C++ compiler", find_compiler, "the cpu route")
 
 
-def nvcc() -> Check:
-    from ..code.cuda._nvcc import locate_nvcc
+def nvcc(target: int, driver: int) -> Check:
+    from ..code.cuda._nvcc import install_nvcc, locate_nvcc
 
     if found := locate_nvcc():
         return Check("nvcc", "ok", found)
-    return Check("nvcc", "note", "not found; only .cu files with host code need it", "install the CUDA toolkit")
+    return Check("nvcc", "note", "not found; only .cu files with host code need it", install_nvcc(target, driver))
 
 
 def validation_layer(vulkan: Answer) -> Check:

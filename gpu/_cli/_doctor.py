@@ -53,9 +53,12 @@ def execute(options: Namespace) -> Outcome:
 
 def _examine(children: Children, system: System, selector: int | str | None) -> list[Check]:
     """Every finding, with causes before their effects."""
-    started = [children.start(probe) for probe in ("vulkan", "cuda", "nvrtc")]
-    vulkan, cuda, nvrtc = (child.answer() for child in started)
+    started = [children.start(probe) for probe in ("vulkan", "cuda")]
+    vulkan, cuda = (child.answer() for child in started)
     gpu = _choose(cuda, selector)
+    target = 10 * gpu["compute_capability"][0] + gpu["compute_capability"][1] if gpu else 0
+    driver = cuda.facts.get("version", 0)
+    nvrtc = children.start("nvrtc", str(target), str(driver)).answer()
     seen = [] if vulkan.problem else vulkan.facts["devices"]
     twin = next((device for device in seen if gpu and device["uuid"] == gpu["uuid"]), None)
 
@@ -70,11 +73,11 @@ def _examine(children: Children, system: System, selector: int | str | None) -> 
         _checks.vulkan_devices(vulkan, _culprits(children, system) if vulkan.died and "loader" in vulkan.facts else []),
         _checks.pairing(gpu, twin, vulkan),
         _checks.launch_extension(twin, opened),
-        _checks.nvrtc(nvrtc, cuda),
+        _checks.nvrtc(nvrtc, target, driver),
         glsl,
         _checks.slang_compiler(),
         cpp,
-        _checks.nvcc(),
+        _checks.nvcc(target, driver),
         _checks.validation_layer(vulkan),
     ]
 

@@ -64,15 +64,16 @@ def cuda() -> Facts:
     yield {"devices": [vars(info) for info in devices()]}
 
 
-def nvrtc() -> Facts:
-    """NVRTC's version, and the usual headers that it would not find."""
+def nvrtc(target: str, driver_version: str) -> Facts:
+    """The NVRTC that this GPU and driver get, and the usual headers that it would not find. Zero is "unknown"."""
     yield {"stage": "loading NVRTC"}
     from ..code.cuda._nvrtc import find_nvrtc
 
-    found = find_nvrtc()
+    found = find_nvrtc(int(target) or None, int(driver_version) or None)
     headers = ("cuda_fp16.h", "cuda/std/type_traits")
     lacking = [name for name in headers if not any((folder / name).is_file() for folder in found.include_dirs)]
-    yield {"version": [int(part) for part in found.name.split()[-1].split(".")], "lacking": lacking}
+    version = [int(part) for part in found.name.split()[-1].split(".")]
+    yield {"version": version, "oldest_target": min(found.targets), "lacking": lacking}
 
 
 def libraries(*names: str) -> Facts:
@@ -88,12 +89,15 @@ def libraries(*names: str) -> Facts:
 
 
 def launch_extension(uuid: str) -> Facts:
-    """The in-queue routes of a device as the library opens it, and why there is none."""
+    """The in-queue routes of a device as the library opens it, why there is none, and whether it took a retry."""
     yield {"stage": "opening the device with the launch extension"}
     from ..vk import Device
+    from ..vk._features import launch_obstacle
 
     with Device(uuid) as device:
-        yield {"routes": device.cuda_routes, "obstacle": device.why_no_cuda_routes, "stage": "closing the device"}
+        was_tried = launch_obstacle(device._core.physical, True) is None
+        yield {"routes": device.cuda_routes, "refusal": device._launch_obstacle if was_tried else None}
+        yield {"obstacle": device.why_no_cuda_routes, "stage": "closing the device"}
 
 
 def round_trip(route: str, uuid: str, second_step: str) -> Facts:

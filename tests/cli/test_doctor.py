@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -115,7 +116,7 @@ def test_a_whole_machine_is_healthy(machine, vkcuda):
     assert not any(word in result.out for word in ("MISSING", "FAILED", "First problem"))
 
 
-def test_a_round_trip_outranks_guesses_and_optional_pieces(machine):
+def test_a_round_trip_outranks_guesses_and_optional_pieces(machine, monkeypatch):
     machine.unset("CXX")
     machine.write(".dockerenv")
     machine.write("proc/sys/kernel/osrelease", "5.15-microsoft-standard-WSL2")
@@ -126,10 +127,12 @@ def test_a_round_trip_outranks_guesses_and_optional_pieces(machine):
     machine.set("PATH", str(machine.libraries))
     machine.set("CUDA_HOME", str(machine.root))
     machine.set("CUDA_PATH", str(machine.root))
+    monkeypatch.setattr("gpu.code.cuda._nvcc.in_wheels", lambda pattern: [])
     status, report, checks = machine.doctor()
     assert status == 0 and report["first_problem"] is None, report
     for name in ("WSL", "MIG", "container", "NVIDIA ICD file", "GLSL compiler", "nvcc"):
         assert checks[name]["status"] == "note"
+    assert "vkcuda[nvcc]" in checks["nvcc"]["fix"]
     assert "glslang" in checks["GLSL compiler"]["fix"] and "a kernel and a copy" in checks["route stream"]["detail"]
 
 
@@ -238,8 +241,8 @@ def test_a_gpu_that_vulkan_does_not_see(machine, vkcuda):
 @pytest.mark.parametrize(
     ("result", "switch", "detail"),
     [
-        ("-3", "1", "with VK_NVX_binary_import enabled, vkCreateDevice failed with VK_ERROR_INITIALIZATION_FAILED"),
-        ("1", "0", "VKCUDA_LAUNCH_EXTENSION=0 turns it off"),
+        ("-3", "1", "retried without, .*: with VK_NVX_binary_import enabled, vkCreateDevice failed with VK_ERROR_INIT"),
+        ("1", "0", "left off, .*: VKCUDA_LAUNCH_EXTENSION=0 turns it off"),
     ],
     ids=["refused", "switched off"],
 )
@@ -249,7 +252,7 @@ def test_a_launch_extension_that_is_left_off(machine, result, switch, detail):
     machine.unset("CXX")
     status, report, checks = machine.doctor()
     assert (status, report["routes"], checks["route nvx"]["status"]) == (0, ["stream", "cpu"], "skipped"), report
-    assert checks["launch extension"]["status"] == "note" and detail in checks["launch extension"]["detail"]
+    assert checks["launch extension"]["status"] == "note" and re.match(detail, checks["launch extension"]["detail"])
 
 
 def test_a_launch_extension_that_crashes(machine):
@@ -262,9 +265,24 @@ def test_no_nvrtc(machine):
     machine.assert_first_problem("NVRTC", "cannot be loaded", "pip install")
 
 
-def test_nvrtc_of_a_later_generation_than_the_driver(machine):
-    machine.prepare_children("from cuda.bindings import nvrtc; nvrtc.nvrtcVersion = lambda: (0, 14, 1)")
-    machine.assert_first_problem("NVRTC", "14.1 builds code that a CUDA 13.0 driver", "cuda-bindings==13.*")
+@pytest.mark.parametrize(
+    ("change", "detail", "extra"),
+    [
+        ("found.name, found.major = 'NVRTC 14.1', 14", "14.1 builds code that a CUDA 13.0 driver", "cu13"),
+        ("found.targets = [1000]", "does not compile for sm_", "cu13"),
+    ],
+    ids=["driver", "GPU"],
+)
+def test_nvrtc_of_a_later_generation(machine, change, detail, extra):
+    machine.prepare_children(
+        "import sys\n"
+        "if 'nvrtc' in sys.argv:\n"
+        "    from gpu.code.cuda import _nvrtc\n"
+        f"    found = _nvrtc._usual(); {change}; _nvrtc._installed = lambda: iter([found])\n"
+        "elif 'round_trip' in sys.argv:\n"
+        "    sys.exit(1)\n"
+    )
+    machine.assert_first_problem("NVRTC", detail, f"pip install 'vkcuda[{extra}]'")
 
 
 def test_a_cuda_driver_that_crashes_on_load(machine):

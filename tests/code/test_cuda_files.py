@@ -1,6 +1,7 @@
 """Files as people have them: which compiler takes each, and what is done to help it."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,6 @@ import pytest
 import gpu
 from gpu.code.cuda import _compiler, _nvcc, _nvrtc
 from gpu.code.cuda._module import load
-from gpu.code.cuda._report import compile
 
 from .cuda_samples import SCALE, build, needs_nvcc, ptx
 
@@ -78,7 +78,7 @@ def test_the_error_is_the_users_and_not_nvrtcs_complaint_about_host_code():
 
 
 def test_the_wheel_alone_builds_programs_and_links_the_device_runtime(only_the_wheel):
-    assert compile(KERNELS / "program.cu", target=90).kernel("scale").signature == "scale<float, 3>(float*, Bounds)"
+    assert gpu.compile(KERNELS / "program.cu", target=90).kernel("scale").signature == "scale<float, 3>(float*, Bounds)"
     nested = load(KERNELS / "nested.cu")
     for_queue, for_stream = nested.build(90, want="ptx"), nested.build(90, stream=True)
     assert b"call" not in for_queue.data and len(for_stream.data) > 10 * len(nested.build(90).data)
@@ -157,6 +157,21 @@ def test_pascal_volta_and_older_drivers_get_nvrtc_12(target, driver):
             load(source=SCALE).build(target, driver_version=driver)
 
 
+@pytest.mark.parametrize(
+    ("target", "driver", "advice"), [(90, 13000, r"vkcuda\[nvcc\]"), (70, 13000, "CUDA 12 t"), (90, 12040, "CUDA 12 t")]
+)
+def test_the_wheel_of_nvcc_is_advised_only_where_it_serves(no_nvcc, target, driver, advice):
+    with pytest.raises(gpu.UnavailableError, match=advice):
+        load(source=SCALE, compiler="nvcc").build(target, driver_version=driver)
+
+
+def test_every_extra_that_an_error_names_exists():
+    root = Path(__file__).parents[2]
+    extras = tomllib.loads((root / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    sources = "".join(file.read_text() for file in (root / "gpu").rglob("*.py"))
+    assert {*re.findall(r"vkcuda\[(\w+)\]", sources), "cu12", "cu13"} <= extras.keys()
+
+
 def limit(binary):
     return int(re.search(rb"\.maxnreg (\d+)", binary.data)[1])
 
@@ -187,7 +202,7 @@ def test_compile_reports_on_each_kernel():
         extern "C" __global__ void __launch_bounds__(128) small(const float4* x, int n) {}
         __global__ void large(char* x) { __shared__ volatile char s[48 << 10]; x[0] = s[x[1]]; }
         __global__ void heap(void** x) { *x = malloc(4); }"""
-    built = compile(source=source + HUNGRY, target="sm_90a")
+    built = gpu.compile(source=source + HUNGRY, target="sm_90a")
     assert (built.target, built.format, built.binary[:4]) == ("sm_90a", "cubin", b"\x7fELF")
     assert [(each.signature, each.shared_bytes, each.in_queue) for each in built.kernels] == [
         ("heap(void**)", 0, False),
@@ -203,4 +218,4 @@ def test_compile_reports_on_each_kernel():
 @pytest.mark.parametrize("target", ["hopper", "sm_9", None, True, 9.0, "sm_990", "sm_91"])
 def test_compile_refuses_what_is_no_architecture(target):
     with pytest.raises(gpu.ArgumentError, match="sm_"):
-        compile(source=SCALE, target=target)
+        gpu.compile(source=SCALE, target=target)

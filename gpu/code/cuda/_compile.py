@@ -13,12 +13,12 @@ from ..._errors import CompileError, UnavailableError
 from .._cache import cached
 from . import _remedies
 from ._binary import Hints
-from ._compiler import Compiler, Output, Rejected, diagnostics, missing_header, suits
+from ._compiler import Compiler, Output, Rejected, diagnostics, missing_header, needed_major, suits
 from ._contents import cuda_name
 from ._host_code import LEFT_OUT
 from ._includes import Unit, gather, line_directive
-from ._nvcc import INSTALL, Nvcc, find_nvcc
-from ._nvrtc import find_nvrtc
+from ._nvcc import Nvcc, find_nvcc, install_nvcc
+from ._nvrtc import find_nvrtc, install_nvrtc
 from ._remedies import Attempt
 from ._signatures import expressions, probe, read_signature
 
@@ -71,6 +71,7 @@ def compile_source(
 def _compile(code: ModuleCode, compiler: Compiler, target: int, driver_version: int | None, ptx_only: bool) -> Compiled:
     if not suits(compiler, target, driver_version):
         raise _unsuited(code, compiler, target, driver_version)
+    get_nvcc = install_nvcc(target, driver_version)
     folder = code.path.parent if code.path else Path.cwd()
     unit = gather(code.text or "", str(code.path or code.name), folder, code.include_dirs)
     # Macros go in as text, because nvcc would split their values at commas and show them to a shell.
@@ -84,7 +85,7 @@ def _compile(code: ModuleCode, compiler: Compiler, target: int, driver_version: 
             # Kept, so that a file which is nvcc's does not wait for NVRTC each time.
             if not isinstance(compiler, Nvcc) and _is_for_nvcc(str(error)):
                 return json.dumps({"log": str(error)}).encode(), {}
-            raise _explain(code, compiler, str(error)) from None
+            raise _explain(code, compiler, str(error), get_nvcc) from None
 
     # The unit holds every header as it was just found, so the key covers a changed one and a new one that shadows it.
     settings = [_LAYOUT, compiler.identity, target, ptx_only, code.options, code.templates, *map(str, unit.libraries)]
@@ -97,7 +98,7 @@ def _compile(code: ModuleCode, compiler: Compiler, target: int, driver_version: 
     head, _, cubins = payload.partition(b"\n")
     facts = json.loads(head)
     if "log" in facts:
-        raise _explain(code, compiler, facts["log"])
+        raise _explain(code, compiler, facts["log"], get_nvcc)
     types = {
         symbol: found for symbol, answer in facts["types"].items() if (found := read_signature(answer)) is not None
     }
@@ -154,29 +155,27 @@ def _is_for_nvcc(log: str) -> bool:
 
 def _unsuited(code: ModuleCode, compiler: Compiler, target: int, driver_version: int | None) -> CompileError:
     if target < min(compiler.targets):
-        problem, major = f"compiles for sm_{min(compiler.targets)} and newer, not for sm_{target}", 12
+        problem = f"compiles for sm_{min(compiler.targets)} and newer, not for sm_{target}"
     else:
         assert driver_version
-        problem, major = (
-            f"builds code that this driver ({cuda_name(driver_version)}) cannot run",
-            driver_version // 1000,
-        )
-    remedy = f"install the CUDA {major} toolkit" if isinstance(compiler, Nvcc) else f"pip install 'vkcuda[cu{major}]'"
+        problem = f"builds code that this driver ({cuda_name(driver_version)}) cannot run"
+    major = needed_major(target, driver_version)
+    remedy = install_nvcc(target, driver_version) if isinstance(compiler, Nvcc) else install_nvrtc(major)
     if major < 12 or target < 50:
         remedy = "the oldest that vkcuda supports are sm_50 and a CUDA 12 driver"
     return CompileError(f"cannot compile {code.name}: {compiler.name} {problem}: {remedy}", code.name)
 
 
-def _explain(code: ModuleCode, compiler: Compiler, log: str) -> CompileError:
+def _explain(code: ModuleCode, compiler: Compiler, log: str, get_nvcc: str) -> CompileError:
     errors = diagnostics(log)
     file, line = errors[0][:2] if errors else (str(code.path or code.name), None)
     summary = f"{file}:{line}: {errors[0].text}" if errors else f"{code.name} does not compile"
-    advice = _advice(code, compiler, errors[0].text if errors else "", log)
+    advice = _advice(code, compiler, errors[0].text if errors else "", log, get_nvcc)
     shown = log.strip() if len(log) <= _MAX_LOG_IN_MESSAGE else f"{log[:_MAX_LOG_IN_MESSAGE]}\n(the rest is in .log)"
     return CompileError("\n".join(filter(None, (summary, advice, f"{compiler.name} said:", shown))), file, line, log)
 
 
-def _advice(code: ModuleCode, compiler: Compiler, error: str, log: str) -> str | None:
+def _advice(code: ModuleCode, compiler: Compiler, error: str, log: str, get_nvcc: str) -> str | None:
     """The remedy for the first error; later ones often only follow from it."""
     header, by_nvrtc = missing_header(error) or "", not isinstance(compiler, Nvcc)
     if re.search("unrecognized token|extended character", error):
@@ -184,14 +183,14 @@ def _advice(code: ModuleCode, compiler: Compiler, error: str, log: str) -> str |
     if not error and re.search("No such file|Cannot find compiler|host compiler properties", log):
         return "nvcc needs the host's C++ compiler: install g++, or on Windows Visual Studio's cl.exe."
     if _CUDA_HEADER.match(header) and by_nvrtc:
-        return "Some of CUDA's headers are missing: pip install 'cuda-toolkit[cudart,cccl,crt]' (for 12, nvcc for crt)."
+        return f"Some of CUDA's headers are missing: {install_nvrtc(compiler.major)}."
     if library := next((name for name in _WHEELS if header.startswith(name) and not by_nvrtc), None):
         return f"Install that header with pip install 'cuda-toolkit[{library}]', or put its folder in include_dirs=."
     if by_nvrtc and code.compiler == "nvrtc" and _is_for_nvcc(log):
         return "NVRTC compiles no host code, and no launch from a kernel. Leave compiler= out, and nvcc takes the file."
     if by_nvrtc and _is_for_nvcc(log):
-        return f"NVRTC compiles no host code, and no launch from a kernel. The file needs nvcc: {INSTALL}."
+        return f"NVRTC compiles no host code, and no launch from a kernel. The file needs nvcc: {get_nvcc}."
     beside = f"Put {header} beside the file that includes it, or its folder in include_dirs=." if header else ""
     if by_nvrtc and code.compiler == "auto":
-        return f"{beside} If the file is written for nvcc, that can take over from NVRTC: {INSTALL}.".strip()
+        return f"{beside} If the file is written for nvcc, that can take over from NVRTC: {get_nvcc}.".strip()
     return beside or None

@@ -11,6 +11,8 @@ from typing import NamedTuple, Protocol
 
 from ._includes import Unit
 
+_OLDEST_FOR_13 = 75
+
 
 class Rejected(Exception):
     """The compiler found errors. The message is its log."""
@@ -69,6 +71,11 @@ def suits(compiler: Compiler, target: int | None, driver_version: int | None) ->
     """Whether its code runs on this GPU with this driver. A driver reads any cubin of its own major version."""
     too_new = driver_version and compiler.major > driver_version // 1000
     return not too_new and (target is None or target >= min(compiler.targets))
+
+
+def needed_major(target: int | None, driver_version: int | None) -> int:
+    """The newest CUDA whose compilers serve this GPU and driver."""
+    return min(12 if target and target < _OLDEST_FOR_13 else 13, driver_version // 1000 if driver_version else 13)
 
 
 def architecture(compiler: Compiler, target: int, *, assemble: bool) -> str:

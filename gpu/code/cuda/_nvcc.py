@@ -13,12 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..._errors import UnavailableError
-from ._compiler import Output, Rejected, architecture, in_wheels, names_architecture, stamp, suits
+from ._compiler import Output, Rejected, architecture, in_wheels, names_architecture, needed_major, stamp, suits
 from ._includes import Unit, line_directive
 from ._ptx import clean
 from ._ptx_edits import unresolved_calls, without_calls
 
-INSTALL = "pip install 'vkcuda[nvcc]', or install the CUDA toolkit"
 RELOCATABLE = "-rdc=true"
 
 # nvcc runs its tools through a shell, with options pasted into the command.
@@ -123,6 +122,13 @@ class Nvcc:
         return log
 
 
+def install_nvcc(target: int | None = None, driver_version: int | None = None) -> str:
+    """How to get an nvcc that serves this GPU and driver. Only CUDA 13 has one in a wheel."""
+    if needed_major(target, driver_version) < 13:
+        return "install the CUDA 12 toolkit, and put its nvcc on PATH"
+    return "pip install 'vkcuda[nvcc]', or install the CUDA toolkit"
+
+
 def locate_nvcc() -> str | None:
     """The path of the first nvcc that is installed."""
     return next(_programs(), None)
@@ -138,7 +144,8 @@ def find_nvcc(target: int | None = None, driver_version: int | None = None) -> N
             ):
                 return found
     if (first := locate_nvcc()) is None:
-        raise UnavailableError(f"nvcc is not on PATH, under $CUDA_HOME or among the Python packages: {INSTALL}")
+        remedy = install_nvcc(target, driver_version)
+        raise UnavailableError(f"nvcc is not on PATH, under $CUDA_HOME or among the Python packages: {remedy}")
     return _open(first)
 
 

@@ -15,11 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import CompileError, UnavailableError
-from ._compiler import Output, Rejected, architecture, in_wheels, names_architecture, stamp, suits
+from ._compiler import Output, Rejected, architecture, in_wheels, names_architecture, needed_major, stamp, suits
 from ._includes import Unit
 from ._shims import HEADERS
 
-_INSTALL = "pip install 'cuda-toolkit[nvrtc,cudart,cccl,crt]'"
 _LIBRARIES = "*/bin/**/nvrtc64_???_0.dll" if sys.platform == "win32" else "*/lib/libnvrtc.so.??"
 # For each package of headers: a file that it holds, its name in cuda.pathfinder, and its folder among CUDA 12's wheels.
 _HEADER_PACKAGES = (
@@ -91,7 +90,16 @@ class Nvrtc:
 
 def find_nvrtc(target: int | None = None, driver_version: int | None = None) -> Nvrtc:
     """An NVRTC whose code this GPU and driver run, else the usual one. Raises `UnavailableError` if there is none."""
-    return next((found for found in _installed() if suits(found, target, driver_version)), None) or _usual()
+    try:
+        return next((found for found in _installed() if suits(found, target, driver_version)), None) or _usual()
+    except (ImportError, RuntimeError, OSError) as error:
+        remedy = install_nvrtc(needed_major(target, driver_version))
+        raise UnavailableError(f"NVRTC, which compiles CUDA C++, cannot be loaded: {remedy} ({error})") from None
+
+
+def install_nvrtc(major: int) -> str:
+    """The command that installs this version of NVRTC, with its headers."""
+    return f"pip install 'vkcuda[cu{major}]'"
 
 
 def _installed() -> Iterator[Nvrtc]:
@@ -107,14 +115,11 @@ _open = functools.cache(Nvrtc)
 @functools.cache
 def _usual() -> Nvrtc:
     """The one that cuda-bindings finds, among the wheels or in a toolkit."""
-    try:
-        from cuda.bindings import nvrtc
-        from cuda.pathfinder import load_nvidia_dynamic_lib
+    from cuda.bindings import nvrtc
+    from cuda.pathfinder import load_nvidia_dynamic_lib
 
-        _, major, minor = nvrtc.nvrtcVersion()
-        return Nvrtc(Path(load_nvidia_dynamic_lib("nvrtc").abs_path or ""), (major, minor))
-    except (ImportError, RuntimeError, OSError) as error:
-        raise UnavailableError(f"NVRTC, which compiles CUDA C++, cannot be loaded: {_INSTALL} ({error})") from None
+    _, major, minor = nvrtc.nvrtcVersion()
+    return Nvrtc(Path(load_nvidia_dynamic_lib("nvrtc").abs_path or ""), (major, minor))
 
 
 def _array(strings: list[bytes]) -> Any:
