@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from .._array import Operand
 from .._dtypes import as_dtype, whole_number
 from .._errors import ArgumentError, CudaError
-from .._libcuda import bindings, call, driver_version, failure
-from .._lifetime import Record, Resource, allocate, holding
+from .._libcuda import Made, bindings, call, driver_version, failure
+from .._lifetime import Record, Resource, allocate, creation, holding
 from .._targets import attribute
 from ._device import device_handle
 from ._memory import Memory, as_memory, note_use
@@ -63,6 +63,7 @@ class JitOptions:
 class Module(Resource):
     """Code loaded into a context, with its own copy of its variables. Made by `Context.load_module`."""
 
+    @creation
     def __init__(self, context: Context, code: ModuleCode, jit: JitOptions | None, label: str | None) -> None:
         if not isinstance(jit, JitOptions | None):
             raise ArgumentError(f"jit= takes a gpu.cuda.JitOptions, not a {type(jit).__name__}")
@@ -76,18 +77,18 @@ class Module(Resource):
         native, size = context._native, len(self._binary.data)
         label = label or code.name
         with Record("CUDA module", label, needs=[context], stalls=context._record) as record, native.bound():
-            self._handle = allocate(partial(self._load, jit or JitOptions(), version), size)
-            record.on_destroy(partial(native.destroy, "cuModuleUnload", self._handle))
+            made = native.freed_by(record, "cuModuleUnload")
+            self._handle = allocate(partial(self._load, made, jit or JitOptions(), version), size)
         self._record = record
 
-    def _load(self, jit: JitOptions, version: int) -> int:
+    def _load(self, made: Made, jit: JitOptions, version: int) -> int:
         notes, errors = bytearray(_LOG_BYTES), bytearray(_LOG_BYTES)
         options = jit._for_driver()
         options.update(INFO_LOG_BUFFER=notes, INFO_LOG_BUFFER_SIZE_BYTES=_LOG_BYTES)
         options.update(ERROR_LOG_BUFFER=errors, ERROR_LOG_BUFFER_SIZE_BYTES=_LOG_BYTES)
         keys = [getattr(bindings().CUjit_option, f"CU_JIT_{name}") for name in options]
         try:
-            handle = int(call("cuModuleLoadDataEx", self._binary.data, len(keys), keys, list(options.values())))
+            handle = int(made.by("cuModuleLoadDataEx", self._binary.data, len(keys), keys, list(options.values())))
         except CudaError as error:
             if error.code not in _REFUSALS:
                 raise

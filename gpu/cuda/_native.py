@@ -91,11 +91,6 @@ class Native:
         record.on_destroy(free, repeatable=True)
         return made
 
-    def destroy(self, name: str, *args: object) -> None:
-        """Make a call that frees something, unless the context has already taken that with it."""
-        with suppress(ContextLostError), self.bound():
-            call(name, *args)
-
     def stream_id(self, stream: int) -> int:
         """A number that, unlike the handle, no other stream of this process ever has."""
         word = self._scratch.word

@@ -42,6 +42,7 @@ class Core:
         self.lock = new_lock()
         """Covers queues and timeline values. It is also the ordering lock of every bridge on this device."""
         self.queue_lock: AbstractContextManager[Any] | None = None
+        self.allocations: set[Record] = set()
         self.messages: deque[str] = deque()
         self.excused: set[tuple[str, str]] = set()
         self.validates = False

@@ -10,6 +10,7 @@ from .._callers import warn
 from .._errors import ArgumentError, DriverError, UnavailableError, VulkanError
 from .._lifetime import Record
 from ._api import Raw, check, new, vk
+from ._core import handle_for
 from ._features import LAUNCH_EXTENSIONS, LAUNCH_SWITCH, Features, launch_obstacle, requirements_of
 from ._physical import NV_LAUNCH, NVX_LAUNCH, Physical
 from ._registry import holds, registry
@@ -96,9 +97,10 @@ class Creation:
             enabledExtensionCount=len(extensions),
             ppEnabledExtensionNames=extensions,
         )
-        out = vk.ffi.new("VkDevice *")
-        check(vk.lib.vkCreateDevice(self._physical.raw, info, vk.NULL, out), "vkCreateDevice", record)
-        record.on_destroy(lambda: vk.lib.vkDestroyDevice(out[0], vk.NULL))
+        out = handle_for(record, "VkDevice", vk.lib.vkDestroyDevice)
+        if (result := vk.lib.vkCreateDevice(self._physical.raw, info, vk.NULL, out)) < 0:
+            out[0] = vk.NULL  # a failed call may leave anything there
+            check(result, "vkCreateDevice", record)
         return Created(out[0], extensions, features.names(), self._obstacle)
 
     def _explain(self, created: Created, error: DriverError, optional: list[str]) -> Created:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from .._errors import ArgumentError, OutOfMemoryError, UnavailableError
 from .._handles import importing, native_kind
 from .._lifetime import Record
 from ._api import Raw, chain, new, to_int, vk
-from ._core import Core
+from ._core import Core, handle_for
 from ._external import HOST_ALLOCATION, export_handle, memory_import, opaque_type, require_sharing
 from ._features import HOST_MEMORY
 
@@ -74,13 +75,19 @@ def allocate(core: Core, owner: Record, placement: Placement, needed: Raw, **tar
         pointer = vk.ffi.cast("void *", placement.host_address)
         extras.append(new("VkImportMemoryHostPointerInfoEXT", handleType=HOST_ALLOCATION, pHostPointer=pointer))
 
-    out = vk.ffi.new("VkDeviceMemory *")
+    if len(core.allocations) >= (most := core.limits.maxMemoryAllocationCount):
+        raise OutOfMemoryError(
+            f"{core.physical.info.name} allows {most:,} allocations at a time. Each image takes one, as does each "
+            "buffer that is exportable or above 4 MiB: close some, or use layers and slices"
+        )
     with core.child("VkDeviceMemory", owner.label, nbytes=size) as record:
+        record.on_destroy(partial(core.allocations.discard, record), repeatable=True)
+        core.allocations.add(record)
+        out = handle_for(record, "VkDeviceMemory", core.fn.vkFreeMemory, core.raw)
         with nullcontext() if placement.handle is None else importing(placement.handle, native_kind()) as handle:
             info = new("VkMemoryAllocateInfo", allocationSize=size, memoryTypeIndex=memory_type)
             info = chain(info, *extras, None if handle is None else memory_import(handle))
-            core.call("vkAllocateMemory", info, vk.NULL, out, subject=owner)
-        record.on_destroy(lambda: core.fn.vkFreeMemory(core.raw, out[0], vk.NULL))
+            core.make("vkAllocateMemory", info, vk.NULL, out, subject=owner)
         memory = Memory(core, record, out[0], size, dedicated=placement.dedicated)
         memory.memory_type = memory_type
         if placement.mapped:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,12 @@ def create_storage(core: Core, nbytes: int, placement: Placement, label: str | N
     with core.child("VkBuffer", label) as record:
         raw = core.create(record, "Buffer", info)
         core.name_object(raw, vk.OBJECT_TYPE_BUFFER, label)
-        needed = new("VkMemoryRequirements")
-        core.fn.vkGetBufferMemoryRequirements(core.raw, raw, needed)
-        memory = allocate(core, record, placement, needed, buffer=raw)
+        dedicated = new("VkMemoryDedicatedRequirements")
+        needed = new("VkMemoryRequirements2", pNext=dedicated)
+        core.fn.vkGetBufferMemoryRequirements2(core.raw, new("VkBufferMemoryRequirementsInfo2", buffer=raw), needed)
+        if dedicated.requiresDedicatedAllocation:
+            placement = replace(placement, dedicated=True)
+        memory = allocate(core, record, placement, needed.memoryRequirements, buffer=raw)
         core.call("vkBindBufferMemory", raw, memory.raw, 0, subject=record)
         core.raise_messages()
         return Storage(core, record, raw, usage, memory)
