@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-import reprlib
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from ._errors import ArgumentError
+from ._errors import ArgumentError, show
 
 DType: TypeAlias = np.dtype[Any]
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -36,11 +35,11 @@ def as_shape(shape: ShapeLike) -> tuple[int, ...]:
     try:
         sizes = tuple(map(operator.index, shape)) if isinstance(shape, Sequence) else (operator.index(shape),)
     except TypeError:
-        raise ArgumentError(f"a shape is an integer or a sequence of integers, not {shape!r}") from None
+        raise ArgumentError(f"a shape is an integer or a sequence of integers, not {show(shape)}") from None
     if any(size < 0 for size in sizes):
         raise ArgumentError(f"shape {sizes} has a negative size")
     if len(sizes) > _MAX_DIMENSIONS or (0 in sizes and math.prod(filter(None, sizes)) >> 48):
-        raise ArgumentError(f"shape {reprlib.repr(sizes)} has too many dimensions, or sizes that no array can have")
+        raise ArgumentError(f"shape {show(sizes)} has too many dimensions, or sizes that no array can have")
     return sizes
 
 
@@ -51,14 +50,14 @@ def whole_number(value: Any, what: str, least: int = 0, most: int = (1 << 64) - 
     except TypeError:
         number = None
     if number is None or not least <= number <= most:
-        raise ArgumentError(f"{what} must be an integer from {least:,} to {most:,}, not {reprlib.repr(value)}")
+        raise ArgumentError(f"{what} must be an integer from {least:,} to {most:,}, not {show(value)}")
     return number
 
 
 def one_of(value: object, choices: Iterable[object], what: str) -> None:
     """Check that `value` is one of a few names, or None where that is among them."""
     if not isinstance(value, str | None) or value not in choices:
-        raise ArgumentError(f"{what} must be one of {list(choices)}, not {reprlib.repr(value)}")
+        raise ArgumentError(f"{what} must be one of {list(choices)}, not {show(value)}")
 
 
 def _convert(dtype: Any) -> DType:
@@ -70,10 +69,10 @@ def _convert(dtype: Any) -> DType:
         dtype = getattr(ml_dtypes, dtype, dtype)
     try:
         result: DType | None = None if dtype is None else np.dtype(dtype)
-    except (TypeError, ValueError, SyntaxError):
+    except (TypeError, ValueError, SyntaxError, RecursionError):
         result = None
     if result is None:
-        raise ArgumentError(f"{dtype!r} is not a dtype")
+        raise ArgumentError(f"{show(dtype)} is not a dtype")
     if result.hasobject or result.kind in "SUMmT" or not result.itemsize:
         raise ArgumentError(f"dtype {result} cannot live on a GPU: use numbers, booleans or records of them")
     if result.subdtype:

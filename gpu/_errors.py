@@ -2,6 +2,18 @@
 
 from __future__ import annotations
 
+import reprlib
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 100
+
+
+def show(value: object) -> str:
+    """A short form of any value, however large or deep, for a message."""
+    if isinstance(value, int) and value.bit_length() > 128:
+        return f"of {value.bit_length()} bits"
+    return _SHORT.repr(value)
+
 
 class Error(Exception):
     """The base of every vkcuda error."""

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from numbers import Real
 
-from ._errors import ArgumentError
+from ._errors import ArgumentError, show
 
 _SLICE = 0.05
 
@@ -18,7 +18,7 @@ class Deadline:
 
     def __init__(self, timeout: float | None) -> None:
         if timeout is not None and not (isinstance(timeout, float | int | Real) and timeout >= 0):
-            raise ArgumentError(f"timeout must be None or a number of seconds that is not negative, not {timeout!r}")
+            raise ArgumentError(f"timeout must be None or a number of seconds from 0 up, not {show(timeout)}")
         self._end = math.inf if timeout is None else time.monotonic() + min(timeout, sys.float_info.max)
 
     @property

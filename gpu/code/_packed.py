@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from .._array import Operand
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 
 Locate: TypeAlias = Callable[[Operand], int]
 """Gives a buffer's address, or an image's handle, on the caller's route. Raises if it is closed or someone else's."""
@@ -23,7 +23,7 @@ class Param:
 def param(name: str) -> Param:
     """Stand in for a scalar or struct argument whose value is given later, as `work.submit(name=value)`."""
     if not isinstance(name, str) or not name.isidentifier():
-        raise ArgumentError(f"a parameter's name must be a Python identifier, not {name!r}")
+        raise ArgumentError(f"a parameter's name must be a Python identifier, not {show(name)}")
     return Param(name)
 
 

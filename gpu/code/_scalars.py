@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import reprlib
 import struct
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
@@ -13,6 +12,7 @@ import numpy as np
 from .._array import Operand
 from .._dtypes import DType
 from .._errors import ArgumentError
+from .._errors import show as show
 
 Encoder: TypeAlias = Callable[[object], bytes]
 
@@ -53,13 +53,6 @@ def refuse(value: object, what: str, wanted: str) -> NoReturn:
     refuse_foreign(value, what)
     shown = repr(value) if isinstance(value, Operand) else f"{type(value).__name__} {show(value)}"
     raise ArgumentError(f"{what} takes {wanted}, not {shown}")
-
-
-def show(value: object) -> str:
-    """A short form of any value, for a message."""
-    if isinstance(value, int) and value.bit_length() > 128:
-        return f"of {value.bit_length()} bits"
-    return reprlib.repr(value)
 
 
 def plain(value: object) -> Any:

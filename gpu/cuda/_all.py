@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from .._dtypes import whole_number
-from .._errors import ArgumentError, Error, UnavailableError
+from .._errors import ArgumentError, Error, UnavailableError, show
 from .._libcuda import require
 from ._context import Context, Scheduling, context_flags
 from ._device import devices
@@ -96,7 +96,7 @@ def open_all(
 
 def _by_name(modules: Files) -> dict[str, Path]:
     if isinstance(modules, str | bytes) or not isinstance(modules, Iterable):
-        raise ArgumentError(f"modules must be a list of paths, or a mapping from names to paths, not {modules!r}")
+        raise ArgumentError(f"modules must be a list of paths, or a mapping from names to paths, not {show(modules)}")
     if isinstance(modules, Mapping):
         return {name: _as_path(path) for name, path in modules.items()}
     files: dict[str, Path] = {}

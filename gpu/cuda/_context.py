@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack
 from numpy.typing import NDArray
 
 from .._dtypes import ShapeLike, as_dtype
-from .._errors import ArgumentError, ClosedError, ContextLostError, Error
+from .._errors import ArgumentError, ClosedError, ContextLostError, Error, show
 from .._handles import HandleKind
 from .._libcuda import Made, bindings, call, require
 from .._lifetime import CLOSE_TIMEOUT, Record, Resource, creation, holding, trim
@@ -292,7 +292,7 @@ class Context(Resource):
 def context_flags(scheduling: str, map_host: bool) -> int:
     """The flags for cuCtxCreate."""
     if not isinstance(scheduling, str) or scheduling not in _SCHEDULING:
-        raise ArgumentError(f"scheduling is one of {list(_SCHEDULING)}, not {scheduling!r}")
+        raise ArgumentError(f"scheduling is one of {list(_SCHEDULING)}, not {show(scheduling)}")
     return _SCHEDULING[scheduling] | (_MAP_HOST if map_host else 0)
 
 

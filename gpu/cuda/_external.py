@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._dtypes import ShapeLike, whole_number
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from .._handles import HandleKind, importing, native_kind
 from .._libcuda import Made, bindings, failure
 from .._lifetime import Record, Resource, allocate, creation, holding, make_room
@@ -44,7 +44,7 @@ def _as_kind(kind: HandleKind | str | None) -> HandleKind:
     try:
         return native_kind() if kind is None else HandleKind(kind)
     except ValueError:
-        raise ArgumentError(f"a handle's kind is one of {[k.value for k in HandleKind]}, not {kind!r}") from None
+        raise ArgumentError(f"a handle's kind is one of {[k.value for k in HandleKind]}, not {show(kind)}") from None
 
 
 def _import(made: Made, name: str, description: Any, handle: int, kind: HandleKind) -> int:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .. import _dlpack
 from .._dtypes import ShapeLike, whole_number
-from .._errors import ArgumentError, CudaError, WaitTimeoutError
+from .._errors import ArgumentError, CudaError, WaitTimeoutError, show
 from .._libcuda import Made, call
 from .._lifetime import Record, Resource, allocate, creation, holding, lock, trim
 from .._waiting import poll
@@ -123,7 +123,7 @@ class HostMemory(Memory):
         way calls `__threadfence_system()` before it writes the word.
         """
         if self.size != 1 or self._dtype.kind not in "iu":
-            raise ArgumentError(f"only one integer can be waited on, such as flags[0], not {self!r}")
+            raise ArgumentError(f"only one integer can be waited on, such as flags[0], not {show(self)}")
         word_type, least, most = _word(self._dtype)
         value = whole_number(value, "the awaited value", least, most)
         check_alive = self._context._check_alive

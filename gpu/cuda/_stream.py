@@ -6,7 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Any, Self
 
 from .._dtypes import whole_number
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from .._libcuda import check
 from .._lifetime import Record, Resource, collect, creation, holding
 from ._arguments import address
@@ -61,7 +61,7 @@ def _from_protocol(stream: Any) -> int:
     if callable(described):  # an early draft of the protocol made it an attribute
         described = described()
     if not isinstance(described, tuple) or len(described) != 2 or described[0] != 0:
-        raise ArgumentError(f"{type(stream).__name__}.__cuda_stream__ must give (0, handle), not {described!r}")
+        raise ArgumentError(f"{type(stream).__name__}.__cuda_stream__ must give (0, handle), not {show(described)}")
     return whole_number(described[1], "a stream handle")
 
 

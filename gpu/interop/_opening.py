@@ -8,13 +8,15 @@ from uuid import UUID
 
 from .. import cuda
 from .._callers import warn
-from .._errors import ArgumentError, UnavailableError
+from .._errors import ArgumentError, UnavailableError, show
 from .._libcuda import require
 from ..vk import Device
-from ..vk._cuda import choose_routes
+from ..vk._cuda import ROUTE_FAILURES, choose_routes
 from ..vk._features import sharing_extensions
 from ..vk._physical import as_uuid
-from ._routes import QUEUE_ROUTES, ROUTES, Routes
+from ._routes import QUEUE_ROUTES, ROUTES, Routes, first_line
+
+_LEAST_PTX = ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry nothing() { ret; }\n"
 
 
 class Opened(NamedTuple):
@@ -37,11 +39,11 @@ def open_both(
 ) -> Opened:
     """Open whatever was not given, and put that on `owned`."""
     if route not in ("auto", *ROUTES):
-        raise ArgumentError(f"route must be 'auto' or one of {ROUTES}, not {route!r}")
+        raise ArgumentError(f"route must be 'auto' or one of {ROUTES}, not {show(route)}")
     if not isinstance(context, cuda.Context | None):
-        raise ArgumentError(f"context= takes a gpu.cuda.Context, not {context!r}")
+        raise ArgumentError(f"context= takes a gpu.cuda.Context, not {show(context)}")
     if isinstance(selector, bool) or not isinstance(selector, int | str | UUID | Device | None):
-        raise ArgumentError(f"device must be a CUDA ordinal, a UUID or a gpu.vk.Device, not {selector!r}")
+        raise ArgumentError(f"device must be a CUDA ordinal, a UUID or a gpu.vk.Device, not {show(selector)}")
     if isinstance(selector, str) and not as_uuid(selector):
         raise ArgumentError(f"device must be a CUDA ordinal, a UUID or a gpu.vk.Device, and {selector!r} is no UUID")
     if isinstance(selector, Device):
@@ -71,7 +73,10 @@ def _open_cpu(selector: int | str | UUID | Device | None, validate: bool, owned:
     from ..cpu import find_compiler
 
     find_compiler()
-    device = selector if isinstance(selector, Device) else owned.enter_context(Device(selector, validate=validate))
+    if isinstance(selector, Device):
+        device = selector
+    else:
+        device = owned.enter_context(Device(selector, validate=validate, launch_extension=False))
     return Opened(device, None, Routes(("cpu",), ("cpu",)))
 
 
@@ -99,7 +104,18 @@ def _open_gpu(
         for extension in sharing_extensions():
             device._core.require(extension, "sharing with CUDA")
         available, context = (*available, "stream"), context or owned.enter_context(cuda.Context(info.ordinal))
-    return Opened(device, context, Routes(available, available if route == "auto" else (route,)))
+    return Opened(device, context, _in_order(device, available) if route == "auto" else Routes(available, (route,)))
+
+
+def _in_order(device: Device, available: tuple[str, ...]) -> Routes:
+    """A driver that offers the nv route may yet take no kernel on it, and `Bridge.route` must not name it then."""
+    if available[0] == "nv" and len(available) > 1:
+        try:
+            with device.cuda_module(source=_LEAST_PTX, route="nv") as module:
+                module.function().close()
+        except ROUTE_FAILURES as error:
+            return Routes(available, available[1:], (("nv", first_line(error)),))
+    return Routes(available, available)
 
 
 def _pick(selector: int | str | UUID | Device | None, context: cuda.Context | None) -> cuda.DeviceInfo:

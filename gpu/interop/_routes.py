@@ -16,3 +16,10 @@ class Routes(NamedTuple):
 
     available: tuple[str, ...]
     tried: tuple[str, ...]
+    broken: tuple[tuple[str, str], ...] = ()
+    """Those that the device offers and that failed when the bridge was opened, each with the failure."""
+
+
+def first_line(error: Exception) -> str:
+    """A failure on one route, as the reason for taking another."""
+    return str(error).partition("\n")[0]

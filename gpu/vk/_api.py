@@ -14,7 +14,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, TypeAlias
 
-from .._errors import ArgumentError, DeviceLostError, OutOfMemoryError, UnavailableError, VulkanError
+from .._errors import ArgumentError, DeviceLostError, OutOfMemoryError, UnavailableError, VulkanError, show
 
 Raw: TypeAlias = Any
 """A cffi handle, struct or function pointer."""
@@ -133,7 +133,7 @@ def from_user(value: object, kind: str) -> Raw:
     try:
         number = operator.index(number)
     except TypeError:
-        raise ArgumentError(f"a {kind} must be an integer, a cffi or a ctypes handle, not {value!r}") from None
+        raise ArgumentError(f"a {kind} must be an integer, a cffi or a ctypes handle, not {show(value)}") from None
     if not 0 < number < 1 << 64:
         raise ArgumentError(f"the {kind} is null" if number == 0 else f"{number} is not a {kind}")
     return vk.ffi.cast(kind, number)

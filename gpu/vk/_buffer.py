@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from .._dtypes import ShapeLike
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from .._host import host_data
 from .._lifetime import allocate, creation, holding
 from ._memory import Placement
@@ -23,7 +23,7 @@ class Buffer(BufferRange):
     @creation
     def __init__(self, device: Device, shape: ShapeLike, dtype: object, memory: str, label: str | None) -> None:
         if memory not in ("device", "host"):
-            raise ArgumentError(f"memory must be 'device' or 'host', not {memory!r}")
+            raise ArgumentError(f"memory must be 'device' or 'host', not {show(memory)}")
         self._set_layout(shape, dtype)
         self._device = device
         placement = Placement(mapped=memory == "host")

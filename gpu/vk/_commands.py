@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._array import Operand
-from .._errors import ArgumentError, UnsupportedError
+from .._errors import ArgumentError, UnsupportedError, show
 from .._lifetime import creation
 from ..work._actions import FullBarrier, Launch
 from ..work._steps import Step
@@ -57,11 +57,11 @@ class CommandBuffer(Recorder):
         """Run a CUDA kernel. Its arguments are checked and packed from its own signature."""
         self._check_recording()
         if not isinstance(function, CudaFunction):
-            raise ArgumentError(f"launch takes a gpu.vk.CudaFunction, not {function!r}")
+            raise ArgumentError(f"launch takes a gpu.vk.CudaFunction, not {show(function)}")
         self._hold_program(function, function._core)
         kernel = function._kernel
         geometry = kernel.geometry(grid, block, shared_bytes)
-        if obstacle := queue_obstacle(self._core, kernel, geometry):
+        if obstacle := queue_obstacle(self._core, function._route, kernel, geometry):
             raise UnsupportedError(f"kernel {kernel.name!r} cannot run in a Vulkan queue: {obstacle}")
         action = Launch(function, kernel.name, geometry, function._route)
         self._add(Step(action, (), *kernel.pack(arguments, self._address)), label, uses)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import struct
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from .._errors import ArgumentError, UnavailableError, VulkanError
+from .._errors import ArgumentError, CompileError, DriverError, UnavailableError, UnsupportedError, VulkanError, show
 from .._lifetime import creation, holding, make_room
 from ._api import Raw, from_user, new, vk
 from ._core import Child, Core
@@ -18,10 +19,14 @@ if TYPE_CHECKING:
     from ..code.cuda._module import ModuleCode
     from ._device import Device
 
+ROUTE_FAILURES = (CompileError, DriverError, UnavailableError)
+"""What making a module or a function may raise on one route and not on the next."""
+
 _INITIALIZATION_FAILED = -3
 _RESERVED_SHARED = 1024
 """Bytes of shared memory that the driver adds to every block. Going over the limit with them loses the device."""
 _GEOMETRY = struct.Struct("7I")
+_AS_WRITTEN = {"vprintf": "printf", "__assertfail": "assert"}
 
 
 class _Names(NamedTuple):
@@ -54,10 +59,10 @@ def cuda_routes(core: Core) -> tuple[str, ...]:
     return tuple(route for route, names in _NAMES.items() if names.extension in core.extensions and usable[route])
 
 
-def queue_obstacle(core: Core, kernel: Kernel, geometry: tuple[int, ...] | None = None) -> str | None:
-    """Why a Vulkan queue cannot run a kernel, or this launch of it. None if it can."""
-    if kernel.stream_only:
-        return kernel.stream_only
+def queue_obstacle(core: Core, route: str, kernel: Kernel, geometry: tuple[int, ...] | None = None) -> str | None:
+    """Why a Vulkan queue cannot run a kernel, or this launch of it, on a route. None if it can."""
+    if obstacle := kernel.stream_only or _outside_module(route, kernel):
+        return obstacle
     shared = kernel.static_shared + (geometry[6] if geometry else 0)
     room = core.limits.maxComputeSharedMemorySize - _RESERVED_SHARED
     if shared > room:
@@ -65,6 +70,13 @@ def queue_obstacle(core: Core, kernel: Kernel, geometry: tuple[int, ...] | None 
     most = tuple(core.limits.maxComputeWorkGroupCount)
     if geometry and any(size > limit for size, limit in zip(geometry, most, strict=False)):
         return f"its grid {geometry[:3]} is above a Vulkan queue's {most}"
+    return None
+
+
+def _outside_module(route: str, kernel: Kernel) -> str | None:
+    if route == "nv" and kernel._entry.calls:
+        calls = ", ".join(sorted(_AS_WRITTEN.get(call, call) for call in kernel._entry.calls))
+        return f"it calls {calls}, and {NV_LAUNCH} allows no call outside the module"
     return None
 
 
@@ -107,12 +119,18 @@ class CudaModule(Child):
 
             want: Literal["ptx", "cubin"] = "ptx" if prefer_ptx or route == "nv" else "cubin"
             self._binary = code.build(target, want=want, driver_version=driver_version)
+            if route == "nv" and self._binary.format != "ptx":
+                raise CompileError(
+                    f"{NV_LAUNCH} takes only PTX that the driver reads, and {code.name} gave a {self._binary.format}: "
+                    "load its source or PTX, or use another route",
+                    code.name,
+                )
             raw = None
             if cache is not None and route == "nv" and (payload := _open_cache(cache, self._binary.data)):
                 raw = load(payload)
                 self._from_cache = raw is not None
             raw = raw or load(self._binary.data)
-            if raw is None and code.kind == "source" and self._binary.format == "ptx":
+            if raw is None and route == "nvx" and code.kind == "source" and self._binary.format == "ptx":
                 self._binary = code.build(target, driver_version=driver_version)
                 raw = load(self._binary.data)
             if raw is None:
@@ -157,6 +175,8 @@ class CudaFunction(Child):
         self._device = module._device
         self._core = core = module._core
         self._kernel, self._route = kernel, module._route
+        if obstacle := _outside_module(module._route, kernel):
+            raise UnsupportedError(f"kernel {kernel.name!r} cannot run on the nv route: {obstacle}")
         names = _NAMES[module._route]
         callbacks = module._allocator if allocator is None else _Allocator(allocator)
         with core.child(f"Vk{names.function}", kernel.name, needs=[module]) as record:
@@ -176,6 +196,19 @@ class CudaFunction(Child):
             _GEOMETRY.pack_into(launch.dimensions, 0, *geometry)
             launch.geometry = geometry
         self._launch(cmd, launch.info)
+
+
+@creation
+def proven(make: Callable[[], CudaModule]) -> CudaModule:
+    """A new module, once each of its kernels has been made too. One that its route can never run does not count."""
+    module = make()
+    for name in module._binary.kernel_names:
+        if not module._binary.kernel(name).stream_only:
+            try:
+                module.function(name).close()
+            except UnsupportedError as error:
+                raise CompileError(str(error)) from None
+    return module
 
 
 class _LaunchInfo:
@@ -198,7 +231,7 @@ class _Launches(threading.local):
 def choose_routes(core: Core, route: str | None) -> tuple[str, ...]:
     """The routes to try for a module, or an error that says what is missing."""
     if route is not None and route not in _NAMES:
-        raise ArgumentError(f"route must be 'nv', 'nvx' or None, not {route!r}")
+        raise ArgumentError(f"route must be 'nv', 'nvx' or None, not {show(route)}")
     if routes := tuple(each for each in cuda_routes(core) if route in (None, each)):
         return routes
     wanted = " or ".join(names.extension for each, names in _NAMES.items() if route in (None, each))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from uuid import UUID
 
 from .._dtypes import ShapeLike
-from .._errors import ArgumentError, CompileError, DeviceLostError, UnavailableError
-from .._lifetime import CLOSE_TIMEOUT, Record, Resource
+from .._errors import ArgumentError, DeviceLostError, UnavailableError
+from .._lifetime import CLOSE_TIMEOUT, Record, Resource, creation
 from .._targets import query_target
 from .._waiting import Deadline
 from ..code._scalars import show
@@ -22,7 +23,7 @@ from ._buffer import Buffer
 from ._commands import CommandBuffer
 from ._core import Core
 from ._creation import Creation
-from ._cuda import CudaModule, choose_routes, cuda_routes
+from ._cuda import ROUTE_FAILURES, CudaModule, choose_routes, cuda_routes, proven
 from ._features import check_required, requirements_of
 from ._instance import instance
 from ._physical import NV_LAUNCH, NVX_LAUNCH, DeviceInfo, Physical, choose
@@ -46,6 +47,7 @@ class Device(Resource):
     Vulkan names. Without `launch_extension`, CUDA kernels cannot run in its queues.
     """
 
+    @creation
     def __init__(
         self,
         selector: int | str | UUID | None = None,
@@ -59,7 +61,7 @@ class Device(Resource):
     ) -> None:
         physical = choose(selector, bool(validate))
         shared = instance(bool(validate))
-        creation = Creation(
+        wanted = Creation(
             physical,
             shared.extensions,
             launch_extension=launch_extension,
@@ -68,7 +70,7 @@ class Device(Resource):
         )
         families = _choose_families(physical, graphics)
         with Record("VkDevice", label or physical.info.name) as record:
-            created = creation.create(record, families.values())
+            created = wanted.create(record, families.values())
             self._launch_obstacle = created.launch_obstacle
             self._core = core = Core(
                 record,
@@ -87,6 +89,7 @@ class Device(Resource):
         self._record = record
 
     @classmethod
+    @creation
     def from_handles(
         cls,
         *,
@@ -113,7 +116,7 @@ class Device(Resource):
         if family not in range(len(physical.family_flags)) or not physical.family_flags[family] & vk.QUEUE_COMPUTE_BIT:
             raise ArgumentError(f"{physical.info.name} has no queue family {family!r} that can compute")
         if lock is not None and not isinstance(lock, AbstractContextManager):
-            raise ArgumentError(f"lock must work in a `with` statement, unlike {lock!r}")
+            raise ArgumentError(f"lock must work in a `with` statement, unlike {show(lock)}")
         self = cls.__new__(cls)
         self._launch_obstacle = None
         self._instance = from_user(instance, "VkInstance")
@@ -215,6 +218,7 @@ class Device(Resource):
         kind = TimelineSemaphore if timeline else BinarySemaphore
         return kind(self, borrowed=from_user(handle, "VkSemaphore"), label=label)
 
+    @creation
     def shader(
         self,
         path: str | os.PathLike[str] | None = None,
@@ -272,8 +276,8 @@ class Device(Resource):
             )
 
         for candidate in earlier:
-            with suppress(CompileError):
-                return attempt(candidate)
+            with suppress(*ROUTE_FAILURES):
+                return proven(partial(attempt, candidate))
         return attempt(last)
 
     def record(self, *, label: str | None = None) -> CommandBuffer:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from .._lifetime import Resource, creation, holding
 from ._api import Raw, new, vk
 from ._pools import CommandPools
@@ -107,7 +107,7 @@ class Lane(Resource):
         for use in uses if isinstance(uses, Iterable) else [uses]:
             semaphore, value = use if isinstance(use, tuple) and len(use) == 2 else (use, None)
             if not isinstance(semaphore, Semaphore):
-                raise ArgumentError(f"expected a binary semaphore or a (timeline semaphore, value) pair, not {use!r}")
+                raise ArgumentError(f"expected a binary semaphore or (timeline semaphore, value), not {show(use)}")
             if semaphore._core is not self.core:
                 raise ArgumentError(f"{semaphore._name()} belongs to another device")
             if semaphore in unpacked:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from uuid import UUID
 
-from .._errors import ArgumentError, UnavailableError, VulkanError
+from .._errors import ArgumentError, UnavailableError, VulkanError, show
 from ._api import Raw, chain, enumerate_all, new, text, vk
 from ._instance import API_1_2, API_1_3, instance
 
@@ -107,7 +107,7 @@ def choose(selector: int | str | UUID | None, validate: bool) -> Physical:
         uuid = as_uuid(selector)
         matches = [each for each in found if each.info.uuid == uuid or str(selector).lower() in each.info.name.lower()]
     else:
-        raise ArgumentError(f"a device is chosen by index, UUID or name, not by {selector!r}")
+        raise ArgumentError(f"a device is chosen by index, UUID or name, not by {show(selector)}")
     if not matches:
         wanted = "" if selector is None else f" that matches {str(selector)!r}"
         raise UnavailableError(f"Vulkan sees no device{wanted}; it sees: {listing}")

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from .._array import Operand
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from .._lifetime import Block, Record, Resource, Watch, hold, let_go, trim_closed, watched
 from ..code._packed import Late, Param
 from ..code._scalars import refuse
@@ -93,7 +93,7 @@ class Recorder(Resource, Block, ABC):
         """
         self._check_recording()
         if not isinstance(shader, ComputePipeline):
-            raise ArgumentError(f"dispatch takes a shader, not {shader!r}")
+            raise ArgumentError(f"dispatch takes a shader, not {show(shader)}")
         self._hold_program(shader, shader._core)
         before: list[Step] = []
         if type(groups) is not int:

@@ -88,7 +88,7 @@ class InQueue(Loaded):
         return self._from_ptx if self._from_ptx and self._from_ptx.binary.format == "ptx" else None
 
     def obstacle(self, symbol: str, geometry: Geometry) -> str | None:
-        return queue_obstacle(self._module._core, self.binary.kernel(symbol), geometry)
+        return queue_obstacle(self._module._core, self.route, self.binary.kernel(symbol), geometry)
 
     def _make(self, kernel: Kernel) -> Program:
         function = CudaFunction(self._module, kernel)

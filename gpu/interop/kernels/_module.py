@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from ..._array import Operand
 from ..._dtypes import as_dtype
-from ..._errors import ArgumentError, CompileError, UnavailableError, UnsupportedError
+from ..._errors import ArgumentError, UnavailableError, UnsupportedError
 from ..._host import as_host_array
 from ..._lifetime import Record, Resource, creation, holding, new_lock
 from ..._waiting import Deadline
-from ...vk._cuda import queue_obstacle
+from ...vk._cuda import ROUTE_FAILURES, queue_obstacle
 from ...work._plan import Side
-from .._routes import QUEUE_ROUTES, Routes
+from .._routes import QUEUE_ROUTES, Routes, first_line
 from ..order._track import Track
 from ..order._tracker import Tracker, claiming
 from ._loaded import InQueue, Loaded, OnStream, Program
@@ -130,10 +130,10 @@ class Module(Resource):
             if route not in self._obstacles:
                 try:
                     return self._load(route)
-                except CompileError as error:
+                except ROUTE_FAILURES as error:
                     if route == routes[-1]:
                         raise
-                    self._obstacles[route] = f"the driver refused the module there ({str(error).splitlines()[0]})"
+                    self._obstacles[route] = first_line(error)
         return self._load("stream")
 
     @creation
@@ -155,8 +155,8 @@ class Module(Resource):
         """Each route has its own copy of the variables, so one kernel that needs the stream takes the others there."""
         if "stream" in self._routes.tried:
             for name in self.kernel_names:
-                if obstacle := queue_obstacle(self._tracker.core, self._binary.kernel(name)):
-                    for route in QUEUE_ROUTES:
+                for route in QUEUE_ROUTES:
+                    if obstacle := queue_obstacle(self._tracker.core, route, self._binary.kernel(name)):
                         self._obstacles.setdefault(route, f"it shares variables with {name}, and {obstacle}")
 
     def _choose(
@@ -176,27 +176,33 @@ class Module(Resource):
     def _first_that_fits(
         self, symbol: str, geometry: Geometry, asked: str | None, textures: bool
     ) -> tuple[Program, str]:
-        reasons: dict[str, str] = {}
+        reasons = {} if asked else dict(self._routes.broken)
         routes = (asked,) if asked else self._routes.tried
         for route in routes:
-            obstacle = self._obstacles.get(route)
-            if self._pinned not in (None, route):
-                obstacle = f"its module has variables, which are in use on the {self._pinned} route"
-            if obstacle is None:
-                try:
-                    loaded = self._load(route).for_textures() if textures else self._load(route)
-                    obstacle = loaded.obstacle(symbol, geometry) if loaded else _NO_SAMPLERS
-                except CompileError as error:
-                    if route == routes[-1]:
-                        raise
-                    obstacle = self._obstacles[route] = str(error).splitlines()[0]
-            if obstacle is None:
-                assert loaded is not None
+            try:
+                found = self._program_or_obstacle(route, symbol, geometry, textures)
+            except ROUTE_FAILURES as error:
+                if route == routes[-1]:
+                    raise
+                found = first_line(error)
+                if route not in self._loaded:
+                    self._obstacles[route] = found
+            if isinstance(found, Program):
                 why = "; ".join(f"not {other}: {reason}" for other, reason in reasons.items())
-                return loaded.program(symbol), why or ("asked for" if asked else "the bridge's route")
-            reasons[route] = obstacle
+                return found, why or ("asked for" if asked else "the bridge's route")
+            reasons[route] = found
         refusals = "; ".join(f"on the {route} route, {reason}" for route, reason in reasons.items())
         raise UnsupportedError(f"kernel {self._binary.kernel(symbol).name!r} cannot run: {refusals}")
+
+    def _program_or_obstacle(self, route: str, symbol: str, geometry: Geometry, textures: bool) -> Program | str:
+        if self._pinned not in (None, route):
+            return f"its module has variables, which are in use on the {self._pinned} route"
+        if route in self._obstacles:
+            return self._obstacles[route]
+        loaded = self._load(route).for_textures() if textures else self._load(route)
+        if loaded is None:
+            return _NO_SAMPLERS
+        return loaded.obstacle(symbol, geometry) or loaded.program(symbol)
 
 
 class Function(Resource):

@@ -10,7 +10,7 @@ from itertools import repeat
 from typing import Literal, TypeAlias, TypeVar, get_args
 
 from ..._dtypes import ShapeLike
-from ..._errors import ArgumentError
+from ..._errors import ArgumentError, show
 from ..._lifetime import allocate, creation, holding, lock, make_room
 from ..._waiting import Deadline
 from ...vk._memory import Placement
@@ -180,7 +180,7 @@ class Pool:
 
 def _check_memory_kind(memory: object, exportable: bool) -> None:
     if memory not in MEMORY_KINDS:
-        raise ArgumentError(f"memory must be one of {MEMORY_KINDS}, not {memory!r}")
+        raise ArgumentError(f"memory must be one of {MEMORY_KINDS}, not {show(memory)}")
     if exportable and memory == "host":
         raise ArgumentError('memory="host" cannot be exported: use multiprocessing.shared_memory, or another kind')
 

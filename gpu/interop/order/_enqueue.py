@@ -58,7 +58,9 @@ def bracket(queues: Queues, segment: Segment, moves: Moves, earlier: int) -> tup
         opening, last = barrier(core, None, before), last | earlier
     after = queues.transfers(moves.release, acquire=False) + layout_changes(tracks, to_general=False)
     if any(track.mapped for track in segment.written()):
-        return [opening], [barrier(core, barriers.masks(last, last), after, to_host=True)], last
+        # No test can show a kernel's writes missing the host for want of a barrier, so nothing proves a narrow one.
+        written = Access.UNKNOWN if any(access & Access.KERNEL for access in segment.accesses) else last
+        return [opening], [barrier(core, barriers.masks(written, last), after, to_host=True)], last
     return [opening], [barrier(core, None, after)] if after else [], last
 
 

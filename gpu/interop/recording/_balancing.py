@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ..._errors import Error
 from ..._lifetime import Record, creation
@@ -14,8 +14,7 @@ from ...work._actions import Launch
 from ...work._steps import Step
 from ..kernels._weighing import CROSSING, Trial, weigh
 from ..memory._buffer import Buffer
-from ..order._tracker import Tracker
-from ._builder import Cut
+from ._builder import Builder, Cut
 from ._running import Runner
 from ._timing import Timers
 
@@ -23,21 +22,20 @@ from ._timing import Timers
 class Balance:
     """The launches of one recording that the queue may slow down, and its runner for each choice of routes."""
 
-    def __init__(
-        self, tracker: Tracker, keeper: Record, steps: Sequence[Step], timed: Sequence[int], cuts: Mapping[object, Cut]
-    ) -> None:
-        self._tracker, self._keeper, self._steps, self._timed, self._cuts = tracker, keeper, steps, timed, cuts
+    def __init__(self, builder: Builder, timed: Sequence[int]) -> None:
+        self._tracker, self._keeper, self._steps = builder._tracker, builder._record, builder._steps
+        self._cuts, self._for_stream, self._timed = builder._cuts, builder._for_stream, timed
         self._trials: dict[int, Trial] = {}
         self._on_stream: dict[int, Step] = {}
         self._runners: dict[frozenset[int], Runner] = {}
         self._probe: Record | None = None
-        for index, step in enumerate(steps if cuts else ()):
-            cut, operands = cuts.get(step.action), [*step.reads, *step.writes]
-            # A kernel may sample an image a little differently on each route, and results must not change.
-            if cut and cut.free and all(isinstance(each, Buffer) and each._pointer for each in operands):
-                assert isinstance(step.action, Launch)
-                key = cut.function._kernel.symbol, step.action.geometry, *(each.nbytes for each in operands)  # type: ignore[attr-defined]
-                self._trials[index] = cut.function._module._trials.get_or_start(key, cut.occupancy)
+        for index in self._for_stream:
+            step = self._steps[index]
+            assert isinstance(step.action, Launch)
+            function, occupancy = self._cuts[step.action]
+            sizes = [each.nbytes for each in (*step.reads, *step.writes) if isinstance(each, Buffer)]
+            key = function._kernel.symbol, step.action.geometry, *sizes
+            self._trials[index] = function._module._trials.get_or_start(key, occupancy)
 
     def choose(self) -> tuple[Runner, bool]:
         """The runner for what is known so far, and whether that is final."""
@@ -59,8 +57,8 @@ class Balance:
         points = runner.submit(values, timeout)
         samples = {index: self._trials[index].in_queue for index in time_in_queue & self._trials.keys()}
         samples |= {index: self._trials[index].on_stream for index in time_on_stream & self._trials.keys()}
-        if self._tracker.record.owned:
-            keeper.on_destroy(lambda timers=runner.timers: _harvest(timers, samples))  # type: ignore[misc]
+        if self._tracker.record.owned and runner.timers is not None:
+            keeper.on_destroy(partial(_harvest, runner.timers, samples))
         keeper.disown()
         return runner, points
 
@@ -78,7 +76,7 @@ class Balance:
         for index in indices - self._on_stream.keys():
             step = self._steps[index]
             try:
-                self._on_stream[index] = _moved(step, self._cuts[step.action])
+                self._on_stream[index] = _moved(step, self._cuts[step.action], self._for_stream[index])
             except Error:  # the stream was only an offer, and the queue has taken the launch already
                 self._on_stream[index] = step
                 self._trials.pop(index, None)
@@ -95,18 +93,13 @@ def cost_in_queue(cut: Cut | None) -> str:
     return f"; {cut.occupancy}, so it may take up to {ratio:.1f} times as long here"
 
 
-def _moved(step: Step, cut: Cut) -> Step:
+def _moved(step: Step, cut: Cut, data: bytes) -> Step:
     """The same launch on the stream, where its buffers have other addresses."""
     action = step.action
     assert isinstance(action, Launch)
     program, _ = cut.function._module._choose(cut.function._kernel.symbol, action.geometry, "stream")  # type: ignore[arg-type]
-    addresses = {each._device_address(): each._cuda_address() for each in (*step.reads, *step.writes)}  # type: ignore[attr-defined]
-    data = bytearray(step.data)
-    for offset, size, _ in program.kernel.parameters:
-        if size == 8 and (address := addresses.get(struct.unpack_from("<Q", data, offset)[0])):
-            struct.pack_into("<Q", data, offset, address)
     action = replace(action, function=program.function, route="stream", reason="faster there")
-    return step._replace(action=action, data=bytes(data))
+    return step._replace(action=action, data=data)
 
 
 def _harvest(timers: Timers, samples: Mapping[int, list[float]]) -> None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ..._array import Operand
 from ..._dtypes import one_of
-from ..._errors import ArgumentError, UnsupportedError
+from ..._errors import ArgumentError, UnsupportedError, show
 from ..._lifetime import Record, Watch, creation, holding
 from ...code._packed import Late, Locate, Param
 from ...cuda._device import device_handle
@@ -35,11 +35,14 @@ if TYPE_CHECKING:
 
 
 class Cut(NamedTuple):
-    """A launch whose occupancy the queue cuts. It is `free` if nothing but speed keeps it from the stream."""
+    """A launch whose occupancy the queue cuts."""
 
     function: Function
     occupancy: Occupancy
-    free: bool
+
+
+_Choice: TypeAlias = tuple[Launch, "Kernel", Locate, bool]
+"""A launch's action, its kernel, what finds its operands on that route, and whether it may move to the stream."""
 
 
 class Builder(Recorder):
@@ -49,8 +52,10 @@ class Builder(Recorder):
     def __init__(self, pool: Pool, label: str | None) -> None:
         self._pool = pool
         self._tracker = tracker = pool.tracker
-        self._choices: dict[object, tuple[Launch, Kernel, Locate]] = {}
+        self._choices: dict[object, _Choice] = {}
         self._cuts: dict[object, Cut] = {}
+        self._for_stream: dict[int, bytes] = {}
+        """By their index, the arguments that those launches would have on the stream, if they are free to move."""
         self._private: set[Record] = set()
         """The tracks that steps use and the user never named: staging, scratch images and modules' variables."""
         super().__init__(tracker.core, Record("Recording", label, needs=[tracker.queues._record], group=tracker.record))
@@ -75,7 +80,7 @@ class Builder(Recorder):
         if not (type(function) is Function and function._record.owned and self._recording and self._record.owned):
             self._check_recording()
             if not isinstance(function, Function):
-                raise ArgumentError(f"launch takes a kernel from bridge.module(...).function(...), not {function!r}")
+                raise ArgumentError(f"launch takes a kernel from bridge.module(...).function(), not {show(function)}")
             function._check_open()
         if route is not None or type(uses) is not tuple or uses:
             uses = self._listed(uses)
@@ -86,8 +91,10 @@ class Builder(Recorder):
         known = stand_in(grid, _least(function._kernel)) if late_grid else grid
         geometry = function._kernel.geometry(known, block, shared_bytes)
         key = (function, geometry, route, Texture in map(type, arguments), late_grid)
-        action, kernel, locate = self._choices.get(key) or self._choose(*key)
+        action, kernel, locate, free = self._choices.get(key) or self._choose(*key)
         data, reads, writes, late = kernel.pack(arguments, locate)
+        # A kernel may sample an image a little differently on each route, and results must not change.
+        for_stream = kernel.pack(arguments, self._outside_queue)[0] if free and _all_shared(reads, writes) else None
         if late_grid:
             counts, late_counts = counts_at(len(data), grid, self._grid_check(action, kernel), _least(kernel))
             data, late = data + COUNTS.pack(*counts), [*late, *late_counts]
@@ -98,6 +105,8 @@ class Builder(Recorder):
             writes = [*writes, *uses, *([variables] if variables else [])]
             if variables:
                 function._module._pin(action.route)
+        if for_stream is not None:
+            self._for_stream[len(self._steps)] = for_stream + data[len(for_stream) :]
         self._steps.append(Step(action, (), data, reads, writes, late, label))
 
     def call(self, function: Callable[..., object], /, *resources: Operand, label: str | None = None) -> None:
@@ -108,7 +117,7 @@ class Builder(Recorder):
         """
         self._check_recording()
         if not callable(function):
-            raise ArgumentError(f"call takes a function and then its buffers and images, not {function!r}")
+            raise ArgumentError(f"call takes a function and then its buffers and images, not {show(function)}")
         operands = [self._memory(each, "call") for each in resources]
         self._tracker.side.stream(None)  # raises where there is no far side
         check_shared(self._tracker, [self._track_of(each) for each in operands])
@@ -121,9 +130,7 @@ class Builder(Recorder):
         self._tracker.open_recordings.pop(watch, None)
         self._choices.clear()  # it refers back to this object, which would delay the release of a dropped one
 
-    def _choose(
-        self, function: Function, geometry: Any, route: str | None, textures: bool, late_grid: bool
-    ) -> tuple[Launch, Kernel, Locate]:
+    def _choose(self, function: Function, geometry: Any, route: str | None, textures: bool, late_grid: bool) -> _Choice:
         module = function._module
         if module._tracker is not self._tracker:
             raise ArgumentError(f"{function._name()} belongs to another bridge")
@@ -131,13 +138,13 @@ class Builder(Recorder):
         program, reason = module._choose(function._kernel.symbol, geometry, route, textures)
         action = Launch(program.function, program.kernel.name, geometry, program.route, reason, late_grid)
         self._check_route(action)
-        in_queue, side = program.route in QUEUE_ROUTES, self._tracker.side
+        in_queue, side, free = program.route in QUEUE_ROUTES, self._tracker.side, False
         if in_queue and isinstance(side, CudaSide) and (program.kernel.static_shared or geometry[6]):
             gpu, room = describe_gpu(device_handle(side.context.device.ordinal)), self._core.limits
             if occupancy := cut_occupancy(gpu, room.maxComputeSharedMemorySize, program.kernel, geometry, late_grid):
                 free = route is None and "stream" in module._routes.tried and not module._globals
-                self._cuts[action] = Cut(function, occupancy, free)
-        choice = action, program.kernel, self._in_queue if in_queue else self._outside_queue
+                self._cuts[action] = Cut(function, occupancy)
+        choice = action, program.kernel, self._in_queue if in_queue else self._outside_queue, free
         if module._globals:  # whose route another recording may pin meanwhile
             self._hold_private(module._globals)
         else:
@@ -221,6 +228,11 @@ class Builder(Recorder):
         self._record.own(buffer)
         self._hold_private(buffer)
         return buffer
+
+
+def _all_shared(reads: Sequence[Operand], writes: Sequence[Operand]) -> bool:
+    """Whether they are buffers that CUDA sees."""
+    return all(isinstance(each, Buffer) and each._pointer for each in (*reads, *writes))
 
 
 def _least(kernel: Kernel) -> Sequence[int]:

@@ -92,7 +92,7 @@ class Recording(DrawingBuilder):
         if self._timed:
             labelled = {index: str(step.label) for index, step in enumerate(steps) if step.label is not None}
             self._timed_names = labelled or {index: f"{index}: {step.action}" for index, step in enumerate(steps)}
-        self._balance = Balance(self._tracker, self._record, steps, list(self._timed_names), self._cuts)
+        self._balance = Balance(self, list(self._timed_names))
         self._settled = False
         self._choose_runner()
 
