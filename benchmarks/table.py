@@ -1,6 +1,6 @@
 """What is measured, against what, and the targets."""
 
-from .cases import bridge, frames, host, peers, scaling, waits
+from .cases import bridge, frames, host, peers, routes, scaling, waits
 from .contender import Case, Contender
 from .report import Row, Target
 
@@ -23,6 +23,17 @@ def floor(name: str, *families: str) -> list[Case]:
     return [Case(contender, name) for contender in contenders]
 
 
+def product_row(size: int, kib: int) -> Row:
+    """`auto` against the better of the two routes."""
+    ours, *named = (
+        contender.python(routes.product_round, size, kib << 10, where)
+        for contender, where in ((OURS, "auto"), (PEER, "queue"), (Contender("stream"), "stream"))
+    )
+    title = f"{size}² product with {kib} KiB shared, then a shader"
+    return Row(f"auto-{size}-{kib}", "gpu", title, "µs", ours, [Target("better route", named, "at most", 1.1)], 5)
+
+
+PRODUCTS = [(64, 0), (128, 32), (1024, 0), (1024, 16), (1536, 47), (2048, 4), (2048, 32), (4096, 32)]
 SLANGPY_SHADER = [SLANGPY.python(peers.slangpy_round, "shader")]
 SLANGPY_COPY = [SLANGPY.python(peers.slangpy_round, "copy")]
 CORE_LAUNCH = [CUDA_CORE.python(peers.cuda_core_launch)]
@@ -31,18 +42,26 @@ CORE_LAUNCH = [CUDA_CORE.python(peers.cuda_core_launch)]
 ROWS = [
     Row("recorded", "gpu", "1,000 kernel + shader rounds in one recording", "µs", OURS.python(bridge.recorded), [
         Target("floor", floor("recorded"), "at most", 1.1),
-        Target("SlangPy", SLANGPY_SHADER, "faster", 25),
+        Target("SlangPy", SLANGPY_SHADER, "faster", 60),
     ]),
     Row("submitted", "gpu", "the same, one submit() a round", "µs", OURS.python(bridge.submitted), [
-        Target("floor", floor("submitted"), "at most", 1.3),
-        Target("SlangPy", SLANGPY_SHADER, "faster", 12),
+        Target("floor", floor("submitted"), "at most", 1.2),
+        Target("SlangPy", SLANGPY_SHADER, "faster", 30),
     ]),
     Row("parameter", "gpu", "the same, with a gpu.param that changes", "µs", OURS.python(bridge.with_parameter), [
         Target("floor, recording", floor("rerecorded"), "at most", 1.5),
     ]),
+    Row("parameters-apart", "gpu", "host time of two params with 200 steps between", "µs",
+        OURS.python(bridge.two_parameters, 200), [
+        Target("side by side", [PEER.python(bridge.two_parameters, 0)], "at most", 1.5),
+    ]),
+    Row("write", "gpu", "a write of 256 bytes, then a submit", "µs", OURS.python(bridge.write_and_submit, 256), [
+        Target("the submit alone", [PEER.python(bridge.write_and_submit, 0)], "at most", 2),
+    ]),
+    *(product_row(*each) for each in PRODUCTS),
     Row("torch-shader", "gpu", "torch op in on_cuda, then a shader", "µs",
         OURS_WITH_TORCH.python(bridge.torch_round, "shader"), [
-        Target("floor", floor("stream_then_shader"), "at most", 1.03),
+        Target("floor", floor("stream_then_shader")),
         Target("SlangPy", SLANGPY_SHADER, "faster"),
     ]),
     Row("torch-compute", "gpu", "the same, on Device(graphics=False)", "µs",
@@ -52,7 +71,7 @@ ROWS = [
     Row("torch-copy", "gpu", "torch op in on_cuda, then a Vulkan copy", "µs",
         OURS_WITH_TORCH.python(bridge.torch_round, "copy"), [
         Target("floor", floor("stream_then_copy", "transfer")),
-        Target("SlangPy", SLANGPY_COPY, "faster", 10),
+        Target("SlangPy", SLANGPY_COPY, "faster", 12),
     ]),
     Row("bandwidth-queue", "gpu", "1 GiB copy kernel, in the queue", "GB/s", OURS.python(bridge.bandwidth), [
         Target("floor", floor("bandwidth_in_queue"), "at least", 0.98),
@@ -65,7 +84,7 @@ ROWS = [
         Target("export and import", floor("share_and_free", "compute"), "faster", 15),
     ]),
     Row("record", "gpu", "record one launch, whole cost", "µs", OURS.python(bridge.record_launch, "whole"), [
-        Target("cuda.core.launch", CORE_LAUNCH, "at most", 1),
+        Target("cuda.core.launch", CORE_LAUNCH),
     ]),
     Row("record-call", "gpu", "record one launch, the call alone", "µs", OURS.python(bridge.record_launch, "call"), [
         Target("cuda.core.launch", CORE_LAUNCH),

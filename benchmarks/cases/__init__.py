@@ -22,6 +22,8 @@ BLOCK = 256
 WORDS = 256
 ROUNDS = 1000
 HANDOFFS = 200
+FRAMES = 50
+"""Few enough that a queue takes them all without making the host wait."""
 COPIES = 20
 COPY_BYTES = 1 << 30
 LAUNCHES = 500

@@ -13,6 +13,7 @@ from . import (
     BLOCK,
     COPIES,
     COPY_BYTES,
+    FRAMES,
     HANDOFFS,
     KERNELS,
     LAUNCHES,
@@ -84,6 +85,41 @@ def with_parameter() -> Figures:
                     last = work.submit(amount=amount)
                 last.wait()
             expect(x.numpy(), sum(amounts) + 2 * ROUNDS)
+            yield watch.microseconds / ROUNDS
+
+
+def two_parameters(between: int) -> Figures:
+    """Host time of a submit whose first and last steps hold a param."""
+    with open_bridge() as bridge:
+        x = bridge.empty(WORDS, "i4")
+        clear, add = _record_clear(bridge, x), bridge.module(KERNELS / "kernels.cu").function("add")
+        with bridge.record() as work:
+            for amount in (gpu.param("first"), *[1] * between, gpu.param("last")):
+                work.launch(add, 1, BLOCK, x, amount, WORDS)
+        while True:
+            clear.submit().wait()
+            with Stopwatch() as watch:
+                for amount in range(FRAMES):
+                    work.submit(first=amount, last=2)
+            expect(x.numpy(), sum(range(FRAMES)) + (between + 2) * FRAMES)
+            yield watch.microseconds / FRAMES
+
+
+def write_and_submit(nbytes: int) -> Figures:
+    """A round whose first bytes the host writes beforehand, if there are any."""
+    with open_bridge() as bridge:
+        x = bridge.empty(WORDS, "i4")
+        clear, work = _record_clear(bridge, x), _record_rounds(bridge, x, 1)
+        head, data = x[: nbytes // 4], list(np.arange(ROUNDS * nbytes // 4, dtype="i4").reshape(ROUNDS, nbytes // 4))
+        while True:
+            clear.submit().wait()
+            with Stopwatch() as watch:
+                for words in data:
+                    if nbytes:
+                        head.write(words)
+                    last = work.submit()
+                last.wait()
+            expect(x.numpy(), [*(data[-1] + 3), *[3 * ROUNDS] * (WORDS - head.size)])
             yield watch.microseconds / ROUNDS
 
 
