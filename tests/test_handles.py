@@ -3,13 +3,13 @@ import os
 import pytest
 
 from gpu._handles import HandleKind, importing
-from tests.support.leaks import descriptor_count
+from tests.support.leaks import descriptors
 
 
 @pytest.mark.parametrize("driver", ["leaves it", "closes it", "closes it, and the number is reused"])
 def test_a_failed_import_closes_its_own_descriptor_and_no_other(tmp_path, driver):
     with open(tmp_path / "shared", "w") as shared, open(tmp_path / "other", "w") as other:
-        before = descriptor_count()
+        before = descriptors()
         with pytest.raises(KeyError), importing(shared.fileno(), HandleKind.FD) as copy:
             if driver != "leaves it":
                 os.close(copy)
@@ -18,5 +18,5 @@ def test_a_failed_import_closes_its_own_descriptor_and_no_other(tmp_path, driver
             raise KeyError
         if "reused" in driver:
             os.close(copy)
-        assert descriptor_count() == before
+        assert not descriptors() - before
         assert os.write(shared.fileno(), b"still the caller's")

@@ -53,6 +53,12 @@ def test_imports_point_one_way():
     assert not list(wrong_way(PACKAGE))
 
 
+def test_the_bridges_parts_do_not_import_it():
+    parts = [path for path in (PACKAGE / "interop").rglob("*.py") if path.name != "__init__.py"]
+    assert len(parts) > 20
+    assert not [path.name for path in parts for names in imports(path) if names[:2] == ["interop", "_bridge"]]
+
+
 def test_a_wrong_import_is_noticed(tmp_path):
     (tmp_path / "vk").mkdir()
     (tmp_path / "vk" / "_bad.py").write_text("def f():\n    from .. import cuda\n")

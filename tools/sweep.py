@@ -37,6 +37,10 @@ void main() { colour = gain * textureLod(isampler2D(picture, how), vec2(0), 0); 
 WORDS, MANY = np.arange(64, dtype="i4"), np.arange(2048, dtype="i4")
 
 
+def has_gpu():
+    return not standin.active() and bool(gpu.cuda.devices())
+
+
 def scene(device, route):
     """A bridge in use. Without a device, it opens its own."""
     s = SimpleNamespace(bridge=(bridge := gpu.Bridge(device, route=route)))

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import itertools
-import os
 import subprocess
 import sys
 import textwrap
@@ -89,10 +88,6 @@ def own_records():
 
 def kinds():
     return [record.kind for record in own_records()]
-
-
-def descriptors():
-    return len(os.listdir("/proc/self/fd"))
 
 
 def run_child(code, env=None):

@@ -5,8 +5,9 @@ import pytest
 import gpu
 from gpu import HandleKind
 from gpu.cuda._memory import DEVICE, pointer_kind
+from tests.support import leaks
 
-from .helpers import briefly_held, capturing, descriptors, kinds
+from .helpers import briefly_held, capturing, kinds
 
 on_standin = pytest.mark.needs("standin")
 
@@ -78,7 +79,8 @@ def test_a_thousand_failed_imports_close_each_descriptor_once(context, control, 
         ("cuImportExternalSemaphore", lambda: context.import_semaphore(timeline_fd)),
         ("cuExternalMemoryGetMappedBuffer", lambda: context.import_memory(memory_fd, 4096).map(1, "u1")),
     ]
-    before = descriptors()
+    leaks.settle()
+    before = leaks.descriptors()
     for turn in range(1000):
         name, attempt = imports[turn % 3]
         with control.fail(name, 999), pytest.raises(gpu.CudaError, match=name):
@@ -87,7 +89,7 @@ def test_a_thousand_failed_imports_close_each_descriptor_once(context, control, 
             attempt().close()
             context.trim()
             sentinel.write(b"still open")
-    assert descriptors() == before
+    assert leaks.descriptors() == before
 
 
 @on_standin

@@ -10,8 +10,9 @@ import gpu
 import gpu.cuda
 from gpu import _libcuda, _lifetime
 from gpu.cuda import Context
+from tests.support import leaks
 
-from .helpers import KERNELS, PTX, Interface, descriptors, kinds, run_child
+from .helpers import KERNELS, PTX, Interface, kinds, run_child
 from .test_external import RGBA8
 
 on_standin = pytest.mark.needs("standin")
@@ -74,7 +75,7 @@ def census(context, control):
     _lifetime.trim()
     handles = control.live()
     handles["event"] = handles.get("event", 0) - len(context._native._events)  # the pool may have grown
-    return handles, descriptors(), kinds(), control.stack_depth()
+    return handles, len(leaks.descriptors()), kinds(), control.stack_depth()
 
 
 @on_standin
@@ -82,6 +83,7 @@ def census(context, control):
 @pytest.mark.parametrize("name", CREATIONS)
 def test_each_driver_call_fails_in_turn_and_nothing_is_left(given, control, name, code):
     CREATIONS[name](given)
+    leaks.settle()
     before = census(given.context, control)
     errors = 0
     for nth in itertools.count(1):

@@ -6,7 +6,7 @@ import vulkan as vk
 from numpy.testing import assert_array_equal
 
 import gpu
-from tests.support import layer
+from tests.support import layer, leaks
 
 from .owner import ADD, DOUBLE, EVERY_USE, IN_QUEUE, START, WORDS, add
 
@@ -186,7 +186,7 @@ def test_a_frame_loop_does_not_grow(owner, bridge, x):
         with owner.frame(bridge, x) as (handoff, commands), handoff.record(commands) as work:
             work.dispatch(double, WORDS, x)
         x.wait()
-        counts.append(len(gpu.live_objects()))
+        counts.append(len(leaks.live_objects()))
     assert counts[-1] <= max(counts[:4])
     assert_array_equal(x.numpy(), START << 12)
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import gpu
+from tests.support import leaks
 
 from .helpers import latched, run
 
@@ -195,9 +196,9 @@ def test_slots_are_reused_and_slabs_given_back(bridge):
         place = first.handle, first.offset
     with bridge.empty(4000, "u1") as second:
         assert (second.handle, second.offset) == place
-    assert "slab" in {each.kind for each in gpu.live_objects()}
+    assert "slab" in {each.kind for each in leaks.live_objects()}
     bridge.trim()
-    assert "slab" not in {each.kind for each in gpu.live_objects()}
+    assert "slab" not in {each.kind for each in leaks.live_objects()}
 
 
 def test_other_bridges_buffers_come_in_through_the_host(bridge):

@@ -67,7 +67,7 @@ def sharing(bridge):
 
 def state():
     leaks.settle()
-    return [control.live() for control in leaks.controls()], leaks.descriptor_count(), len(gpu.live_objects())
+    return [control.live() for control in leaks.controls()], len(leaks.descriptors()), len(leaks.live_objects())
 
 
 @pytest.mark.routes("cpu", "nvx", "stream")
@@ -77,6 +77,7 @@ def test_each_call_may_fail(device, route, job, side, monkeypatch):
     if side == "cuda" and not standin.active():
         pytest.skip("only the stand-in driver can fail on request")
     control, code = (layer.Control(), -13) if side == "vulkan" else (standin.Control(), 999)
+    leaks.settle()  # which frees what earlier tests have dropped
     monkeypatch.setattr("gc.collect", lambda: 0)  # closing must be enough, and collecting is slow
     with gpu.Bridge(device, route=route) as warm:
         job(warm)
@@ -95,7 +96,7 @@ def test_each_call_may_fail(device, route, job, side, monkeypatch):
 def test_running_out_of_memory_frees_cached_slabs_and_retries_once(bridge):
     control = layer.Control()
     bridge.empty(1 << 20, "u1").close()
-    assert [each.label for each in gpu.live_objects() if each.kind == "slab"] == ["vulkan"]
+    assert [each.label for each in leaks.live_objects() if each.kind == "slab"] == ["vulkan"]
     control.clear()
     with control.fail("vkAllocateMemory", -2):
         x = bridge.empty(4, "i4")

@@ -9,7 +9,7 @@ import pytest
 import gpu
 from gpu._libcuda import call
 from gpu.cuda._external import ExternalSemaphore
-from tests.support import layer, standin
+from tests.support import layer, leaks, standin
 
 from .helpers import KERNELS, recorded, run
 
@@ -68,7 +68,7 @@ def test_short_lived_streams_do_not_pile_up_semaphores(bridge):
         with bridge.context.stream() as stream, bridge.on_cuda(x, stream=stream):
             pass
         x.wait()
-    assert sum(each.label == "CUDA stream" and each.kind == "VkSemaphore" for each in gpu.live_objects()) == 32
+    assert sum(each.label == "CUDA stream" and each.kind == "VkSemaphore" for each in leaks.live_objects()) == 32
 
 
 def test_a_lent_buffer_cannot_be_used_or_lent_again(bridge):
@@ -100,7 +100,7 @@ def test_closing_inside_the_block_is_safe(bridge):
     with bridge.on_cuda(x):
         x.close()
         bridge.close()
-    assert "Buffer" not in {each.kind for each in gpu.live_objects()}
+    assert "Buffer" not in {each.kind for each in leaks.live_objects()}
 
 
 @contextlib.contextmanager
@@ -122,7 +122,7 @@ def test_hand_offs_are_refused_during_capture_which_survives_collection(bridge, 
         with pytest.raises(gpu.ArgumentError, match="graph"), bridge.on_cuda(x, stream=cuda[0]):
             pass
         doomed.clear()
-        assert "the wait for trim()" in {holder for each in gpu.live_objects() for holder in each.held_by}
+        assert "the wait for trim()" in {holder for each in leaks.live_objects() for holder in each.held_by}
     assert x.numpy().tolist() == [0] * 4
 
 
@@ -168,7 +168,7 @@ def test_exported_memory_is_reused_only_after_a_trim(bridge):
     with bridge.on_cuda(x):
         capsule = x.__dlpack__(max_version=(1, 0))
     x.close()
-    assert [each.held_by for each in gpu.live_objects() if each.kind == "Buffer" and each.label == "x"] == [
+    assert [each.held_by for each in leaks.live_objects() if each.kind == "Buffer" and each.label == "x"] == [
         ("exported tensor 'x'",)
     ]
     del capsule

@@ -39,15 +39,15 @@ def test_work_in_flight_holds_all_that_it_uses(bridge):
         work.submit()
         del x, shader, work
         gc.collect()
-        held = {each.label: each.held_by for each in gpu.live_objects()}
+        held = {each.label: each.held_by for each in leaks.live_objects()}
         assert (held["work"], held["add"], held["x"]) == (("work in flight",), *[("Recording 'work'",)] * 2)
     assert out.numpy().tolist() == [4] * 64
-    assert not {"x", "add", "work"} & {each.label for each in gpu.live_objects()}
+    assert not {"x", "add", "work"} & {each.label for each in leaks.live_objects()}
 
 
 def test_any_order_of_closing(device, route):
     for order in list(itertools.permutations(range(5)))[::7]:
-        before = gpu.live_objects()
+        before = leaks.live_objects()
         bridge = gpu.Bridge(device, route=route)
         x, module = bridge.zeros(4, "i4"), bridge.module(KERNELS)
         function = module.function("add")
@@ -57,7 +57,7 @@ def test_any_order_of_closing(device, route):
             if not work.closed:
                 work.submit()
             objects[index].close()
-        assert gpu.live_objects() == before
+        assert leaks.live_objects() == before
 
 
 def test_a_closed_bridge_closes_what_it_made(bridge, add, shader, kernels):
@@ -96,7 +96,7 @@ def test_a_close_that_times_out_frees_nothing_under_the_gpu(device, route):
         with pytest.raises(gpu.WaitTimeoutError):
             bridge.close(timeout=0.01)
         assert bridge.closed
-        assert "x" in {each.label for each in gpu.live_objects()}
+        assert "x" in {each.label for each in leaks.live_objects()}
     finally:
         gate.signal(1)
     submission.wait(10)
@@ -226,7 +226,7 @@ def test_a_sticky_error_ends_waits_and_closing_works():
                     Deadline(10)
                 )  # how closing starts; the stand-in frees nothing while a stream is held
             bridge.close(timeout=10)
-        assert "VkBuffer" not in {each.kind for each in gpu.live_objects()}
+        assert "VkBuffer" not in {each.kind for each in leaks.live_objects()}
         for each in leaks.controls():
             each.clear()  # unlike a dead stream, the stand-in's went on to repeat the signal
 
@@ -247,13 +247,14 @@ def test_a_lost_device_is_reported_and_closes(route):
 
 
 def test_a_hundred_bridges(device, route):
+    leaks.settle()
     counts = []
     for index in range(100):
         with gpu.Bridge(device, route=route) as bridge:
             x = bridge.array([index], "i4")
             run(bridge, "copy", src=x, dst=(y := bridge.empty(1, "i4")))
             assert y.numpy() == index
-        counts.append(leaks.descriptor_count())
+        counts.append(len(leaks.descriptors()))
     assert counts[-1] <= counts[9]
 
 
@@ -282,7 +283,7 @@ def test_closing_in_the_middle_of_a_step(bridge, shader):
         bridge.close()
         assert work.closed
         assert layer.Control().live()["VkDescriptorPool"] == 1
-    assert "Recording" not in {each.kind for each in gpu.live_objects()}
+    assert "Recording" not in {each.kind for each in leaks.live_objects()}
 
 
 def test_a_slot_given_back_during_an_allocation_is_not_given_out_twice(bridge, monkeypatch):
@@ -298,8 +299,8 @@ def test_dropped_bridges_do_not_pile_up(route):
         for _ in range(3):
             gc.collect()
             bridge = gpu.Bridge(route="nvx" if route == "nv" else route, label="dropped")
-            assert [each.label for each in gpu.live_objects()].count("dropped") == 1
-            assert sum(each.kind == "bridge queues" for each in gpu.live_objects()) == 1
+            assert [each.label for each in leaks.live_objects()].count("dropped") == 1
+            assert sum(each.kind == "bridge queues" for each in leaks.live_objects()) == 1
             bridge.zeros(1, "i4").wait()
             del bridge
         for _ in range(3):

@@ -167,11 +167,11 @@ def test_only_whole_exportable_things_are_exported(bridge):
 def test_damaged_messages_leak_no_descriptor(message, descriptors, error, words):
     left, right = socket.socketpair()
     with left, right:
-        before = leaks.descriptor_count()
+        before = leaks.descriptors()
         socket.send_fds(left, [message], [left.fileno()] * descriptors)
         with pytest.raises(error, match=words):
             gpu.Exported.receive(right, timeout=0.05)
-        assert (leaks.descriptor_count(), right.gettimeout()) == (before, None)
+        assert (leaks.descriptors() - before, right.gettimeout()) == (set(), None)
 
 
 @pytest.mark.routes("cpu", "stream")
@@ -181,11 +181,12 @@ def test_a_thousand_failed_imports_keep_descriptors_flat(bridge, tmp_path):
         open(tmp_path / "sentinel", "w") as sentinel,
     ):
         bridge.trim()
-        before = leaks.descriptor_count()
+        leaks.settle()
+        before = leaks.descriptors()
         with layer.Control().fail("vkAllocateMemory", -1000072003, times=None):
             for _ in range(1000):
                 with pytest.raises(gpu.VulkanError, match="INVALID_EXTERNAL_HANDLE"):
                     bridge.import_buffer(exported)
-        assert leaks.descriptor_count() == before
+        assert leaks.descriptors() == before
         assert os.write(sentinel.fileno(), b"still open")
         assert bridge.import_buffer(exported).numpy() == 4

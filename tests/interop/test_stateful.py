@@ -1,6 +1,7 @@
-"""Everything in any order, against a NumPy model."""
+"""Everything in any order, and from several threads, against a NumPy model."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +36,7 @@ class Machine(RuleBasedStateMachine):
         self.before = set(_lifetime.records())
         self.bridge = bridge = gpu.Bridge(device, route=route)
         self.add, self.shader = bridge.module(KERNELS).function("add"), bridge.shader(source=ADD)
+        self.sum_into = bridge.module(KERNELS).function("sum_into")
         self.outside = bridge.context and bridge.context.load_module(KERNELS)
         self.made, self.kept = [], []
 
@@ -99,6 +101,32 @@ class Machine(RuleBasedStateMachine):
                     a[:] = -1 if kind == "fill" else a + (7 if kind == "shader" else n)
             if wait:
                 submission.wait(10)
+
+    @rule(pair=pairs, threads=st.integers(2, 3), close=st.sampled_from([None, "recording", "buffer"]))
+    def race(self, pair, threads, close):
+        """Threads submit one recording and read, while this one may close something. Every submit is whole."""
+        if pair.buffer.closed:
+            return
+        line, amount = pair.buffer[:LINE], self.bridge.zeros(LINE, "i4")
+        with self.bridge.record() as work:
+            work.fill(amount, gpu.param("n"))
+            work.launch(self.sum_into, 1, LINE, amount, line, line, LINE, route=self.bridge.routes[-1])
+            work.dispatch(self.shader, 1, line, push=(7,))
+
+        def submit_and_read(n):
+            added = 0
+            with contextlib.suppress(gpu.ClosedError):
+                for _ in range(3):
+                    work.submit(n=n)
+                    added += n + 7
+                    assert len(set(amount.numpy(timeout=10))) == 1
+            return added
+
+        with ThreadPoolExecutor(threads) as pool:
+            totals = pool.map(submit_and_read, [100**power for power in range(threads)])
+            if close:
+                (work if close == "recording" else amount).close()
+            pair.model[:LINE] += sum(totals)
 
     @rule(pair=pairs, value=st.integers(0, 9))
     def write(self, pair, value):

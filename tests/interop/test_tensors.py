@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gpu
+from tests.support import leaks
 
 from .helpers import recorded, run
 
@@ -89,7 +90,7 @@ def test_a_tensor_outlives_its_buffer_and_bridge_and_dies_on_any_thread(bridge, 
     thread = threading.Thread(target=tensors.clear)
     thread.start()
     thread.join()
-    assert "exported tensor" not in {each.kind for each in gpu.live_objects()}
+    assert "exported tensor" not in {each.kind for each in leaks.live_objects()}
 
 
 def test_an_image_goes_to_and_from_a_tensor(bridge, torch, where):

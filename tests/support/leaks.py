@@ -8,13 +8,26 @@ from gpu import _lifetime, _live_objects
 
 from . import layer, standin
 
+_inherited = [set()]
+
 
 def controls():
     return [layer.Control(), *([standin.Control()] if standin.active() else [])]
 
 
-def descriptor_count():
-    return len(os.listdir("/proc/self/fd"))
+def descriptors():
+    """Each open descriptor with its file. Ask only what is new: an earlier test's may be collected at any time."""
+    found = set()
+    for number in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):  # the listing's own
+            found.add((int(number), os.readlink(f"/proc/self/fd/{number}")))
+    return found
+
+
+def live_objects():
+    """`gpu.live_objects()`, less whatever was alive when the innermost `checked` block began."""
+    _lifetime.collect()
+    return _live_objects.describe([record for record in _lifetime.records() if record not in _inherited[-1]])
 
 
 def settle():
@@ -28,7 +41,11 @@ def checked():
     before = set(_lifetime.records())
     for control in controls():
         control.clear()
-    yield
+    _inherited.append(before)
+    try:
+        yield
+    finally:
+        _inherited.pop()
     _lifetime.trim()
     if set(_lifetime.records()) - before:
         settle()

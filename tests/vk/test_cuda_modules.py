@@ -82,7 +82,7 @@ def test_one_interface_for_both_extensions(device, control):
     assert (module.route, module.device, function.device) == (device.label, device, device)
     assert module.handle and function.handle
     kinds = {"nv": {"VkCudaModuleNV", "VkCudaFunctionNV"}, "nvx": {"VkCuModuleNVX", "VkCuFunctionNVX"}}
-    assert kinds[module.route] <= {each.kind for each in gpu.live_objects()}
+    assert kinds[module.route] <= {each.kind for each in leaks.live_objects()}
     module.close()
     check_launch(device, function, control)
     with pytest.raises(gpu.ClosedError, match="CudaModule"):

@@ -1,0 +1,110 @@
+"""Finalizers, signal handlers and Ctrl-C that cut into the library. `python -m tools.sweep` tries every point."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gpu
+from tools import sweep
+
+from .helpers import ROOT, child, recorded
+
+
+@pytest.mark.routes("cpu", "stream")
+@pytest.mark.parametrize("kind", sweep.KINDS)
+def test_a_sample_of_the_points_of_every_call(route, kind):
+    """In a child, since a fault here is a crash or a deadlock. Opening a real device each time would take too long."""
+    calls = [name for name in sweep.CALLS if name not in ("open", "close") or not sweep.has_gpu()]
+    command = [sys.executable, "-m", "tools.sweep", "--route", route, "--sample", "3", "--kinds", kind]
+    done = subprocess.run([*command, "--calls", *calls], cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"(\d+) interruptions, 0 failed", done.stdout)[1]) > len(calls)
+
+
+def test_two_threads_whose_finalizers_close_things(route):
+    script = """
+        import faulthandler, gc, threading
+        faulthandler.dump_traceback_later(100, exit=True)
+        gc.set_threshold(20)
+
+        class Pass:
+            def __init__(self):
+                self.x, self.itself = bridge.empty(64, "i4"), self
+                self.work = recorded(bridge, "fill", self.x, 1)
+
+            def __del__(self):
+                self.work.close()
+                self.x.close()
+
+        def frames():
+            for _ in range(150):
+                (each := Pass()).work.submit()
+                sums.append(int(each.x.numpy().sum()))
+
+        with gpu.Bridge(route=ROUTE) as bridge:
+            sums, threads = [], [threading.Thread(target=frames) for _ in range(2)]
+            [thread.start() for thread in threads]
+            [thread.join() for thread in threads]
+        print(sums == [64] * 300, gpu.live_objects())
+    """
+    assert child(script, route).stdout.strip() == "True []"
+
+
+@pytest.mark.parametrize(
+    ("overtake", "words"),
+    [
+        (lambda bridge, x: bridge.on_cuda(x).__enter__(), r"on_cuda runs now.*'x'.*work\.call"),
+        (lambda bridge, x: x.write(np.ones(4, "i4")), r"write\(\) runs now"),
+        (lambda bridge, x: x.numpy(), "a read runs now"),
+    ],
+)
+def test_work_that_overtakes_an_open_recording_warns(bridge, overtake, words, recwarn):
+    x, other = bridge.zeros(4, "i4", label="x"), bridge.zeros(4, "i4")
+    with bridge.record() as work:
+        overtake(bridge, x)
+        work.fill(x, 5)
+        overtake(bridge, other)
+        assert not recwarn
+        with pytest.warns(UserWarning, match=words) as caught:
+            overtake(bridge, x)
+    assert caught[0].filename == __file__
+    overtake(bridge, x)
+    assert not recwarn
+
+
+def test_hostile_text_and_nesting_are_argument_errors(bridge, add, shader):
+    deep, x = [], bridge.zeros(64, "i4")
+    for _ in range(5000):
+        deep = [deep]
+    for refused in (
+        lambda: bridge.module(source="__global__ void k() {}", defines={"A": "\ud800"}),
+        lambda: bridge.module(source="__global__ void k() {}", defines={"A": deep}),
+        lambda: bridge.module(source="__global__ void k() {}", options=["-DA=\ud800"]),
+        lambda: bridge.shader(source="#version 460\nvoid main() {}", defines={"A": "\ud800"}),
+        lambda: bridge.array(deep),
+        lambda: bridge.empty(deep, "i4"),
+        lambda: bridge.empty(4, deep),
+        lambda: x.write(deep),
+        lambda: recorded(bridge, "fill", x, deep),
+        lambda: recorded(bridge, "launch", add, 1, 1, x, deep, 1),
+        lambda: recorded(bridge, "launch", add, deep, 1, x, 1, 1),
+        lambda: recorded(bridge, "launch", deep, 1, 1),
+        lambda: recorded(bridge, "launch", add, 1, 1, x, 1, 1, route=deep),
+        lambda: recorded(bridge, "dispatch", deep, 1),
+        lambda: recorded(bridge, "dispatch", shader, deep, x, push=(1,)),
+        lambda: recorded(bridge, "dispatch", shader, 1, x, push=deep),
+        lambda: recorded(bridge, "dispatch", shader, 1, deep, push=(1,)),
+        lambda: recorded(bridge, "call", deep),
+        lambda: bridge.on_cuda(deep).__enter__(),
+        lambda: bridge.image(width=deep, height=1),
+        lambda: bridge.empty(1, "i4", memory=deep),
+        lambda: gpu.Bridge(deep),
+        lambda: gpu.Bridge(route=deep),
+        lambda: gpu.param(deep),
+        lambda: x.wait(deep),
+    ):
+        with pytest.raises(gpu.ArgumentError):
+            refused()
