@@ -9,11 +9,11 @@ import warnings
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
-def caller() -> tuple[str, int]:
-    """The file and line of the nearest caller outside this package."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
+def caller(depth: int) -> tuple[str, int]:
+    """The file and line of the nearest caller outside this package, which is at least `depth` frames up."""
+    frame = sys._getframe(depth)
+    while frame.f_code.co_filename.startswith(_PACKAGE) and (outer := frame.f_back):
+        frame = outer
     return frame.f_code.co_filename, frame.f_lineno
 
 

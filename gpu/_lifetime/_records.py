@@ -87,6 +87,8 @@ class Record:
         "_counted", "_destroy", "_owner", "at_exit", "calls", "count", "group", "kept", "kind", "label", "nbytes",
         "needs", "origin", "owned", "quiesce", "serial", "stalls", "thread", "uses", "waited",
     )  # fmt: skip
+    _DEPTH = 2
+    """How far up the stack its maker's user is at least. Each frame that need not be looked at saves time."""
 
     def __init__(
         self,
@@ -116,7 +118,7 @@ class Record:
         self.uses: dict[Counter, int] = {}
         self.quiesce: Callable[[], object] | None = None  # a scope's: waits for all work before stalling destroys
         self.at_exit: Callable[[float], object] | None = None  # waits for the GPU, for at most that many seconds
-        self.origin = caller()
+        self.origin = caller(self._DEPTH)
         self.thread = get_ident()
         self._owner: _Owner | None = None
         self._destroy: list[tuple[Callable[[], object], bool]] = []
@@ -274,7 +276,8 @@ def release(watch: Watch) -> None:
 def giving_up(share: Callable[[], object]) -> list[Record]:
     """Call something that lowers counts. Returns the closed scopes that it has left in need of a trim."""
     _just_parked.clear()
-    share()
+    if not _ended:
+        share()
     return list(_just_parked)
 
 

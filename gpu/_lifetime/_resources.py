@@ -144,11 +144,10 @@ def let_go(watch: Watch) -> None:
 
 def finish(share: Callable[[], object] = collect_now) -> None:
     """Give up a share, and collect. If that ends a closed context's child, finish closing it, which blocks."""
-    if not has_ended():
-        for scope in giving_up(share):
-            request(partial(trim, scope))
-        if dropped or in_flight or requests:
-            collect()
+    for scope in giving_up(share):
+        request(partial(trim, scope))
+    if dropped or in_flight or requests:
+        collect()
 
 
 def creation(function: F) -> F:

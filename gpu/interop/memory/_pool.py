@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import Literal, TypeAlias, TypeVar, get_args
 
@@ -135,12 +135,12 @@ class Pool:
         """A slot for a new buffer. It returns to its slab when the track is destroyed."""
         make_room()
         slot = _slot_size(nbytes)
-        shelf = self._with_room[memory, slot]
+        shelf, bridge = self._with_room[memory, slot], self.tracker.record
         while True:
             with lock:
                 for slab in shelf:
                     offset, side = slab.free[-1]
-                    track = Track("Buffer", label, self.tracker.record, (slab,), side, slab.storage, offset, nbytes)
+                    track = Track("Buffer", label, bridge, (slab._record,), side, slab.storage, offset, nbytes)
                     del slab.free[-1]
                     if not slab.free:
                         del shelf[slab]
@@ -193,6 +193,7 @@ def _give_back(shelf: dict[Slab, None], slab: Slab, track: Track) -> None:
             slab.free.append(free)
 
 
+@lru_cache(256)
 def _slot_size(nbytes: int) -> int:
     """Four sizes to each doubling, so that a slot wastes at most a fifth of itself."""
     if nbytes > _LARGEST_SLOT:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import compress, groupby
 from operator import attrgetter
@@ -66,16 +66,17 @@ class QueueWork:
         with tracker.lock:
             self._prepare((self._lane.access | segment.accesses[0], False, *map(_side, self.tracks)))
 
-    def submit(self, blocks: Sequence[bytes], timeout: float | None) -> Point:
-        """Enqueue it, given the filled argument blocks of `late_steps`."""
+    def submit(self, values: Mapping[str, object], timeout: float | None) -> list[Point]:
+        """Enqueue it as a whole recording, with a value for each `gpu.param`."""
         tracker, timeline = self._tracker, self._lane.timeline
+        blocks = [step.filled(values) for step in self.late_steps] if values else ()
         if timeline.submitted - timeline.reached >= tracker.max_submissions:
             timeout = make_way(tracker, self._lane, timeout)
         written(self.written)
-        return tracker.when_free(self.tracks, self._enqueue, blocks, timeout, (), False)
+        return [tracker.when_free(self.tracks, self._enqueue, blocks, timeout, (), False)]
 
     def run(self, claim: object, blocks: Sequence[bytes], deadline: Deadline) -> Point:
-        """As `submit`, for a caller who has claimed the tracks."""
+        """Enqueue it for a caller who has claimed the tracks, given the filled argument blocks of `late_steps`."""
         make_way(self._tracker, self._lane, deadline.left)
         written(self.written)
         with self._tracker.lock:

@@ -66,6 +66,7 @@ class Track(Record):
         "span",
         "upload",
     )
+    _DEPTH = 5
 
     def __init__(
         self,
@@ -104,7 +105,7 @@ class Track(Record):
             self.stalls = self.stalls or claim.scope
         if (upload := self.upload) is not None and upload.active:
             return upload, 0
-        return self.running()
+        return self.last and self.running()
 
     def running(self) -> Point | None:
         """Its last use, unless that has ended."""

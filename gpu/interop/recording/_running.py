@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from ..._lifetime import Record
@@ -35,29 +35,36 @@ class Runner:
     """`keeper` destroys what this makes. The steps at the indices `timed` get timers."""
 
     def __init__(self, tracker: Tracker, keeper: Record, steps: Sequence[Step], timed: Sequence[int] = ()) -> None:
-        self._tracker = tracker
-        self.steps = steps
         # A transfer-only queue cannot reset queries.
         self.segments = segments = split(steps, Engine.COMPUTE if timed else Engine.TRANSFER)
         self.timers = Timers(tracker, keeper, timed) if timed else None
-        self._works: list[_Work] = []
+        works: list[_Work] = []
         first = 0
         for segment in segments:
             commands = _commands(tracker, segment)
             if self.timers is not None:
                 commands = self.timers.around(segment, first, commands)
-            self._works.append((QueueWork if segment.in_queue else _FarWork)(tracker, keeper, segment, commands))
+            works.append((QueueWork if segment.in_queue else _FarWork)(tracker, keeper, segment, commands))
             first += len(segment.steps)
-        only = self._works[0] if len(segments) == 1 else None
-        self._only = only if isinstance(only, QueueWork) else None
+        self.submit: Callable[[Mapping[str, object], float | None], list[Point]]
+        """Start the work, with nothing of another thread's between its segments. Returns where they end."""
+        match works:
+            case [QueueWork() as only]:
+                self.submit = only.submit
+            case _:
+                self.submit = _InTurn(tracker, segments, works).submit
+
+
+class _InTurn:
+    """Several segments, or one for the far side. They run under a claim on all their resources."""
+
+    def __init__(self, tracker: Tracker, segments: Sequence[Segment], works: Sequence[_Work]) -> None:
+        self._tracker, self._works = tracker, works
         self._tracks: list[Track] = list({track: None for segment in segments for track in segment.resources})
         on_host = [segment for segment in segments if not segment.in_queue and tracker.side.on_host]
         self._for_host: list[Track] = [track for segment in on_host for track in segment.resources]
 
     def submit(self, values: Mapping[str, object], timeout: float | None) -> list[Point]:
-        """Start the work, with nothing of another thread's between its segments. Returns where they end."""
-        if (only := self._only) is not None:
-            return [only.submit([step.filled(values) for step in only.late_steps] if values else (), timeout)]
         blocks = [[step.filled(values) for step in work.late_steps] for work in self._works]
         deadline, points = Deadline(timeout), []
         # Earlier work is awaited before claiming, since it may be waiting for a thread that needs the same memory.
