@@ -34,6 +34,7 @@ if _typing.TYPE_CHECKING:
     )
     from ._handles import HandleKind
     from ._live_objects import LiveObject, live_objects
+    from ._pictures import Layout
     from .code._packed import Param, param
     from .code.cuda._module import CompileOptions
     from .code.cuda._report import CompiledModule, KernelInfo, compile
@@ -59,6 +60,7 @@ _HOMES = {
     "._dtypes": ["ShapeLike"],
     "._handles": ["HandleKind"],
     "._live_objects": ["LiveObject", "live_objects"],
+    "._pictures": ["Layout"],
     ".code._packed": ["Param", "param"],
     ".code.cuda._module": ["CompileOptions"],
     ".code.cuda._report": ["CompiledModule", "KernelInfo", "compile"],
@@ -103,6 +105,7 @@ __all__ = [
     "InlineRecording",
     "KernelError",
     "KernelInfo",
+    "Layout",
     "LiveObject",
     "Loan",
     "MemoryKind",

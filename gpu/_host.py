@@ -35,12 +35,15 @@ def as_host_array(data: Any) -> NDArray[Any]:
         raise ArgumentError(f"a {type(data).__name__} cannot be read as a host array: {error}") from None
 
 
-def check_fit(shape: tuple[int, ...], wanted: tuple[int, ...], name: str) -> None:
-    """Raise unless two shapes hold the same elements in the same order: equal but for ones, or one of them flat."""
-    if shape == wanted:
-        return
+def fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Whether two shapes hold the same elements in the same order: equal but for ones, or one of them flat."""
     ours, theirs = ([size for size in each if size != 1] for each in (wanted, shape))
-    if ours != theirs and not (math.prod(ours) == math.prod(theirs) and min(len(ours), len(theirs)) <= 1):
+    return ours == theirs or (math.prod(ours) == math.prod(theirs) and min(len(ours), len(theirs)) <= 1)
+
+
+def check_fit(shape: tuple[int, ...], wanted: tuple[int, ...], name: str) -> None:
+    """Raise unless one shape `fits` the other."""
+    if shape != wanted and not fits(shape, wanted):
         raise ArgumentError(f"{name} has shape {wanted}, which data of shape {shape} does not fit")
 
 

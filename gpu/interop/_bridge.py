@@ -12,8 +12,10 @@ from uuid import UUID
 from .._array import Operand
 from .._dlpack import is_on_gpu
 from .._dtypes import ShapeLike, as_dtype, one_of, whole_number
+from .._errors import ArgumentError
 from .._host import as_host_array, convert
 from .._lifetime import CLOSE_TIMEOUT, Resource, creation, holding, trim, trim_closed
+from .._pictures import Layout
 from .._waiting import Deadline
 from ..code.cuda._module import load
 from ..code.shaders._shader import load_shader
@@ -25,6 +27,7 @@ from ..vk._sampler import Sampler
 from ..vk._timeline import Submission, wait_for
 from ._closing import check_can_leave, close_everything
 from ._opening import open_both
+from ._pictures import image_of
 from ._routes import Route
 from .kernels._module import Module
 from .memory import _sharing, _wrapping
@@ -192,10 +195,12 @@ class Bridge(Resource):
 
     def image(
         self,
+        data: object = None,
         *,
-        width: int,
-        height: int,
-        format: str = "rgba8",
+        width: int | None = None,
+        height: int | None = None,
+        format: str | None = None,
+        layout: Layout | None = None,
         depth: int | None = None,
         layers: int | None = None,
         cube: bool = False,
@@ -204,13 +209,38 @@ class Bridge(Resource):
         exportable: bool = False,
         label: str | None = None,
     ) -> Image:
-        """An image, cleared to zero. `depth` makes it 3D, `layers` layered and `cube` a cube; `levels` are mip levels.
+        """An image with a copy of `data`, or one of `width` and `height` that is cleared to zero.
 
-        Formats have their GLSL names, or are "bgra8", "rgba8_srgb", "bgra8_srgb", "depth16" or "depth32f". With
-        `samples`, it is a multisampled target for `work.draw`.
+        Args:
+            data: A picture file, a Pillow image, or a host array, CUDA tensor, buffer or image that is H×W, H×W×C or
+                C×H×W. A batch of those makes layers. Three channels become four, with an alpha of 1.
+            format: A GLSL name, or "bgra8", "rgba8_srgb", "bgra8_srgb", "depth16" or "depth32f". It defaults to the
+                one that holds `data`, or else to "rgba8". Data of another dtype is converted as a blit converts it.
+            layout: The order of the data's axes, where its shape could be either.
+            depth: Makes it 3D.
+            layers: Makes it layered.
+            cube: Makes it a cube, or with a multiple of six layers an array of them.
+            levels: The number of mip levels. With `data`, each is filled from the one before.
+            samples: Makes it a multisampled target for `work.draw`.
+            exportable: Lets `export` share it with another process.
+
+        Raises:
+            UnsupportedError: The device has no such image in that format.
+
+        Examples:
+            target = bridge.image(width=640, height=360, format="rgba16f")
+            texture = bridge.image(np.random.rand(3, 64, 64), format="rgba8", levels=7)
+            assert texture.shape == (64, 64, 4)
         """
         self._check_usable()
-        spec = ImageSpec(find_format(format), width, height, depth, layers, levels, bool(cube), samples)
+        given = None if format is None else find_format(format)
+        if data is not None:
+            geometry = {"width": width, "height": height, "depth": depth, "layers": layers}
+            geometry |= {"levels": levels, "cube": bool(cube), "multisampled": samples}
+            return image_of(self._pool, data, layout, given, geometry, exportable, label)
+        if width is None or height is None:
+            raise ArgumentError("an image needs width= and height=, or a file or an array to take them from")
+        spec = ImageSpec(given or find_format("rgba8"), width, height, depth, layers, levels, bool(cube), samples)
         return new_image(self._pool, spec, exportable, label)
 
     def module(

@@ -56,6 +56,13 @@ class Format:
         return self.dtype.kind if self.vulkan_name.endswith("INT") else "f"
 
     @property
+    def one(self) -> np.generic:
+        """A channel that a shader reads as 1."""
+        is_normalized = self.dtype.kind != "f" and self.sampled_kind == "f"
+        one: np.generic = self.dtype.type(np.iinfo(self.dtype).max if is_normalized else 1)
+        return one
+
+    @property
     def aspect(self) -> int:
         return int(vk.IMAGE_ASPECT_DEPTH_BIT if self.is_depth else vk.IMAGE_ASPECT_COLOR_BIT)
 
@@ -97,12 +104,12 @@ def find_format(wanted: object) -> Format:
 
 
 def format_holding(dtype: DType, channels: int, *, integer: bool) -> Format:
-    """The plain format whose texels are `channels` of `dtype`, read as integers or as floats."""
+    """The plain format whose texels are `channels` of `dtype`, read as integers or as floats. Three become four."""
     for each in formats().values():
-        if (each.dtype, each.channels, each.sampled_kind != "f") == (dtype, channels, integer):
+        if (each.dtype, each.channels, each.sampled_kind != "f") == (dtype, channels + (channels == 3), integer):
             return each
-    advice = ": add a fourth channel" if channels == 3 else ""
-    raise ArgumentError(f"no {'integer' if integer else 'colour'} format has {channels} channels of {dtype}{advice}")
+    kind, usual = ("integer", "int32") if integer else ("colour", "uint8 or float32")
+    raise ArgumentError(f"no {kind} format has {channels} channels of {dtype}: convert the data to {usual}")
 
 
 def converting_format(dtype: DType, channels: int, kind: str) -> str | None:

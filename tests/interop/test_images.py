@@ -241,7 +241,7 @@ def test_misused_images(bridge, add):
     invert = bridge.shader(source=INVERT, defines={"IMAGE": "image2D", "AT": "ivec2(0)"})
     for words, misuse in {
         "work.copy": image.address,
-        "does not fit": lambda: image.write(np.zeros((4, 4, 3), "u1")),
+        "does not fit": lambda: image.write(np.zeros((4, 4, 2), "u1")),
         "overlap": lambda: recorded(bridge, "blit", src=image, dst=image),
         "integers keep": lambda: recorded(bridge, "blit", src=image, dst=layered.layer(0)),
         "declared 2D": lambda: recorded(bridge, "dispatch", invert, 1, layered),

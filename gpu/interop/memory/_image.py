@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..._errors import ArgumentError, UnsupportedError
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._errors import ArgumentError, Error, UnsupportedError
+from ..._host import fits
 from ..._lifetime import allocate, creation, holding
+from ..._pictures import Axes, Layout, encode, only_reading, readings, to_rgba, write_file
 from ...vk._image import ImageRange, ImageSpec, NativeImage, Sampling, create_image
 from ...vk._memory import Placement
 from ...vk._transfers import fill_image
@@ -26,6 +32,7 @@ if TYPE_CHECKING:
 
 _ARRAY_FORMATS = {"u1": 1, "u2": 2, "u4": 3, "i1": 8, "i2": 9, "i4": 10, "f2": 0x10, "f4": 0x20}
 _LAYERED, _SURFACE, _CUBE, _COLOUR_ATTACHMENT = 0x1, 0x2, 0x4, 0x20
+_NOTEBOOK_PATIENCE = 10.0
 _TILED = "is tiled, so it has no pointer: use image.read(out=tensor), or work.copy(src=image, dst=buffer)"
 
 
@@ -60,6 +67,65 @@ class Image(ImageRange, Shared):
             nbytes = native.memory.size if native.memory else 0
             self._record = Track("Image", native.record.label, tracker.record, needs, side, native, nbytes=nbytes)
 
+    def write(
+        self, data: object, *, layout: Layout | None = None, stream: object = None, timeout: float | None = None
+    ) -> None:
+        """Copy in a host array, CUDA tensor, buffer or image of this size and dtype. To convert or scale, blit.
+
+        The data is H×W×C or C×H×W, after the depth or layers if there are any. Three channels fill an image of four,
+        with an alpha of 1. Host data may be changed as soon as this returns.
+
+        Args:
+            layout: The order of the data's axes, where its shape could be either. The image's own shape is "hwc".
+            stream: The stream on which a CUDA tensor is read, as `Bridge.on_cuda` chooses it.
+            timeout: Limits the wait, which comes only when `Bridge.max_staging_bytes` or `max_submissions` are in
+                flight.
+
+        Examples:
+            image = bridge.image(width=8, height=6)
+            image.write(np.zeros((3, 6, 8), "u1"))
+            assert image.numpy()[0, 0].tolist() == [0, 0, 0, 255]
+        """
+        shape = getattr(data, "shape", None)
+        if layout is None and (shape is None or shape == self.shape or fits(tuple(shape), self.shape)):
+            super().write(data, stream=stream, timeout=timeout)
+            return
+        from .._pictures import take, write_rearranged  # which records steps, and so builds on this file
+
+        self._check_open()
+        data, like = take(self._pool, data, stream)
+        axes = self._fit(tuple(like.shape), layout)
+        if axes == Axes.of(self.shape):
+            super().write(data, stream=stream, timeout=timeout)
+        else:
+            self._warn_of_overtaking("write()", data, self)
+            write_rearranged(self, data, like, axes, stream, timeout)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        limits: tuple[float, float] | None = None,
+        alpha: bool = True,
+        timeout: float | None = None,
+    ) -> None:
+        """Write a picture file with 8 bits a channel, in the format that the suffix names. Blocks as `numpy` does.
+
+        One channel is grey. Layers, or the slices of a 3D image, stand side by side in a grid.
+
+        Args:
+            limits: The values of black and white. They default to 0 and 1 for floats, and to 0 and the largest value
+                for integers of up to 16 bits. No gamma is applied.
+            alpha: Whether to keep the fourth channel. JPEG never does.
+
+        Raises:
+            ArgumentError: The suffix is unknown, the file cannot be written, or 32-bit integers have no `limits`.
+
+        Examples:
+            bridge.image(np.random.rand(48, 64)).save("noise.png")
+        """
+        write_file(path, self._picture(limits, alpha, timeout))
+
     def cuda_array(self) -> int:
         """The CUarray of the first level, for other CUDA code to use inside `on_cuda`."""
         with holding(self):
@@ -84,6 +150,28 @@ class Image(ImageRange, Shared):
 
     def __dlpack__(self, **_: object) -> NoReturn:
         self.__dlpack_device__()
+
+    def _repr_png_(self) -> bytes | None:
+        """What a notebook shows. With None, it shows the repr."""
+        try:
+            return encode(self._picture(None, False, _NOTEBOOK_PATIENCE), "PNG")
+        except Error:
+            return None
+
+    def _picture(self, limits: object, alpha: bool, timeout: float | None) -> NDArray[np.uint8]:
+        texels, axes = self.numpy(timeout=timeout), Axes.of(self.shape)
+        ordered = texels[..., [2, 1, 0, 3]] if self.format.startswith("bgra") else texels
+        pixels = to_rgba(ordered, axes, limits, alpha=alpha)
+        return pixels[..., 0] if axes.channels == 1 else pixels[..., : 3 if pixels[..., 3].min() == 255 else 4]
+
+    def _fit(self, shape: tuple[int, ...], layout: Layout | None) -> Axes:
+        """How to read data of that shape for `write`."""
+        own = Axes.of(self.shape)
+        channels = (3, 4) if own.channels == 4 else (own.channels,)
+        found = [axes for axes in readings(shape, layout) if axes[:3] == own[:3] and axes.channels in channels]
+        order = "first or last" if layout is None else f"as layout={layout!r} says"
+        wanted = f"{self._name()} has shape {self.shape}, and takes {' or '.join(map(str, channels))} channels, {order}"
+        return only_reading(found, shape, wanted)
 
     def _shared(self) -> MipmappedArray:
         if self._array is None:
@@ -112,12 +200,13 @@ class Image(ImageRange, Shared):
 
 
 @creation
-def new_image(pool: Pool, spec: ImageSpec, exportable: bool, label: str | None) -> Image:
-    """An image in layout GENERAL, cleared to zero."""
+def new_image(pool: Pool, spec: ImageSpec, exportable: bool, label: str | None, *, private: bool = False) -> Image:
+    """An image in layout GENERAL, cleared to zero. CUDA never sees one that is `private`."""
     tracker = pool.tracker
     if exportable and spec.samples > 1:
         raise ArgumentError("a multisampled image cannot be exportable: draw with resolve=, and export that image")
     shared = exportable or (isinstance(tracker.side, CudaSide) and not spec.format.is_depth and spec.samples == 1)
+    shared &= not private
     placement = Placement(exportable=shared, dedicated=True)
 
     def make() -> Image:

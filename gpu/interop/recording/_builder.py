@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ..._array import Operand
-from ..._dtypes import one_of
+from ..._dtypes import ShapeLike, one_of
 from ..._errors import ArgumentError, UnsupportedError, show
 from ..._lifetime import Record, Watch, creation, holding
 from ...code._packed import Late, Locate, Param
@@ -28,7 +28,7 @@ from ..memory._pool import Pool
 from ..order._cuda_side import CudaSide
 from ..order._lending import check_shared
 from ..order._track import Track
-from ._gathering import gatherer
+from ._shipped import shipped_shader
 
 if TYPE_CHECKING:
     from ...code.cuda._kernel import Kernel
@@ -215,16 +215,16 @@ class Builder(Recorder):
         return buffer
 
     def _gather(self, counts: Gathered, before: list[Step]) -> Buffer:
-        shader, command = gatherer(self._tracker), self._scratch(COMMAND_WORDS, "u4")
+        shader, command = shipped_shader(self._tracker, "vk/counts.spv"), self._scratch(COMMAND_WORDS, "u4")
         self._hold_program(shader, self._core)
         push = counts.push(command)
         before.append(dispatch(shader, 1, self._arguments(shader, "a count", (), {}, push, (), before)))
         return command
 
     @creation
-    def _scratch(self, size: int, dtype: str) -> Buffer:
+    def _scratch(self, shape: ShapeLike, dtype: object) -> Buffer:
         """A buffer on the GPU that stays open for as long as this recording lives."""
-        buffer = self._pool.scratch(size, dtype, "vulkan")
+        buffer = self._pool.scratch(shape, dtype, "vulkan")
         self._record.own(buffer)
         self._hold_private(buffer)
         return buffer

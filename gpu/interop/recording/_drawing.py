@@ -13,19 +13,18 @@ from ...code._packed import Param
 from ...vk import _transfers
 from ...vk._counts import Gathered
 from ...vk._draw import draw
-from ...vk._formats import format_holding
 from ...vk._geometry import Counts, check_indices, commands_in, counts_of
 from ...vk._graphics import Pipeline, State
-from ...vk._image import ImageRange, ImageSpec
+from ...vk._image import ImageRange
 from ...vk._memory import Placement
 from ...vk._storage import BufferRange
 from ...vk._targets import Targets
 from ...work._drawing import Commands, Geometry
 from ...work._steps import Engine, Step
 from ..memory._buffer import Buffer
-from ..memory._image import Image, new_image
+from ..memory._image import Image
 from ..memory._slabs import STAGING
-from ._builder import Builder
+from ._blitting import BlittingBuilder
 
 T = TypeVar("T", bound=Operand)
 
@@ -36,25 +35,8 @@ _KEYWORDS = (
 _STATE = {field.name for field in fields(State)}
 
 
-class DrawingBuilder(Builder):
-    """Adds blits and draws."""
-
-    def blit(self, *, src: Operand, dst: Operand, filter: str | None = None, label: str | None = None) -> None:
-        """Copy with scaling and format conversion, between images or an image and an H×W×C buffer.
-
-        `filter` is "linear" (the default, where the format allows it) or "nearest".
-        """
-        self._check_recording()
-        source, target = self._memory(src, "src"), self._memory(dst, "dst")
-        image = source if isinstance(source, ImageRange) else self._typed(target, ImageRange, "a blit from a buffer")
-        first = source if isinstance(source, ImageRange) else self._image_like(source, image)
-        last = target if isinstance(target, ImageRange) else self._image_like(target, image)
-        blit = _transfers.blit(first, last, filter)
-        before = None if first is source else _transfers.copy(source, first)
-        after = None if last is target else _transfers.copy(last, target)
-        self._tracker.queues.lane(Engine.GRAPHICS)
-        for step in (before, blit, after):
-            self._add(step, label)
+class DrawingBuilder(BlittingBuilder):
+    """Adds draws."""
 
     def draw(
         self,
@@ -143,17 +125,6 @@ class DrawingBuilder(Builder):
 
     def _several(self, given: object, kind: type[T], what: str) -> list[T]:
         return [self._typed(each, kind, what) for each in (given if isinstance(given, list | tuple) else [given])]
-
-    @creation
-    def _image_like(self, buffer: BufferRange, other: ImageRange) -> Image:
-        if len(buffer.shape) not in (2, 3):
-            raise ArgumentError(f"a blit takes a buffer of height × width × channels, not {buffer!r}")
-        height, width, channels = (*buffer.shape, 1)[:3]
-        format = format_holding(buffer.dtype, channels, integer=other._native.spec.format.sampled_kind != "f")
-        image = new_image(self._pool, ImageSpec(format, width, height), False, buffer.label)
-        self._record.own(image)
-        self._hold_private(image)
-        return image
 
 
 def _sort_keywords(pipeline: Pipeline, options: dict[str, Any], named: dict[str, object]) -> None:

@@ -1,0 +1,128 @@
+"""Getting pictures, as people have them, into images: from files, arrays, tensors and buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .._dlpack import is_on_gpu
+from .._errors import ArgumentError
+from .._host import as_host_array, check_dtype
+from .._lifetime import creation
+from .._pictures import Axes, Layout, find_axes, is_file, read_file
+from ..vk._formats import Format, format_holding
+from ..vk._image import ImageSpec
+from .memory._buffer import Buffer
+from .memory._image import Image, new_image
+from .memory._pool import Pool
+from .memory._shared import Shared, host_copy_if_foreign
+from .memory._tensor_copies import describe_tensor
+from .recording._recording import Recording
+from .recording._repacking import to_texels
+
+
+def take(pool: Pool, data: object, stream: object = None) -> tuple[Any, Any]:
+    """`data` as a host array, a CUDA tensor or something of this bridge's, and something with its shape and dtype."""
+    data = host_copy_if_foreign(pool, data)
+    if isinstance(data, Shared):
+        return data, data
+    if is_on_gpu(data):
+        return data, describe_tensor(pool.tracker.side.cuda(), data, stream)[0]
+    return (array := as_host_array(data)), array
+
+
+@contextmanager
+def once(pool: Pool, label: str, timeout: float | None = None) -> Iterator[Recording]:
+    """A recording that is submitted when the block ends, and then closed."""
+    with closing(Recording(pool, label, False)) as work:
+        with work:
+            yield work
+        work.submit(timeout=timeout)
+
+
+def in_buffer(work: Recording, data: Any, like: Any, stream: object = None, timeout: float | None = None) -> Buffer:
+    """A buffer that has what `take` gave, by the time that the recording's next step runs."""
+    if isinstance(data, Buffer):
+        return data
+    buffer = work._scratch(like.shape, like.dtype)
+    if isinstance(data, Image):
+        work.copy(src=data, dst=buffer)
+    else:
+        buffer.write(data, stream=stream, timeout=timeout)
+    return buffer
+
+
+def write_rearranged(image: Image, data: Any, like: Any, axes: Axes, stream: object, timeout: float | None) -> None:
+    """Write what `take` gave, whose channels come first or lack an alpha."""
+    format, pool = image._native.spec.format, image._pool
+    check_dtype(like.dtype, image.dtype, image._name())
+    if isinstance(data, np.ndarray):
+        texels = np.full((*axes[:3], format.channels), format.one)
+        texels[..., : axes.channels] = axes.interleave(data)
+        image.write(texels, timeout=timeout)
+        return
+    left = pool.wait_for_room(timeout)
+
+    def send(texels: Buffer) -> None:
+        with once(pool, "write", left) as work:
+            to_texels(work, in_buffer(work, data, like, stream, left), axes, texels, format, None)
+            work.copy(src=texels, dst=image)
+
+    pool.through_staging((*axes[:3], format.channels), image.dtype, send, "vulkan")
+
+
+@creation
+def image_of(
+    pool: Pool,
+    data: object,
+    layout: Layout | None,
+    format: Format | None,
+    geometry: dict[str, Any],
+    exportable: bool,
+    label: str | None,
+) -> Image:
+    """See `Bridge.image`. `geometry` has the fields of an `ImageSpec` that the user gave."""
+    if is_file(data):
+        data, layout = read_file(data, grey=bool(format and format.channels == 1)), "hwc"
+        if format and format.name.startswith("bgra") and data.ndim == 3:
+            data = data[..., [2, 1, 0, 3]]
+    data, like = take(pool, data)
+    if isinstance(data, np.ndarray) and data.dtype == np.float64:
+        data = like = data.astype(np.float32)
+    if isinstance(data, Image):
+        format, layout = format or data._native.spec.format, "hwc"
+    shape = tuple(like.shape)
+    axes = find_axes(shape, layout, (1, 2, 3, 4))
+    integer = format.sampled_kind != "f" if format else like.dtype.kind in "iu" and like.dtype.itemsize > 2
+    as_given = (
+        format if format and format.dtype == like.dtype else format_holding(like.dtype, axes.channels, integer=integer)
+    )
+    sizes: dict[str, Any] = {"width": axes.width, "height": axes.height}
+    if len(shape) == 4:
+        sizes["depth" if geometry.get("depth") else "layers"] = axes.count
+    for name in ("width", "height", "depth", "layers"):
+        if geometry.get(name) not in (None, sizes.get(name)):
+            raise ArgumentError(f"{name}={geometry[name]!r} is not that of data of shape {shape}: to scale it, blit")
+    spec = ImageSpec(format or as_given, **(geometry | sizes))
+    image, layout = new_image(pool, spec, exportable, label), "chw" if axes.planar else "hwc"
+    if as_given == spec.format:
+        image.write(data, layout=layout)
+    else:
+        image._fit(shape, layout)
+        with new_image(pool, replace(spec, format=as_given, levels=1), False, label, private=True) as unconverted:
+            unconverted.write(data, layout=layout)
+            _blit_along([unconverted, image])
+    _blit_along([image.level(level) for level in range(image.levels)])
+    return image
+
+
+def _blit_along(images: list[Image]) -> None:
+    if len(images) > 1:
+        with once(images[0]._pool, "image") as work:
+            for source, target in pairwise(images):
+                work.blit(src=source, dst=target)
