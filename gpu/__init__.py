@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if _typing.TYPE_CHECKING:
     from . import cuda as cuda
+    from . import slangpy as slangpy
     from . import testing as testing
     from . import torch as torch
     from . import vk as vk
@@ -81,7 +82,7 @@ _HOMES = {
     ".vk._sampler": ["Sampler"],
     ".vk._timeline": ["Submission"],
 }
-_SUBMODULES = ("cuda", "testing", "torch", "vk")
+_SUBMODULES = ("cuda", "slangpy", "testing", "torch", "vk")
 
 __all__ = [
     "ArgumentError",

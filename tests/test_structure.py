@@ -19,6 +19,7 @@ MAY_IMPORT = {
     "cpu": {"base", "code"},
     "interop": {"base", "code", "work", "vk", "cuda", "cpu"},
     "torch": {"base", "interop"},
+    "slangpy": {"base", "code", "vk", "interop"},
     "testing": {"base", "code", "vk", "cuda", "cpu", "interop"},
     "_cli": {"base", "code", "vk", "cuda", "cpu", "interop", "testing"},
 }

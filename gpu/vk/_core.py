@@ -49,6 +49,8 @@ class Core:
         self.logs: set[PrintLog] = set()
         self.debug_utils = False
         self.borrowed = False
+        self.without_handoffs = False
+        """Whether a renderer's commands follow ours unannounced, so that ours must end with a barrier for them."""
         self.lost = False
 
     @cached_property

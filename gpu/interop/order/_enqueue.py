@@ -57,10 +57,12 @@ def bracket(queues: Queues, segment: Segment, moves: Moves, earlier: int) -> tup
     else:  # acquiring a resource orders it already, and a barrier on all memory is dear just after a switch from CUDA
         opening, last = barrier(core, None, before), last | earlier
     after = queues.transfers(moves.release, acquire=False) + layout_changes(tracks, to_general=False)
-    if any(track.mapped for track in segment.written()):
+    to_host = any(track.mapped for track in segment.written())
+    if to_host or core.without_handoffs:
         # No test can show a kernel's writes missing the host for want of a barrier, so nothing proves a narrow one.
-        written = Access.UNKNOWN if any(access & Access.KERNEL for access in segment.accesses) else last
-        return [opening], [barrier(core, barriers.masks(written, last), after, to_host=True)], last
+        wide = core.without_handoffs or any(access & Access.KERNEL for access in segment.accesses)
+        masks = barriers.masks(Access.UNKNOWN if wide else last, last)
+        return [opening], [barrier(core, masks, after, to_host=to_host)], last
     return [opening], [barrier(core, None, after)] if after else [], last
 
 

@@ -53,6 +53,8 @@ static VkExtensionProperties *offered_extensions(VkPhysicalDevice physical, uint
         {{VK_NVX_BINARY_IMPORT_EXTENSION_NAME, 1}, layer_settings.nvx > 0},
         {{VK_NVX_IMAGE_VIEW_HANDLE_EXTENSION_NAME, 2}, layer_settings.nv || layer_settings.nvx > 0},
         {{VK_KHR_EXTERNAL_SEMAPHORE_FD_EXTENSION_NAME, 1}, is_simulated(physical)},
+        /* Part of Vulkan 1.3, which lavapipe 22 has. SlangPy asks for it by name. */
+        {{VK_KHR_SHADER_NON_SEMANTIC_INFO_EXTENSION_NAME, 1}, true},
     };
     VkExtensionProperties *list = driver_extensions(physical, count, COUNT(additions));
     for (size_t i = 0; i < COUNT(additions); i++)

@@ -163,5 +163,6 @@ VkResult SetDebugUtilsObjectNameEXT(VkDevice handle, const VkDebugUtilsObjectNam
     bool nvx = type == VK_OBJECT_TYPE_CU_MODULE_NVX || type == VK_OBJECT_TYPE_CU_FUNCTION_NVX;
     if ((nv && device->nv) || (nvx && !device->runs_kernels) || (type == VK_OBJECT_TYPE_QUEUE && device->splits_queue))
         return VK_SUCCESS;
-    return device->next.SetDebugUtilsObjectNameEXT(handle, info);
+    /* SlangPy calls whatever the instance finds, and this layer is found even without the extension. */
+    return device->next.SetDebugUtilsObjectNameEXT ? device->next.SetDebugUtilsObjectNameEXT(handle, info) : VK_SUCCESS;
 }
