@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .._errors import Error, WaitTimeoutError
-from .._lifetime import close_group, collect, records
+from .._lifetime import Record, close_group, collect, records
 from .._waiting import Deadline
 from ..vk import Device
 from .order._tracker import Tracker
@@ -20,7 +20,7 @@ def check_can_leave(tracker: Tracker, deadline: Deadline) -> None:
     tracker.drain(deadline)
     collect()
     base = tracker.queues._record
-    users = [str(record) for record in records() if record.kind == "exported tensor" and base in record.ancestry()]
+    users = [_tensor(record) for record in records() if record.kind == "exported tensor" and base in record.ancestry()]
     users += {"an open hand-off" for claim in tracker.claims() if not claim.passing}
     users += {"an open recording" for _ in tracker.open_recordings.running()}
     if users:
@@ -44,3 +44,9 @@ def close_everything(tracker: Tracker, device: Device | None, context: Context |
         if device is not None:
             device.close(deadline.left)
     tracker.core.raise_messages()
+
+
+def _tensor(record: Record) -> str:
+    buffer = record.needs[0]
+    made, taken = ("{}:{}".format(*each.origin) for each in (buffer, record))
+    return f"an exported tensor of {buffer} ({buffer.nbytes:,} bytes, made at {made}), which was taken at {taken}"

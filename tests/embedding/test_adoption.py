@@ -132,7 +132,7 @@ def test_closing_takes_away_all_of_ours_and_none_of_theirs(owner, route):
 def a_tensor(owner, bridge, x):
     with bridge.on_cuda(x):
         capsule = x.__dlpack__()
-    yield "exported tensor"
+    yield r"exported tensor of Buffer 'x' \([\d,]+ bytes, made at \S+test_adoption.py:\d+\)"
     del capsule
 
 
@@ -152,7 +152,7 @@ def a_frame_in_flight(owner, bridge, x):
 
 @pytest.mark.parametrize("obstacle", [a_tensor, an_open_handoff, a_frame_in_flight])
 def test_a_close_that_cannot_finish_changes_nothing(owner, bridge, obstacle):
-    x = bridge.array(START)
+    x = bridge.array(START, label="x")
     bridge.synchronize()
     with obstacle(owner, bridge, x) as words, pytest.raises(gpu.Error, match=words):
         bridge.close(timeout=0.2)
