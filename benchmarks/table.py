@@ -1,6 +1,6 @@
 """What is measured, against what, and the targets."""
 
-from .cases import bridge, frames, host, peers, routes, scaling, waits
+from .cases import bridge, cameras, frames, host, peers, routes, scaling, waits
 from .contender import Case, Contender
 from .report import Row, Target
 
@@ -12,6 +12,7 @@ PEER_WITH_TORCH = Contender("peer with torch", (_WORKER, "--torch"), requires=("
 OURS_WITH_TRITON = Contender("ours with Triton", requires=("triton",))
 PEER_WITH_TRITON = Contender("peer with Triton", requires=("triton",))
 SLANGPY = Contender("SlangPy", (_WORKER, "--torch"), requires=("slangpy", "torch"))
+OURS_IN_SLANGPY = Contender("ours in SlangPy", requires=("slangpy",))
 CUDA_CORE = Contender("cuda.core", requires=("cuda.core",))
 HOST = Contender("ours on two cores", (_WORKER, "--cores", "2"), timeout=90)
 HOST_PEER = Contender("peer on two cores", (_WORKER, "--cores", "2"), timeout=90)
@@ -83,6 +84,14 @@ ROWS = [
     Row("allocate", "gpu", "empty and close a 4 KiB shared buffer", "µs", OURS.python(bridge.empty_and_close), [
         Target("export and import", floor("share_and_free", "compute"), "faster", 15),
     ]),
+    Row("in-slangpy", "gpu", "a kernel and SlangPy's shader, on SlangPy's device", "µs",
+        OURS_IN_SLANGPY.python(peers.in_slangpy_round), [
+        Target("SlangPy", SLANGPY_SHADER, "faster", 8),
+    ], samples=7),
+    Row("cameras", "gpu", "256 cameras of 64×64 in layers: colour, depth and ids", "µs",
+        OURS.python(cameras.frame, "layers"), [
+        Target("atlas", [PEER.python(cameras.frame, "atlas")], "at most", 1.2),
+    ], samples=7),
     Row("record", "gpu", "record one launch, whole cost", "µs", OURS.python(bridge.record_launch, "whole"), [
         Target("cuda.core.launch", CORE_LAUNCH),
     ]),

@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 
+import gpu
+
 from . import BLOCK, HANDOFFS, KERNELS, LAUNCHES, WORDS, Figures, Stopwatch, expect
+
+
+def _add_two(device: Any) -> Any:
+    module = device.load_module_from_source("add_two", (KERNELS / "add_two.slang").read_text())
+    return device.create_compute_kernel(device.link_program([module], [module.entry_point("main")]))
 
 
 @functools.cache
@@ -24,10 +31,10 @@ def _slangpy() -> tuple[Any, dict[str, tuple[Callable[[], object], Any]]]:
         type=spy.DeviceType.vulkan,
         enable_cuda_interop=True,
         enable_hot_reload=False,
+        enable_rhi_validation=False,
         existing_device_handles=spy.get_cuda_current_context_native_handles(),
     )
-    module = device.load_module_from_source("add_two", (KERNELS / "add_two.slang").read_text())
-    kernel = device.create_compute_kernel(device.link_program([module], [module.entry_point("main")]))
+    kernel = _add_two(device)
     stream = spy.NativeHandle.from_cuda_stream(torch.cuda.current_stream().cuda_stream)
     usage = spy.BufferUsage.unordered_access | spy.BufferUsage.shader_resource | spy.BufferUsage.shared
     x, target = (device.create_buffer(size=4 * WORDS, usage=usage) for _ in range(2))
@@ -61,6 +68,29 @@ def slangpy_round(command: str) -> Figures:
             torch.cuda.synchronize()
         expect(result.cpu().numpy(), (3 if command == "shader" else 1) * HANDOFFS)
         yield watch.microseconds / HANDOFFS
+
+
+def in_slangpy_round() -> Figures:
+    """Microseconds for the round of `slangpy_round("shader")`, with our kernel in SlangPy's queue."""
+    import slangpy as spy
+
+    device = spy.Device(type=spy.DeviceType.vulkan, enable_hot_reload=False, enable_rhi_validation=False)
+    shader = _add_two(device)
+    x = device.create_buffer(size=4 * WORDS, usage=spy.BufferUsage.unordered_access | spy.BufferUsage.shader_resource)
+    with gpu.slangpy.adopt(device) as bridge:
+        add = bridge.module(KERNELS / "kernels.cu").function("add")
+        with bridge.record() as work:
+            work.launch(add, 1, BLOCK, gpu.slangpy.buffer(bridge, x, dtype="i4"), 1, WORDS)
+        while True:
+            x.copy_from_numpy(np.zeros(WORDS, "i4"))
+            device.wait()
+            with Stopwatch() as watch:
+                for _ in range(HANDOFFS):
+                    work.submit()
+                    shader.dispatch([WORDS, 1, 1], x=x, n=WORDS)
+                device.wait()
+            expect(x.to_numpy().view("i4"), 3 * HANDOFFS)
+            yield watch.microseconds / HANDOFFS
 
 
 def cuda_core_launch() -> Figures:
