@@ -47,6 +47,7 @@ if _typing.TYPE_CHECKING:
     from .interop.memory._image import Image
     from .interop.memory._pool import MemoryKind
     from .interop.memory._wrapping import BorrowedMemory
+    from .interop.networks._network import Network
     from .interop.order._handoff import Handoff
     from .interop.order._lending import Loan
     from .interop.recording._inline import InlineRecording
@@ -71,6 +72,7 @@ _HOMES = {
     ".interop.recording._inline": ["InlineRecording"],
     ".interop.memory._buffer": ["Buffer"],
     ".interop.memory._exported": ["Exported"],
+    ".interop.networks._network": ["Network"],
     ".interop.order._handoff": ["Handoff"],
     ".interop.memory._image": ["Image"],
     ".interop.order._lending": ["Loan"],
@@ -111,6 +113,7 @@ __all__ = [
     "Loan",
     "MemoryKind",
     "Module",
+    "Network",
     "Operand",
     "OutOfMemoryError",
     "Param",

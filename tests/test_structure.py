@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "cuda": {"base", "code"},
     "cpu": {"base", "code"},
     "interop": {"base", "code", "work", "vk", "cuda", "cpu"},
-    "torch": {"base", "interop"},
+    "torch": {"base", "code", "work", "cuda", "interop"},
     "slangpy": {"base", "code", "vk", "interop"},
     "testing": {"base", "code", "vk", "cuda", "cpu", "interop"},
     "_cli": {"base", "code", "vk", "cuda", "cpu", "interop", "testing"},
@@ -73,4 +73,9 @@ def test_the_public_surface_is_pinned():
 
 @pytest.mark.needs("torch")
 def test_the_torch_helper_is_pinned():
-    assert (gpu.torch.__all__, public_api.signature(gpu.torch.tensor)) == (["tensor"], "(x, *, copy=True)")
+    assert {name: public_api.signature(getattr(gpu.torch, name)) for name in gpu.torch.__all__} == {
+        "buffer": "(tensor, *, label=None)",
+        "compile": "(bridge, model, /, *examples, label=None)",
+        "pool": "(bridge)",
+        "tensor": "(x, *, copy=True)",
+    }

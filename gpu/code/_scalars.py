@@ -45,6 +45,8 @@ def refuse_foreign(value: object, what: str) -> None:
         raise ArgumentError(
             f"{what} got a {name}, whose memory is not shared with Vulkan: copy it in with bridge.array(x) or "
             "buffer.write(x), or make a buffer first and compute into it through from_dlpack(buffer)"
+            + ". For a tensor made in gpu.torch.pool, pass gpu.torch.buffer(x)"
+            * name.startswith("torch.")
         )
 
 

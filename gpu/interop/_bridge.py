@@ -52,6 +52,7 @@ from .recording._recording import Recording
 if TYPE_CHECKING:
     from ..code.cuda._module import CompileOptions
     from ..cuda import Context
+    from .networks._network import Network
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -338,6 +339,20 @@ class Bridge(Resource):
         self._check_usable()
         return Sampler(self._device, filter, address, compare, border, anisotropy, label, self._record)
 
+    @creation
+    def network(self, path: Path, *, label: str | None = None) -> Network:
+        """Load what `Network.save` wrote on a GPU of this architecture. It needs neither PyTorch nor Triton.
+
+        Raises:
+            ArgumentError: The file is missing, cut short or damaged.
+            UnsupportedError: It is for another architecture, or this is the cpu route.
+        """
+        from .networks._network import load_network
+
+        self._check_usable()
+        with self._pool.leaving_nothing():
+            return load_network(self._pool, path, label)
+
     def record(self, *, timed: bool = False, label: str | None = None) -> Recording:
         """Start a recording; use it in a `with` block. With `timed`, its labelled steps are timed, or else all."""
         return Recording(self._pool, label, timed)
@@ -470,6 +485,7 @@ class Bridge(Resource):
         """Give back cached and waiting memory. This can stall: it may synchronize the CUDA context."""
         with holding(self):
             self._tracker.send_uploads()
+            self._pool.empty_caches()
             self._pool.trim()
             for lane in self._tracker.queues.lanes.values():
                 lane.pools.trim()
@@ -492,6 +508,7 @@ class Bridge(Resource):
         return super()._is_interrupting() or self._tracker.has_passing_claim()
 
     def _close_steps(self, deadline: Deadline) -> None:
+        self._pool.empty_caches()
         if self._tracker.core.borrowed and not self.closed:
             check_can_leave(self._tracker, deadline)
         close_everything(self._tracker, self._own_device, self._own_context, deadline)

@@ -144,6 +144,21 @@ class FullBarrier:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Inference:
+    """A whole network that `function` has PyTorch run, on the stream or the host."""
+
+    function: Callable[[], object]
+    name: str
+    route: str
+    reason: str
+    engine = Engine.PYTHON
+    access = Access.UNKNOWN
+
+    def __str__(self) -> str:
+        return f"run {self.name}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Call:
     """A Python function, which is lent `resources` and given them as its arguments."""
 

@@ -52,6 +52,8 @@ class Pool:
         """Bytes to leave before and after each buffer."""
         self.on_buffer: Callable[[Buffer, tuple[int, int]], object] | None = None
         """Given each new buffer, and its margins."""
+        self.empty_caches: Callable[[], object] = lambda: None
+        """Has PyTorch give back what it has of this bridge's memory and does not use."""
         self._with_room: defaultdict[tuple[str, int], dict[Slab, None]] = defaultdict(dict)
         self._staged: deque[tuple[Point, int]] = deque()
         """The copies that may be in flight, each with how many bytes had been staged before it."""

@@ -16,6 +16,7 @@ from ...vk._counts import COMMAND_WORDS, Gathered
 from ...vk._image import Texture
 from ...vk._recorder import Recorder
 from ...vk._transfer_commands import MAX_UPDATE
+from ...vk._transfers import copy
 from ...work._actions import Call, Launch, Update
 from ...work._counts import COUNTS, counts_at, has_param, stand_in
 from ...work._steps import Access, Step, Use
@@ -32,6 +33,7 @@ from ._shipped import shipped_shader
 
 if TYPE_CHECKING:
     from ...code.cuda._kernel import Kernel
+    from ..networks._network import Network
 
 
 class Cut(NamedTuple):
@@ -47,6 +49,9 @@ _Choice: TypeAlias = tuple[Launch, "Kernel", Locate, bool]
 
 class Builder(Recorder):
     """Checks each step, picks each launch's route, and holds whatever the steps use."""
+
+    _may_cross = True
+    """Whether its steps can leave the queue."""
 
     @creation
     def __init__(self, pool: Pool, label: str | None) -> None:
@@ -109,6 +114,51 @@ class Builder(Recorder):
             self._for_stream[len(self._steps)] = for_stream + data[len(for_stream) :]
         self._steps.append(Step(action, (), data, reads, writes, late, label))
 
+    @creation
+    def run(
+        self,
+        network: Network,
+        /,
+        *inputs: Buffer,
+        out: Buffer | Sequence[Buffer],
+        route: Route | None = None,
+        label: str | None = None,
+    ) -> None:
+        """Run a network on buffers of its shapes and dtypes. `out` takes one buffer for each of its outputs.
+
+        An output may overwrite an input. `route` insists on one.
+
+        Raises:
+            UnsupportedError: It cannot run on that route, or would have to leave a renderer's command buffer.
+        """
+        from ..networks._network import Network
+        from ..networks._operands import checked, needing_copies
+
+        self._check_recording()
+        if not isinstance(network, Network):
+            raise ArgumentError(
+                f"run takes a network from gpu.torch.compile or bridge.network, not a {type(network).__name__}"
+            )
+        name = network._name()
+        if network._pool is not self._pool:
+            raise ArgumentError(f"{name} belongs to another bridge")
+        one_of(route, (None, *ROUTES), "route")
+        reads = checked(name, "input", inputs, network._code.inputs)
+        writes = checked(name, "output", out if isinstance(out, list | tuple) else [out], network._code.outputs)
+        for buffer in (*reads, *writes):
+            self._hold(buffer)
+        self._hold_program(network, self._core)
+        way = network._way(route, may_cross=self._may_cross)
+        self._check_route(name, way.route, way.reason)
+        copied = zip([*reads, *writes], needing_copies(name, way, reads, writes), strict=True)
+        used = [self._stand_in(buffer) if needs_copy else buffer for buffer, needs_copy in copied]
+        for memory in network._memories:
+            self._hold_private(memory)
+        before = [copy(src, dst) for src, dst in zip(reads, used, strict=False) if src is not dst]
+        after = [copy(src, dst) for src, dst in zip(used[len(reads) :], writes, strict=True) if src is not dst]
+        for step in [*before, *way.steps([*network._memories, *used]), *after]:
+            self._add(step, label)
+
     def call(self, function: Callable[..., object], /, *resources: Operand, label: str | None = None) -> None:
         """Run `function(*resources)` at each submit, at this place in the work, as if inside `on_cuda(*resources)`.
 
@@ -137,7 +187,7 @@ class Builder(Recorder):
         self._hold_program(function, self._core)
         program, reason = module._choose(function._kernel.symbol, geometry, route, textures)
         action = Launch(program.function, program.kernel.name, geometry, program.route, reason, late_grid)
-        self._check_route(action)
+        self._check_route(f"kernel {action.name!r}", action.route, reason)
         in_queue, side, free = program.route in QUEUE_ROUTES, self._tracker.side, False
         if in_queue and isinstance(side, CudaSide) and (program.kernel.static_shared or geometry[6]):
             gpu, room = describe_gpu(device_handle(side.context.device.ordinal)), self._core.limits
@@ -151,8 +201,8 @@ class Builder(Recorder):
             self._choices[function, geometry, route, textures, late_grid] = choice
         return choice
 
-    def _check_route(self, action: Launch) -> None:
-        """Raise if this kind of recording cannot take a launch on that route."""
+    def _check_route(self, what: str, route: str, reason: str) -> None:
+        """Raise if this kind of recording cannot take a kernel or a network on that route."""
 
     def _grid_check(self, action: Launch, kernel: Kernel) -> Callable[[object], Sequence[int]]:
         """What checks a late grid, against CUDA's limits and its route's."""
@@ -199,6 +249,13 @@ class Builder(Recorder):
     def _hold_private(self, operand: Operand) -> None:
         self._hold(operand)
         self._private.add(operand._record)
+
+    def _stand_in(self, like: Buffer) -> Buffer:
+        """A buffer that every route reaches, and that goes when this recording does."""
+        buffer = self._pool.scratch(like.shape, like.dtype, "vulkan")
+        self._record.own(buffer)
+        self._hold_private(buffer)
+        return buffer
 
     @creation
     def _stage(self, data: Any) -> Buffer:

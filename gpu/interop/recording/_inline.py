@@ -8,7 +8,7 @@ from ..._array import Operand
 from ..._errors import ArgumentError, UnsupportedError
 from ...vk._api import Raw
 from ...vk._encoding import commands_for
-from ...work._actions import Call, Launch
+from ...work._actions import Call
 from ...work._explain import Outlook, explain
 from ...work._plan import Moves, split
 from ...work._steps import Access, Step
@@ -26,6 +26,8 @@ _REMEDY = "which cannot run inside a command buffer: submit it with bridge.recor
 class InlineRecording(DrawingBuilder):
     """Steps that go straight into a renderer's command buffer when the `with` block ends. Made by `Handoff.record`."""
 
+    _may_cross = False
+
     def __init__(self, pool: Pool, handoff: Handoff, cmd: Raw, label: str | None) -> None:
         super().__init__(pool, label)
         self._handoff, self._cmd = handoff, cmd
@@ -36,11 +38,9 @@ class InlineRecording(DrawingBuilder):
         wide = self._tracker.queues.barriers.wide
         return explain(outlooks, limit, wide, lambda index: cost_in_queue(self._cuts.get(self._steps[index].action)))
 
-    def _check_route(self, action: Launch) -> None:
-        if action.route not in QUEUE_ROUTES:
-            raise UnsupportedError(
-                f"kernel {action.name!r} is on the {action.route} route ({action.reason}), {_REMEDY}"
-            )
+    def _check_route(self, what: str, route: str, reason: str) -> None:
+        if route not in QUEUE_ROUTES:
+            raise UnsupportedError(f"{what} is on the {route} route ({reason}), {_REMEDY}")
 
     def _add(self, step: Step | None, label: str | None, uses: Iterable[Operand] = ()) -> None:
         if step is not None and isinstance(step.action, Call):

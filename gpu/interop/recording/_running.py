@@ -10,7 +10,7 @@ from ..._waiting import Deadline
 from ...vk._barriers import Command
 from ...vk._encoding import commands_for
 from ...vk._timeline import Point
-from ...work._actions import Call
+from ...work._actions import Call, Inference
 from ...work._plan import Segment, split
 from ...work._steps import Engine, Step
 from ..kernels._loaded import stream_command
@@ -123,5 +123,7 @@ def _commands(tracker: Tracker, segment: Segment) -> list[Command]:
 
 def _call_command(step: Step) -> Command:
     action = step.action
+    if isinstance(action, Inference):
+        return lambda *_: action.function(), None
     assert isinstance(action, Call)
     return lambda *_: action.function(*action.resources), None

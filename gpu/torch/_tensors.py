@@ -1,4 +1,4 @@
-"""Tensors that are safe to train on. Importing this module imports PyTorch.
+"""Tensors that are safe to train on.
 
 A tensor that views shared memory and is saved for backward gives wrong gradients, silently, once Vulkan overwrites that
 memory: autograd cannot see the write. `tensor` copies by default, and otherwise makes autograd see it.
@@ -10,11 +10,9 @@ from typing import Any
 
 import torch
 
-from ._errors import ArgumentError
-from .interop.memory._buffer import Buffer
-from .interop.memory._image import Image
-
-__all__ = ["tensor"]
+from .._errors import ArgumentError
+from ..interop.memory._buffer import Buffer
+from ..interop.memory._image import Image
 
 
 def tensor(x: Buffer | Image, *, copy: bool = True) -> Any:
@@ -35,12 +33,13 @@ def tensor(x: Buffer | Image, *, copy: bool = True) -> Any:
     return x.read(out=torch.empty(x.shape, dtype=dtype, device="cpu" if side.on_host else side.dlpack_device()[1]))
 
 
-class _Version:
-    """A version counter with no memory, so that watching a buffer does not keep it alive."""
+class Version:
+    """A version counter with no memory, so that watching a buffer does not keep it alive. It may be a tensor's own."""
 
-    def __init__(self) -> None:
+    def __init__(self, of: Any = None) -> None:
         with torch.inference_mode(False):  # inference tensors have no counter
-            self.token = torch.empty(0)
+            self.token = torch.empty(0) if of is None else of.detach()
+            self.token.data = self.token.new_empty(0)
 
     def __call__(self) -> None:
         torch.autograd.graph.increment_version(self.token)
@@ -51,8 +50,8 @@ def _versioned_view(x: Buffer | Image) -> Any:
     with torch.inference_mode(False):
         data = torch.from_dlpack(x)
         with x._pool.tracker.lock:
-            if not isinstance(track.on_write, _Version):
-                track.on_write = _Version()
+            if not isinstance(track.on_write, Version):
+                track.on_write = Version()
             view = track.on_write.token.detach()  # detaching shares the counter, and setting .data keeps it
         view.data = data
     return view

@@ -1,0 +1,1 @@
+"""Networks on a bridge: their memory, their route and their steps. Nothing here imports PyTorch."""

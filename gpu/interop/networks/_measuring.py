@@ -1,0 +1,62 @@
+"""Timing a lowered network in the queue, which is where its kernels are tuned."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ...code.networks._code import NetworkCode
+from ..memory._pool import Pool
+from ..recording._recording import Recording
+from ._network import Network
+
+_SAMPLES = 5
+_RUNS = 4
+"""In one submit, so that the host's share of the time is small."""
+
+
+class Bench:
+    """Runs networks on these weights and inputs, with memory of its own that no user's work touches."""
+
+    def __init__(self, pool: Pool, values: Mapping[int, Any], inputs: Sequence[NDArray[Any]]) -> None:
+        self._pool, self._values, self._inputs = pool, values, inputs
+
+    def each_launch(self, code: NetworkCode) -> list[float]:
+        """The seconds that each takes by itself."""
+        with self._recorded(code, 1, timed=True) as work:
+            samples = []
+            for _ in range(_SAMPLES):
+                work.submit()
+                samples.append(work.timings().values())
+        return [min(times) for times in zip(*samples, strict=True)]
+
+    def whole(self, code: NetworkCode) -> float:
+        """The seconds that one run takes, or more if another program is using the GPU."""
+        with self._recorded(code, _RUNS, timed=False) as work:
+            samples = []
+            for _ in range(_SAMPLES):
+                began = time.perf_counter()
+                work.submit().wait()
+                samples.append(time.perf_counter() - began)
+        return min(samples) / _RUNS
+
+    @contextmanager
+    def _recorded(self, code: NetworkCode, runs: int, timed: bool) -> Iterator[Recording]:
+        pool = self._pool
+        with ExitStack() as stack:
+            network = stack.enter_context(Network(pool, code, self._values, None, None))
+            inputs, outputs = (
+                [stack.enter_context(pool.scratch(*spec, "vulkan")) for spec in specs]
+                for specs in (code.inputs, code.outputs)
+            )
+            for buffer, data in zip(inputs, self._inputs, strict=True):
+                buffer.write(data)
+            with Recording(pool, f"tuning {code.name}", timed) as work:
+                stack.callback(work.close)
+                for _ in range(runs):
+                    work.run(network, *inputs, out=outputs)
+            yield work

@@ -1,0 +1,77 @@
+"""The two ways in which a network runs: as launches of its own kernels, or through PyTorch."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from ..._errors import CompileError
+from ...code.networks._code import FIRST_INPUT, POINTER_ALIGNMENT, WEIGHTS, NetworkCode
+from ...work._actions import Inference, Launch
+from ...work._steps import Access, Step, Use
+from .._routes import QUEUE_ROUTES
+from ..memory._buffer import Buffer
+
+if TYPE_CHECKING:
+    from ..kernels._module import Module
+
+Fallback: TypeAlias = Callable[[int, Sequence[int], Sequence[int]], Callable[[], None]]
+"""Given the addresses of the weights, the inputs and the outputs, makes a function that has PyTorch run a network."""
+
+
+class Launches:
+    """A network's kernels, loaded on one route. Raises `UnsupportedError` if one of them cannot run there."""
+
+    def __init__(self, code: NetworkCode, modules: Sequence[Module], route: str, reason: str) -> None:
+        self._code, self._in_queue = code, route in QUEUE_ROUTES
+        self.route, self.reason = route, reason
+        self._actions: list[Launch] = []
+        for launch in code.launches:
+            checked = code.kernels[launch.kernel]
+            program, _ = modules[launch.kernel]._choose(checked.symbol, launch.geometry, route)
+            if [each[:2] for each in program.kernel.parameters] != [each[:2] for each in checked.parameters]:
+                raise CompileError(f"the PTX and the cubin of {launch.op} in {code.name} take different arguments")
+            self._actions.append(Launch(program.function, launch.op, launch.geometry, route, f"{code.name}: {reason}"))
+
+    def reaches(self, buffer: Buffer) -> bool:
+        """Whether the kernels can use a buffer where it lies."""
+        base = buffer._storage.address if self._in_queue else buffer._pointer
+        return bool(base) and (base + buffer._start) % POINTER_ALIGNMENT == 0
+
+    def steps(self, memories: Sequence[Buffer]) -> list[Step]:
+        """Each launch uses just the bytes that its pointers name, so those that share none need no barrier."""
+        bases = [each._device_address() if self._in_queue else each._cuda_address() for each in memories]
+        steps = []
+        for action, launch in zip(self._actions, self._code.launches, strict=True):
+            data, uses = bytearray(launch.arguments), []
+            for at, memory, start, size, writes in launch.relocations:
+                struct.pack_into("<Q", data, at, bases[memory] + start)
+                first = memories[memory]._start + start
+                uses.append(Use(memories[memory], Access.KERNEL, writes, ((first, first + size),)))
+            steps.append(Step(action, uses, bytes(data)))
+        return steps
+
+
+class ThroughPyTorch:
+    """A network that PyTorch runs at each submit, on the submitting thread's stream or on the CPU."""
+
+    def __init__(self, code: NetworkCode, fallback: Fallback, route: str, reason: str) -> None:
+        self._first_output, self._fallback = FIRST_INPUT + len(code.inputs), fallback
+        self._name, self.route, self.reason = code.name, route, reason
+
+    def reaches(self, buffer: Buffer) -> bool:
+        """Whether PyTorch can use a buffer where it lies."""
+        return bool(buffer._pointer) and buffer._cuda_address() % POINTER_ALIGNMENT == 0
+
+    def steps(self, memories: Sequence[Buffer]) -> list[Step]:
+        """One step. PyTorch allocates the intermediates."""
+        read, written = [memories[WEIGHTS], *memories[FIRST_INPUT : self._first_output]], memories[self._first_output :]
+        weights, *inputs = (each._cuda_address() for each in read)
+        function = self._fallback(weights, inputs, [each._cuda_address() for each in written])
+        uses = [Use(each, Access.UNKNOWN, False) for each in read]
+        uses += [Use(each, Access.UNKNOWN, True) for each in written]
+        return [Step(Inference(function, self._name, self.route, self.reason), uses)]
+
+
+Way: TypeAlias = Launches | ThroughPyTorch

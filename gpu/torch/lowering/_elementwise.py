@@ -1,0 +1,127 @@
+"""The elementwise ops that a product's kernel applies to its result before storing it, as Triton expressions.
+
+Values are float32 or boolean, and are rounded after each op as eager PyTorch rounds them.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+
+from ._source import TYPES
+
+aten = torch.ops.aten
+Naming: TypeAlias = Callable[[Any, int], str]
+"""Gives the variable for a node, which broadcasts against the result once that many axes are added behind it."""
+
+_NAN = "propagate_nan=tl.PropagateNan.ALL"
+_TURN, _TURN_REST = 6.2831854820251465, -1.7484555314695172e-07  # 2π as the sum of two float32
+
+
+def _in_one_turn(x: str) -> str:
+    """The hardware's sine is good to 5e-7 between -π and π, and far quicker to compile and to run than libdevice's."""
+    turns = f"libdevice.rint({x} * {1 / math.tau})"
+    return f"tl.fma({turns}, {-_TURN_REST}, tl.fma({turns}, {-_TURN}, {x}))"
+
+
+def _clamp(x: str, min: str | None = None, max: str | None = None) -> str:
+    x = x if min is None else f"tl.where({x} < {min}, {min}, {x})"
+    return x if max is None else f"tl.where({x} > {max}, {max}, {x})"
+
+
+def _gelu(x: str, approximate: str = "none") -> str:
+    if approximate == "tanh":
+        return f"0.5 * {x} * (1 + libdevice.tanh({math.sqrt(2 / math.pi)} * ({x} + 0.044715 * {x} * {x} * {x})))"
+    return f"0.5 * {x} * (1 + tl.erf({x} * {math.sqrt(0.5)}))"
+
+
+def _elu(x: str, alpha: str = "1", scale: str = "1", input_scale: str = "1") -> str:
+    return f"tl.where({x} > 0, {x}, {alpha} * libdevice.expm1({x} * {input_scale})) * {scale}"
+
+
+def _batch_norm(x: str, weight: str | None, bias: str | None, mean: str, variance: str, _: str, epsilon: str) -> str:
+    return f"({x} - {mean}) * (tl.rsqrt({variance} + {epsilon}) * {weight or 1}) + {bias or 0}"
+
+
+_EXACT: dict[Any, Callable[..., str | None]] = {
+    aten.relu: lambda x: _clamp(x, "0.0"),
+    aten.clamp: _clamp,
+    aten.hardtanh: lambda x, min_val="-1.0", max_val="1.0": _clamp(x, min_val, max_val),
+    aten.abs: "tl.abs({})".format,
+    aten.neg: "-{}".format,
+    aten.maximum: lambda x, y: f"tl.maximum({x}, {y}, {_NAN})",
+    aten.minimum: lambda x, y: f"tl.minimum({x}, {y}, {_NAN})",
+    aten.where: "tl.where({} != 0, {}, {})".format,
+    aten.gt: "{} > {}".format,
+    aten.ge: "{} >= {}".format,
+    aten.lt: "{} < {}".format,
+    aten.le: "{} <= {}".format,
+}
+_ROUNDED: dict[Any, Callable[..., str | None]] = {
+    aten._to_copy: lambda x, **_: f"{x}.to(tl.float32)",
+    aten.add: lambda x, y, alpha="1": f"{x} + {alpha} * {y}",
+    aten.sub: lambda x, y, alpha="1": f"{x} - {alpha} * {y}",
+    aten.mul: "{} * {}".format,
+    aten.div: lambda x, y, rounding_mode=None: None if rounding_mode else f"{x} / {y}",
+    aten.pow: lambda x, y: f"{x} * {x}" if y == "(2.0)" else None,
+    aten.leaky_relu: lambda x, negative_slope="0.01": f"tl.where({x} > 0, {x}, {x} * {negative_slope})",
+    aten.sigmoid: "tl.sigmoid({})".format,
+    aten.tanh: "libdevice.tanh({})".format,
+    aten.exp: "tl.exp({})".format,
+    aten.log1p: "libdevice.log1p({})".format,
+    aten.sin: lambda x: f"libdevice.fast_sinf({_in_one_turn(x)})",
+    aten.cos: lambda x: f"libdevice.fast_cosf({_in_one_turn(x)})",
+    aten.gelu: _gelu,
+    aten.elu: _elu,
+}
+_BATCH_NORM = aten._native_batch_norm_legit_no_training.default
+
+
+def expression(node: Any, naming: Naming) -> str | None:
+    """What a node computes, or None if it is none of these ops."""
+    if node.target is _BATCH_NORM:
+        wanted = [user.args[1] for user in node.users]
+        behind = value_of(node).dim() - 2
+        spelled = [_spell(each, naming, behind * bool(position)) for position, each in enumerate(node.args)]
+        return _round(_batch_norm(*spelled), value_of(node).dtype) if wanted == [0] else None
+    if node.target is operator.getitem:
+        return naming(node.args[0], 0) if node.args[0].target is _BATCH_NORM else None
+    op = getattr(node.target, "overloadpacket", None)
+    write = _EXACT.get(op) or _ROUNDED.get(op)
+    if write is None:
+        return None
+    dtype = value_of(node).dtype
+    if dtype not in TYPES and not (dtype == torch.bool and op in (aten.gt, aten.ge, aten.lt, aten.le)):
+        return None
+    options = {name: _spell(each, naming, 0) for name, each in node.kwargs.items()}
+    text = write(*(_spell(each, naming, 0) for each in node.args), **options)
+    return text if text is None or op in _EXACT else _round(text, dtype)
+
+
+def value_of(node: Any) -> Any:
+    """A node's fake tensor, or the first of them."""
+    value = node.meta["val"]
+    return value[0] if isinstance(value, tuple | list) else value
+
+
+def number(value: float) -> str:
+    """A literal."""
+    return f"({float(value)!r})" if math.isfinite(value) else f'float("{value}")'
+
+
+def _round(text: str, dtype: Any) -> str:
+    return text if dtype == torch.float32 else f"({text}).to({TYPES[dtype]}).to(tl.float32)"
+
+
+def _spell(argument: Any, naming: Naming, behind: int) -> Any:
+    if isinstance(argument, torch.fx.Node) and argument.target is aten.scalar_tensor.default:
+        return number(
+            torch.tensor(argument.args[0], dtype=torch.float64, device="cpu").to(value_of(argument).dtype).item()
+        )
+    if isinstance(argument, torch.fx.Node):
+        return naming(argument, behind)
+    return number(argument) if isinstance(argument, int | float) else argument

@@ -1,0 +1,225 @@
+"""Finds the products and attention in a graph, and puts a call of one of our kernels in the place of each."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ._attention import Attention
+from ._elementwise import expression, number, value_of
+from ._product import Layer, Product, Window, can_chain
+from ._source import TYPES, Fused
+
+aten = torch.ops.aten
+
+KEPT_WHOLE = (aten.linear.default, aten.scaled_dot_product_attention.default)
+"""The ops that must not be decomposed before they get here."""
+
+_KINDS = {
+    aten.linear.default: "linear",
+    aten.mm.default: "matmul",
+    aten.bmm.default: "matmul",
+    aten.addmm.default: "matmul",
+    aten.convolution.default: "convolution",
+}
+_LONGEST_CHAIN = 8
+
+
+@torch.library.custom_op("vkcuda::kernel", mutates_args=(), tags=(torch.Tag.needs_exact_strides,))  # type: ignore[untyped-decorator]
+def kernel(
+    operands: Sequence[torch.Tensor], number: int, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
+    """Stands for one of our kernels while Inductor has the graph. It is never run."""
+    raise NotImplementedError
+
+
+@kernel.register_fake  # type: ignore[untyped-decorator]
+def _(operands: Sequence[Any], number: int, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
+    return operands[0].new_empty_strided(shape, strides, dtype=dtype)
+
+
+KERNEL = torch.ops.vkcuda.kernel.default
+
+
+def fuse(graph: Any) -> list[Fused]:
+    """Rewrite a graph of core ATen ops. Each call of `KERNEL` has its number in the list that is returned."""
+    fused: list[Fused] = []
+    for node in list(graph.nodes):
+        if node.users and _has_kernel(node):  # one that went into an earlier kernel has no users
+            if node.target in _KINDS:
+                chain = _Chain(node)
+                fused.append(chain.product())
+                _replace(chain.members, chain.operands, len(fused) - 1, chain.order())
+            else:
+                fused.append(_attention(node, len(fused)))
+    graph.eliminate_dead_code()
+    return fused
+
+
+def arguments(node: Any) -> dict[str, Any]:
+    """An op's arguments by name, defaults included."""
+    schema = node.target._schema.arguments
+    given = dict(zip((each.name for each in schema), node.args, strict=False))
+    return {each.name: each.default_value for each in schema} | given | dict(node.kwargs)
+
+
+def _has_kernel(node: Any) -> bool:
+    if node.target not in _KINDS and node.target not in KEPT_WHOLE:
+        return False
+    values = [value_of(each) for each in (node, *node.all_input_nodes)]
+    factors = {value_of(each).dtype for each in (node, *_factors(node))}
+    is_matrix = node.target is not aten.linear.default or value_of(node.args[1]).dim() == 2
+    return len(factors) == 1 and factors <= TYPES.keys() and is_matrix and all(value.numel() for value in values)
+
+
+def _factors(node: Any) -> Sequence[Any]:
+    return node.args[1:3] if node.target is aten.addmm.default else node.args[:2]  # type: ignore[no-any-return]
+
+
+class _Chain:
+    """A product, the elementwise ops on its result, and further narrow layers that only it feeds."""
+
+    def __init__(self, first: Any) -> None:
+        self.kind, self.window = _KINDS[first.target], _window(first)
+        self.operands = [self._input(first)]
+        self.members: list[Any] = []
+        self.layers: list[Layer] = []
+        node = first
+        while node is not None:
+            self._add_layer(node)
+            node = self._next_layer()
+
+    def product(self) -> Product:
+        ops = (
+            member.target.overloadpacket.__name__ for member in self.members if member.target is not operator.getitem
+        )
+        names = [{"_native_batch_norm_legit_no_training": "batch_norm"}.get(op, op) for op in ops if op != "_to_copy"]
+        return Product(" + ".join(names), self.kind, self.window, tuple(self.layers))
+
+    def order(self) -> list[int]:
+        """The result's axes as they should lie in memory."""
+        axes = list(range(len(self.layers[-1].shape)))
+        order, user = _through_permutes(self.members[-1])
+        if user is not None and user.op == "output":
+            return order
+        return [0, *axes[2:], 1] if self.window else axes
+
+    def _input(self, node: Any) -> Any:
+        """Loads are wide only along the channels, and each pixel is loaded once for each tap, so a copy pays."""
+        x, weight = _factors(node)
+        shape = value_of(x).shape
+        if not self.window or shape[1] % 8 or math.prod(value_of(weight).shape[2:]) == 1:
+            return x
+        with node.graph.inserting_before(node):
+            moved = node.graph.call_function(aten.movedim.int, (x, 1, -1))
+            moved = node.graph.call_function(aten.contiguous.default, (moved,))
+            return node.graph.call_function(aten.movedim.int, (moved, -1, 1))
+
+    def _add_layer(self, node: Any) -> None:
+        given, shape = arguments(node), tuple(value_of(node).shape)
+        followers = _followers(node)
+        names = {node: "v0"}
+        sides: list[tuple[int, int]] = []
+
+        def naming(operand: Any, behind: int) -> str:
+            if operand in names:
+                return names[operand]
+            side = (self._number(operand), behind)
+            sides.extend([side] * (side not in sides))
+            return f"s{sides.index(side)}"
+
+        weight, total = self._number(_factors(node)[1]), "total"
+        if node.target is aten.addmm.default:
+            total = f"{number(given['alpha'])} * total"
+            total += f" + {number(given['beta'])} * {naming(given['self'], 0)}" if given["beta"] else ""
+        elif given.get("bias") is not None:
+            total += f" + {naming(given['bias'], len(shape) - 2 if self.window else 0)}"
+        lines = [f"v0 = ({total}).to({TYPES[value_of(node).dtype]}).to(tl.float32)"]
+        for follower in followers:
+            lines.append(f"v{len(names)} = {expression(follower, naming)}")
+            names[follower] = f"v{len(names)}"
+        self.members += names
+        lines.append(f"value = v{len(names) - 1}")
+        self.layers.append(Layer(weight, shape, value_of(self.members[-1]).dtype, tuple(sides), tuple(lines)))
+
+    def _number(self, operand: Any) -> int:
+        if operand not in self.operands:
+            self.operands.append(operand)
+        return self.operands.index(operand)
+
+    def _next_layer(self) -> Any:
+        last, first, layer = self.members[-1], self.members[0], self.layers[-1]
+        user = next(iter(last.users)) if len(last.users) == 1 else None
+        if self.kind == "matmul" or len(self.layers) == _LONGEST_CHAIN or user is None or user.target != first.target:
+            return None
+        if not _has_kernel(user) or last in user.args[1:] or layer.dtype != value_of(first).dtype:
+            return None
+        if self.window and (window := _window(user)):
+            taps = math.prod(value_of(user.args[1]).shape[2:])
+            if max(self.window.groups, window.groups, taps, *window.stride) > 1 or any(window.padding):
+                return None
+            if window.transposed:
+                return None
+        axis = 1 if self.window else -1
+        return user if can_chain(layer.shape[axis], value_of(user).shape[axis], layer.dtype) else None
+
+
+def _window(node: Any) -> Window | None:
+    if node.target is not aten.convolution.default:
+        return None
+    given, axes = arguments(node), value_of(node).dim() - 2
+    stride, padding, dilation = ((given[name] * axes)[:axes] for name in ("stride", "padding", "dilation"))
+    return Window(stride, padding, dilation, given["transposed"], given["groups"])
+
+
+def _followers(product: Any) -> list[Any]:
+    """The longest run of elementwise ops on a product's result of which only the last one's value is used elsewhere."""
+    shape, members, best = value_of(product).shape, [product], 1
+    waiting = set(product.users)
+    while waiting:
+        node = min(waiting)  # nodes compare by their place in the graph
+        if expression(node, lambda *_: "x") is None or value_of(node).shape != shape:
+            break
+        members.append(node)
+        waiting.remove(node)
+        if not waiting and isinstance(node.meta["val"], torch.Tensor) and value_of(node).dtype in TYPES:
+            best = len(members)
+        waiting.update(node.users)
+    return members[1:best]
+
+
+def _attention(node: Any, index: int) -> Attention:
+    given = arguments(node)
+    operands = [given[name] for name in ("query", "key", "value", "attn_mask") if given[name] is not None]
+    scale = given["scale"] if given["scale"] is not None else value_of(operands[0]).shape[-1] ** -0.5
+    order = _through_permutes(node)[0]
+    _replace([node], operands, index, order if order[-1] == len(order) - 1 else sorted(order))
+    return Attention(bool(given["is_causal"]), scale)
+
+
+def _through_permutes(node: Any) -> tuple[list[int], Any]:
+    """The order in which the only user of a result sees its axes, and that user."""
+    order = list(range(value_of(node).dim()))
+    while len(node.users) == 1:
+        (node,) = node.users
+        if node.target is aten.permute.default:
+            order = [order[axis] for axis in node.args[1]]
+        elif node.target is not aten.contiguous.default:
+            return order, node
+    return order, None
+
+
+def _replace(members: list[Any], operands: list[Any], index: int, order: list[int]) -> None:
+    last, graph = members[-1], members[-1].graph
+    value = value_of(last)
+    strides = torch.empty_permuted(value.shape, order, device="meta").stride()
+    with graph.inserting_before(last):
+        call = graph.call_function(KERNEL, (operands, index, list(value.shape), list(strides), value.dtype))
+    call.meta["val"] = value
+    last.replace_all_uses_with(call)
+    for member in reversed(members):
+        graph.erase_node(member)

@@ -1,0 +1,92 @@
+"""Inductor's kernels for the ops between ours. This file holds all that the lowering knows of Inductor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table, triton_kernel_wrapper_mutation
+
+from ._source import Call, Machine, Variant, tiles
+
+LAUNCH = triton_kernel_wrapper_mutation
+"""The op that launches one of its kernels."""
+
+_OPTIONS = {
+    # Give back a graph of allocations, views and launches, in place of Python that would run them.
+    "fx_wrapper": True,
+    "size_asserts": False,
+    "alignment_asserts": False,
+    "scalar_asserts": False,
+    "nan_asserts": False,
+    "assert_indirect_indexing": False,
+    # Layouts, memory and tuning are settled here.
+    "allow_buffer_reuse": False,
+    "comprehensive_padding": False,
+    "layout_optimization": False,
+    "max_autotune": False,
+    "max_autotune_pointwise": False,
+    "coordinate_descent_tuning": False,
+    "triton.autotune_at_compile_time": False,
+    "triton.autotune_pointwise": False,
+    "realize_opcount_threshold": 100,  # or interpolation would store its halves, in float32
+    # Its patterns are for products and attention, and take seconds to set up. So do its worker processes.
+    "pattern_matcher": False,
+    "compile_threads": 1,
+    # What a queue cannot launch, or what would keep weights from being updated.
+    "triton.cooperative_reductions": False,
+    "triton.multi_kernel": 0,
+    "combo_kernels": False,
+    "freezing": False,
+    "joint_graph_constant_folding": False,
+}
+_WORTH_TUNING = 1 << 19
+
+
+def generate(module: Any, operands: Sequence[Any], device: Any) -> Any:
+    """The graph that Inductor makes of `module`, for operands that lie in memory as these meta tensors do."""
+    for node in module.graph.nodes:
+        node.meta.pop("val", None)  # those are of another device and layout
+    module.recompile()
+    with torch._subclasses.FakeTensorMode(shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv()):
+        fakes = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device) for x in operands]
+    return torch._inductor.aot_compile(module, tuple(fakes), options=dict(_OPTIONS)).graph
+
+
+def call(launch: Mapping[str, Any], machine: Machine) -> Call:
+    """From the keywords of a `LAUNCH`."""
+    function = kernel_side_table.get_kernel(launch["kernel_idx"])
+    given = launch["kwargs"] | kernel_side_table.get_constant_args(launch["constant_args_idx"])
+    blocks = {each.name: given[each.name] for each in function.params if each.is_constexpr}
+    arguments = {each.name: given[each.name] for each in function.params if not each.is_constexpr}
+    tensors = [name for name, value in arguments.items() if isinstance(value, torch.Tensor)]
+    (grid,) = launch["grid"]
+    reduced = arguments.get("r0_numel", 1)
+
+    def variant(blocks: dict[str, int], grid: Sequence[int]) -> Variant:
+        elements = math.prod(blocks.values()) * (1 if "R0_BLOCK" in blocks else 1 << (reduced - 1).bit_length())
+        x, y, z = map(int, grid)
+        warps = 8 if elements > 1024 else min(max(elements // 64, 1), 4)
+        return Variant(function, (x, y, z), warps, 1, tuple(blocks.items()))
+
+    variants = [variant(blocks, grid)]
+    if "XBLOCK" in blocks and tuple(grid) == (tiles(arguments["xnumel"], blocks["XBLOCK"]), 1, 1):
+        for other in _other_blocks(blocks, arguments["xnumel"], reduced):
+            variants.append(variant(other, (tiles(arguments["xnumel"], other["XBLOCK"]), 1, 1)))
+    # The name lists the ops that went into the kernel, and some of their neighbours.
+    op = "_".join(word for word in function.__name__.split("_")[3:-1] if word not in ("", "kernel")) or "copy"
+    tries = 3 if reduced > 1 and arguments["xnumel"] * reduced >= _WORTH_TUNING else 1
+    return Call(op, arguments, {name for name in tensors if not name.startswith("in_ptr")}, variants, tries)
+
+
+def _other_blocks(blocks: dict[str, int], kept: int, reduced: int) -> list[dict[str, int]]:
+    """A reduction is fastest with its threads along whichever axis is contiguous, which only its source tells."""
+    most = 1 << (kept - 1).bit_length()
+    whole = 1 << (reduced - 1).bit_length()
+    if blocks.keys() == {"XBLOCK", "R0_BLOCK"}:
+        return [{"XBLOCK": min(x, most), "R0_BLOCK": min(2048 // x, whole)} for x in (1, 64, 8)]
+    if blocks.keys() == {"XBLOCK"} and reduced > 1:
+        return [{"XBLOCK": min(max(elements // whole, 1), most)} for elements in (1024, 4096, 1)]
+    return []

@@ -1,0 +1,76 @@
+"""Compiles each call's variants, and keeps the one that is fastest where it will run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TypeAlias
+
+from ...code.networks._code import NetworkCode, Obstacle
+from .._progress import Progress
+from ._build import Built, Request, build, launch, request
+from ._calls import Schedule
+from ._source import Call, Machine
+
+Timer: TypeAlias = Callable[[NetworkCode], Sequence[float]]
+"""Gives the seconds that each launch of a network takes by itself."""
+
+_MARGIN = 0.97
+"""A later variant must beat an earlier one by this much, so that noise seldom decides."""
+_THREADS = 8
+
+
+def tune(code: NetworkCode, schedule: Schedule, machine: Machine, timer: Timer, progress: Progress) -> NetworkCode:
+    """`code` with its launches, or with obstacles if some call has no variant that fits."""
+    code = replace(code, target=machine.target, scratch=schedule.scratch)
+    kinds = [tuple(dict.fromkeys(request(call, variant) for variant in call.variants)) for call in schedule.calls]
+    examples = dict(zip(kinds, schedule.calls, strict=True))
+    built = _build_enough({kind: call.tries for kind, call in examples.items()}, machine, progress)
+    fitting = {kind: [b for r in kind if isinstance(b := built.get(r), Built)] for kind in examples}
+    if obstacles := [Obstacle(call.op, str(built[kind[-1]])) for kind, call in examples.items() if not fitting[kind]]:
+        return replace(code, scratch=0, obstacles=tuple(dict.fromkeys(obstacles)))
+
+    def assemble(choices: Sequence[tuple[Call, Built]]) -> NetworkCode:
+        numbers = {forms: i for i, forms in enumerate(dict.fromkeys(each.compiled for _, each in choices))}
+        launches = (launch(call, each, numbers[each.compiled], schedule.places) for call, each in choices)
+        return replace(code, compiled=tuple(numbers), launches=tuple(launches))
+
+    best = {kind: options[0] for kind, options in fitting.items()}
+    if any(len(options) > 1 for options in fitting.values()):
+        progress.say("timing kernels")
+        # The whole network runs, so that each kernel reads the values and indices that it was written for.
+        trials = [
+            (kind, call, each)
+            for kind, call in zip(kinds, schedule.calls, strict=True)
+            for each in fitting[kind][: None if call is examples[kind] else 1]
+        ]
+        seconds = timer(assemble([(call, each) for _, call, each in trials]))
+        times = {(kind, each): time for (kind, _, each), time in zip(trials, seconds, strict=True)}
+        for kind, each in times:
+            if times[kind, each] < times[kind, best[kind]] * _MARGIN:
+                best[kind] = each
+    return assemble([(call, best[kind]) for call, kind in zip(schedule.calls, kinds, strict=True)])
+
+
+def _build_enough(
+    wanted: dict[tuple[Request, ...], int], machine: Machine, progress: Progress
+) -> dict[Request, Built | str]:
+    """Build each kind's variants in order, until that many of them fit."""
+    built: dict[Request, Built | str] = {}
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS))
+    try:
+        while True:
+            batch: dict[Request, None] = {}
+            for kind, tries in wanted.items():
+                lacking = tries - sum(isinstance(built.get(each), Built) for each in kind)
+                batch |= dict.fromkeys([each for each in kind if each not in built][: max(lacking, 0)])
+            if not batch:
+                return built
+            total = len(built) + len(batch)
+            for each, result in zip(batch, pool.map(lambda each: build(each, machine), batch), strict=True):
+                built[each] = result
+                progress.say(f"kernel {len(built)} of {total}")
+    finally:
+        pool.shutdown(cancel_futures=True)
