@@ -18,6 +18,7 @@ PICTURES = {
     "image_filter": 1,
     "two_processes": 1,
     "training": 1,
+    "neural_texture": 1,
     "renderer": 1,
     "triton_attention": 0,
 }
@@ -57,6 +58,7 @@ def test_on_each_route(name, route, tmp_path):
         pytest.param("one_buffer_vulkan", marks=ON_A_GPU),
         pytest.param("one_buffer_torch", marks=pytest.mark.needs("torch")),
         pytest.param("training", marks=pytest.mark.needs("torch")),
+        pytest.param("neural_texture", marks=pytest.mark.needs("torch")),
         pytest.param("triton_attention", marks=pytest.mark.needs("cuda", "torch", "triton")),
     ],
 )

@@ -1,0 +1,166 @@
+"""A network and one shader, in microseconds a round; and a network's first result in a new process."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from itertools import count, pairwise
+from typing import Any
+
+import numpy as np
+
+import gpu
+
+from . import KERNELS, WORDS, Figures, Stopwatch, expect, open_bridge
+
+ROUNDS = 100
+
+
+def build(name: str) -> tuple[Callable[..., Any], Any]:
+    """A float16 model and an input. Pictures have their channels last, which is PyTorch's fastest layout too."""
+    import torch
+    from torch import nn
+
+    def stack(layer: Callable[[int, int], Any], *widths: int) -> Any:
+        return nn.Sequential(*(each for pair in pairwise(widths) for each in (layer(*pair), nn.ReLU())))
+
+    def convolutions(*widths: int) -> Any:
+        return stack(lambda *pair: nn.Conv2d(*pair, 3, padding=1), *widths)
+
+    def resnet() -> Any:
+        import torchvision
+
+        return torchvision.models.resnet18()
+
+    class UNet(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.top, self.up = convolutions(8, 32), convolutions(96, 4)
+            bigger = nn.Upsample(scale_factor=2, mode="bilinear")
+            self.down = nn.Sequential(nn.MaxPool2d(2), convolutions(32, 64), nn.GroupNorm(8, 64), bigger)
+
+        def forward(self, x: Any) -> Any:
+            top = self.top(x)
+            return self.up(torch.cat([top, self.down(top)], 1))
+
+    make, shape = {
+        "policy": (lambda: stack(nn.Linear, 64, 256, 256, 16), (256, 64)),
+        "shading": (lambda: stack(nn.Linear, 32, 64, 64, 16), (512 * 512, 32)),
+        "convolutions": (lambda: convolutions(16, 32, 32, 16), (1, 360, 640, 16)),
+        "unet": (UNet, (1, 360, 640, 8)),
+        "resnet-1": (resnet, (1, 224, 224, 3)),
+        "resnet-64": (resnet, (64, 224, 224, 3)),
+    }[name]
+    torch.manual_seed(0)
+    model = make().eval().to("cuda", torch.half, memory_format=torch.channels_last)
+
+    def on_pictures(x: Any) -> Any:
+        y = model(x.permute(0, 3, 1, 2))
+        return y.permute(0, 2, 3, 1) if y.dim() == 4 else y
+
+    return on_pictures if len(shape) == 4 else model, torch.rand(shape, device="cuda", dtype=torch.half)
+
+
+def rounds(name: str, way: str) -> Figures:
+    """`way` is "ours", or PyTorch's as a CUDA graph in `on_cuda`: "eager", or a mode of `torch.compile`."""
+    import torch
+
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = way != "ours"
+    model, example = build(name)
+    wanted = model(example)
+    with open_bridge() as bridge:
+        # The shader counts in the buffer that holds the result, so it must follow the network as a reader would.
+        x, memory = bridge.array(example), bridge.zeros(4 * WORDS + wanted.nbytes, "u1")
+        counter, y = memory[: 4 * WORDS].view("i4"), memory[4 * WORDS :].view("f2").reshape(tuple(wanted.shape))
+        add_two = bridge.shader(KERNELS / "add_two.comp")
+        net = gpu.torch.compile(bridge, model, x) if way == "ours" else None
+        with bridge.record() as work:
+            if net:
+                work.run(net, x, out=y)
+            work.dispatch(add_two, 1, push=(counter, WORDS))
+        graph = None if net else _captured(bridge, model, x, y, way)
+        for sample in count(1):
+            y.write(torch.zeros_like(wanted))
+            bridge.synchronize()
+            with Stopwatch() as watch:
+                for _ in range(ROUNDS):
+                    if graph:
+                        with bridge.on_cuda(x, y):
+                            graph.replay()
+                    last = work.submit()
+                last.wait()
+            expect(counter.numpy(), 2 * sample * ROUNDS)
+            torch.testing.assert_close(gpu.torch.tensor(y), wanted, rtol=0, atol=0.01 * wanted.abs().max().item())
+            yield watch.microseconds / ROUNDS
+
+
+def _captured(bridge: gpu.Bridge, model: Callable[..., Any], x: gpu.Buffer, y: gpu.Buffer, way: str) -> Any:
+    import torch
+
+    def step(x: Any, y: Any) -> None:
+        y.copy_(model(x))
+
+    run = step if way == "eager" else torch.compile(step, fullgraph=True, dynamic=False, mode=way)
+    with bridge.on_cuda(x, y):
+        tensors = torch.from_dlpack(x), torch.from_dlpack(y)
+        for _ in range(3):
+            run(*tensors)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        run(*tensors)
+    graph.kept = tensors, run
+    return graph
+
+
+def first_result(way: str) -> Iterator[tuple[float, float]]:
+    """Seconds from the start of a process to the convolutions' result, and the MiB of GPU memory that it holds then.
+
+    `way` is "saved", or "compiled" for `gpu.torch.compile` with a warm cache.
+    """
+    _start("prepare")
+    while True:
+        yield _start(way)
+
+
+def _start(way: str) -> tuple[float, float]:
+    before, began = _used_memory(), time.perf_counter()
+    command = [sys.executable, "-m", __name__, way]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+        assert child.stdout
+        child.stdout.readline()
+        figures = time.perf_counter() - began, _used_memory() - before
+    expect(child.returncode, 0)
+    return figures
+
+
+def _used_memory() -> float:
+    """Of the whole card, since a container cannot see what each process has."""
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return sum(map(float, subprocess.check_output(query).split()))
+
+
+def _child(way: str) -> None:
+    with open_bridge(cuda=way != "saved") as bridge:
+        x, y = (bridge.array(np.full((1, 360, 640, 16), 0.5, "f2")) for _ in range(2))
+        if way == "saved":
+            net = bridge.network("saved.vkn")
+        else:
+            model, _ = build("convolutions")
+            net = gpu.torch.compile(bridge, model, x)
+        with bridge.record() as work:
+            work.run(net, x, out=y)
+        work.submit()
+        result = y.numpy()
+        print(flush=True)
+        sys.stdin.read()
+        if way == "prepare":
+            net.save("saved.vkn")
+            np.save("wanted.npy", model(gpu.torch.tensor(x)).detach().cpu().numpy())
+        np.testing.assert_allclose(result, np.load("wanted.npy"), atol=0.002)
+        expect("torch" in sys.modules, way != "saved")
+
+
+if __name__ == "__main__":
+    _child(sys.argv[1])

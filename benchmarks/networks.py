@@ -1,0 +1,87 @@
+"""Networks in the queue, against the fastest way that PyTorch has. The status is 1 if a contender failed."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from .__main__ import complain, describe_machine, reason_to_skip
+from .cases import networks
+from .contender import Case, Contender, Failure, Field
+from .report import Outcome, Row, Target, format_table, judge
+
+PYTORCH_WAYS = ("eager", "default", "max-autotune-no-cudagraphs")
+
+
+def contender(name: str, *requires: str) -> Contender:
+    return Contender(name, requires=("torch", "triton", *requires), timeout=600)
+
+
+def round_row(name: str, title: str, kind: Any, bound: float, *requires: str) -> Row:
+    ours, *theirs = (
+        contender(f"{name}, {way}", *requires).python(networks.rounds, name, way) for way in ("ours", *PYTORCH_WAYS)
+    )
+    return Row(name, "gpu", title, "µs", ours, [Target("PyTorch's fastest", theirs, kind, bound)], samples=7)
+
+
+SAVED, COMPILED = (contender(f"start, {way}").python(networks.first_result, way) for way in ("saved", "compiled"))
+WARM = "PyTorch, warm cache"
+ROWS = [
+    round_row("policy", "Policy", "faster", 14),
+    round_row("shading", "Shading", "faster", 4),
+    round_row("convolutions", "Three convolutions", "faster", 3.5),
+    round_row("unet", "A small U-Net", "at most", 1.05),
+    round_row("resnet-1", "ResNet-18, one image", "at most", 1.05, "torchvision"),
+    round_row("resnet-64", "ResNet-18, 64 images", "at most", 1.05, "torchvision"),
+    Row("start", "gpu", "A saved network's first result", "s", SAVED, [Target(WARM, [COMPILED], "faster", 5)], 3),
+]
+MEMORY = Row("memory", "gpu", "its GPU memory", "MiB", SAVED, [Target(WARM, [COMPILED])])
+"""The second figure of each sample of the last row."""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.networks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=[row.name for row in ROWS], help="run these rows")
+    parser.add_argument("--jobs", type=int, default=1, help="how many contenders compile at once, before any is timed")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample, and the machine, here")
+    options = parser.parse_args()
+    rows, host = [row for row in ROWS if not options.only or row.name in options.only], describe_machine()
+    outcomes = {
+        case: Outcome(skipped=reason_to_skip(row, case, bool(host.get("card")), "auto"))
+        for row in rows
+        for case in row.cases
+    }
+    field, results = Field(), []
+
+    def ask(case: Case, request: str) -> Any:
+        outcome = outcomes[case]
+        try:
+            return None if outcome.skipped or outcome.error else field.ask(case, request)
+        except Failure as failure:
+            outcome.error = str(failure) or "it failed"
+            return complain(case.contender.name, failure)
+
+    with closing(field), ThreadPoolExecutor(options.jobs) as pool:
+        field.start(case.contender for case, outcome in outcomes.items() if not outcome.skipped)
+        list(pool.map(lambda case: (ask(case, case.request), ask(case, "next")), outcomes))
+        for row in rows:
+            samples = [(case, ask(case, "next")) for case in row.cases * row.samples]
+            for which, shown in enumerate([row, MEMORY] if row.ours == SAVED else [row]):
+                for case in row.cases:
+                    own = [figure for each, figure in samples if each == case and figure is not None]
+                    outcomes[case].samples = [figure[which] for figure in own] if row.ours == SAVED else own
+                results.append(judge(shown, {case: outcomes[case] for case in row.cases}))
+            if options.json:  # after every row, in case the run is cut short
+                options.json.write_text(json.dumps({"machine": host, "rows": results}, indent=1) + "\n")
+    print(f"{host['card']}, driver {host['driver']}" if host.get("card") else "No NVIDIA GPU")
+    print(format_table(results))
+    return int(any(outcome.error for outcome in outcomes.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
