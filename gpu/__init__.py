@@ -56,6 +56,8 @@ if _typing.TYPE_CHECKING:
     from .vk._image import Texture
     from .vk._sampler import Sampler
     from .vk._timeline import Submission
+    from .window._input import Input
+    from .window._window import Window
 
 _HOMES = {
     "._array": ["Operand"],
@@ -83,6 +85,8 @@ _HOMES = {
     ".vk._image": ["Texture"],
     ".vk._sampler": ["Sampler"],
     ".vk._timeline": ["Submission"],
+    ".window._input": ["Input"],
+    ".window._window": ["Window"],
 }
 _SUBMODULES = ("cuda", "slangpy", "testing", "torch", "vk")
 
@@ -106,6 +110,7 @@ __all__ = [
     "Handoff",
     "Image",
     "InlineRecording",
+    "Input",
     "KernelError",
     "KernelInfo",
     "Layout",
@@ -129,6 +134,7 @@ __all__ = [
     "ValidationError",
     "VulkanError",
     "WaitTimeoutError",
+    "Window",
     "compile",
     "live_objects",
     "param",

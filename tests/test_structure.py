@@ -20,8 +20,9 @@ MAY_IMPORT = {
     "interop": {"base", "code", "work", "vk", "cuda", "cpu"},
     "torch": {"base", "code", "work", "cuda", "interop"},
     "slangpy": {"base", "code", "vk", "interop"},
+    "window": {"base", "work", "vk", "cuda", "interop"},
     "testing": {"base", "code", "vk", "cuda", "cpu", "interop"},
-    "_cli": {"base", "code", "vk", "cuda", "cpu", "interop", "testing"},
+    "_cli": {"base", "code", "vk", "cuda", "cpu", "interop", "testing", "window"},
 }
 
 

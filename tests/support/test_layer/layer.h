@@ -48,7 +48,7 @@ extern Settings layer_settings;
     X(ResetCommandPool) X(AllocateCommandBuffers) X(FreeCommandBuffers) X(BeginCommandBuffer) X(EndCommandBuffer) \
     X(ResetCommandBuffer) X(CmdExecuteCommands) X(CmdPipelineBarrier) X(CmdPipelineBarrier2) X(CmdDispatch)       \
     X(CmdDraw) X(CmdDrawIndexed) X(CmdBlitImage) X(CmdClearColorImage) X(CmdCopyBuffer) X(CmdFillBuffer)          \
-    X(GetDeviceQueue) X(GetDeviceQueue2) X(QueueSubmit) X(QueueSubmit2) X(QueueWaitIdle)                          \
+    X(GetDeviceQueue) X(GetDeviceQueue2) X(QueueSubmit) X(QueueSubmit2) X(QueueWaitIdle) X(QueuePresentKHR)       \
     X(QueueBeginDebugUtilsLabelEXT) X(QueueEndDebugUtilsLabelEXT) X(QueueInsertDebugUtilsLabelEXT)                \
     X(CreateSemaphore) X(DestroySemaphore) X(SignalSemaphore) X(WaitSemaphores) X(GetSemaphoreCounterValue)       \
     X(GetSemaphoreFdKHR) X(ImportSemaphoreFdKHR) X(CreateCuModuleNVX) X(DestroyCuModuleNVX)                       \

@@ -166,3 +166,10 @@ VkResult SetDebugUtilsObjectNameEXT(VkDevice handle, const VkDebugUtilsObjectNam
     /* SlangPy calls whatever the instance finds, and this layer is found even without the extension. */
     return device->next.SetDebugUtilsObjectNameEXT ? device->next.SetDebugUtilsObjectNameEXT(handle, info) : VK_SUCCESS;
 }
+
+VkResult QueuePresentKHR(VkQueue queue, const VkPresentInfoKHR *info) {
+    ENTER(queue, "vkQueuePresentKHR", FALLIBLE | NOTICES_LOSS);
+    result = device->next.QueuePresentKHR(take(device, queue), info);
+    give_back(device);
+    return result;
+}

@@ -1,0 +1,100 @@
+"""Opening one of rendercanvas's canvases, or saying why there can be none."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import warnings
+from contextlib import ExitStack
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+from weakref import WeakSet
+
+from .._errors import ArgumentError, UnavailableError
+from ._placing import Size
+
+_WITHOUT_A_DISPLAY = (
+    "Run this on a desktop, under `ssh -X`, or in a notebook with the `notebook` extra (pip install "
+    "'rendercanvas[notebook]'). To run it unseen, set RENDERCANVAS_BACKEND=offscreen; to keep a frame, use "
+    "bridge.image(data).save(path)"
+)
+_open: WeakSet[Any] = WeakSet()
+
+
+def open_canvas(backend: str | None, title: str, size: Size) -> Any:
+    """A canvas whose `parts` are closed just before its native window goes, whoever closes it."""
+    module = _load(backend)
+    if module.RenderCanvas.__module__ == "rendercanvas.glfw":
+        _start_glfw(module.glfw)
+    canvas = _extended(module.RenderCanvas)(size=size, title=title)
+    _open.add(canvas)
+    if hasattr(canvas, "_repr_mimebundle_"):
+        import_module("IPython.display").display(canvas)
+    return canvas
+
+
+@atexit.register
+def _close_all() -> None:
+    """While drivers can still be called, since GLFW ends later and takes the display from under any swapchain."""
+    for canvas in list(_open):
+        if canvas.opened_by == os.getpid():
+            canvas.close()
+
+
+def _load(backend: str | None) -> ModuleType:
+    if backend is not None and not (isinstance(backend, str) and backend.isidentifier()):
+        raise ArgumentError(f"backend names one of rendercanvas's, such as 'glfw' or 'offscreen', not {backend!r}")
+    name = f"rendercanvas.{backend or 'auto'}"
+    try:
+        module = import_module(name)
+    except ImportError as error:
+        if backend and error.name == name:
+            raise ArgumentError(f"rendercanvas has no backend {backend!r}: try 'glfw' or 'offscreen'") from None
+        cause = str(error).partition("\n")[0].rstrip(".")
+        remedy = "pip install rendercanvas glfw; for a notebook, pip install 'rendercanvas[notebook]'"
+        raise UnavailableError(f"a window needs the `window` or `notebook` extra ({cause}): {remedy}") from None
+    if not hasattr(module, "RenderCanvas"):
+        raise ArgumentError(f"rendercanvas has no backend {backend!r}: try 'glfw' or 'offscreen'")
+    return module.module if name == "rendercanvas.auto" else module
+
+
+def _start_glfw(glfw: Any) -> None:
+    """rendercanvas does not look at the result, and GLFW would then abort the process."""
+    with warnings.catch_warnings(record=True) as complaints:
+        warnings.simplefilter("always")
+        started = glfw.init()
+    if not started:
+        cause = f" ({complaints[-1].message})" if complaints else ""
+        raise UnavailableError(f"there is no display to open a window on{cause}. {_WITHOUT_A_DISPLAY}")
+
+
+@cache
+def _extended(base: type) -> type:
+    class Canvas(base):  # type: ignore[misc]
+        def __init__(self, **options: Any) -> None:
+            self.parts, self.opened_by = ExitStack(), os.getpid()
+            self.is_visible, self.needs_drawing = True, False
+            super().__init__(**options)
+
+        def request_draw(self, draw_function: Any = None) -> None:
+            self.needs_drawing = True
+            super().request_draw(draw_function)
+
+        def set_logical_size(self, width: float, height: float) -> None:
+            super().set_logical_size(width, height)
+            if hasattr(self, "_repr_mimebundle_"):  # a browser's answer is not heard until the cell has ended
+                self._size_info.set_physical_size(width, height, 1.0)
+
+        def _set_visible(self, visible: bool) -> None:
+            self.is_visible = self.needs_drawing = visible
+            super()._set_visible(visible)
+
+        def _rc_close(self) -> None:
+            try:
+                self.parts.close()
+            finally:
+                super()._rc_close()
+
+    return Canvas
