@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from argparse import Namespace
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +15,8 @@ from numpy.typing import NDArray
 from .._errors import ArgumentError
 from ..code._packed import param
 from ..interop._bridge import Bridge
+from ..vk._timeline import Submission
+from ..window._window import Window
 from ._files import check_writable, writing
 from ._machine import describe_route, open_bridge
 from ._outcome import Exit, Outcome, duration, table
@@ -42,10 +46,15 @@ def execute(options: Namespace) -> Outcome:
         raise ArgumentError(f"the picture is a PNG file, so its name must end in .png, unlike {str(output)!r}")
     check_writable(output)
     scene = make_scene()
-    with open_bridge(options, allow_cpu=True) as bridge:
+    with open_bridge(options, allow_cpu=True) as bridge, ExitStack() as stack:
         device, route = bridge.device.info.name, bridge.route
-        film = _animate(bridge, scene, frames)
-    _save(film.picture, output)
+        window = (
+            stack.enter_context(Window(bridge, title="vkcuda demo", size=(WIDTH, HEIGHT))) if options.window else None
+        )
+        film = _film(_Stage(bridge, scene), frames)
+        _save(film.picture, output)
+        if window:
+            _play(_Stage(bridge, scene), window)
 
     # Each draw adds to the exposure, so that agrees only if the shader saw the kernel's work of its own frame.
     wave, exposure = simulate(scene, frames)
@@ -72,28 +81,46 @@ def execute(options: Namespace) -> Outcome:
     return Outcome(Exit.OK if agrees else Exit.WRONG, facts, table(rows))
 
 
-def _animate(bridge: Bridge, scene: Scene, frames: int) -> Film:
-    step, draw = bridge.module(KERNEL).function("step"), bridge.shader(SHADER)
-    stiffness, keep, glass = map(bridge.array, scene)
-    now, before, exposure = (bridge.zeros(SHAPE, "f4") for _ in range(3))
-    picture = bridge.image(width=WIDTH, height=HEIGHT)
-    size, lamp = SHAPE[::-1], LAMP[1] * SHAPE[1] + LAMP[0]
+class _Stage:
+    """The scene on a bridge, in the dark, and the recording of one frame."""
 
-    with bridge.record() as frame:
-        for name in _DRIVES:
-            frame.launch(step, _cover(128, 2), (128, 2), before, now, stiffness, keep, size, lamp, param(name))
-            now, before = before, now
-        push = (size, LAMP, MARGIN, OMEGA, FADE)
-        frame.dispatch(draw, _cover(16, 16), now, before, glass, exposure, picture, push=push)
+    def __init__(self, bridge: Bridge, scene: Scene) -> None:
+        step, draw = bridge.module(KERNEL).function("step"), bridge.shader(SHADER)
+        stiffness, keep, glass = map(bridge.array, scene)
+        now, before, exposure = (bridge.zeros(SHAPE, "f4") for _ in range(3))
+        picture = bridge.image(width=WIDTH, height=HEIGHT)
+        size, lamp = SHAPE[::-1], LAMP[1] * SHAPE[1] + LAMP[0]
 
+        with bridge.record() as frame:
+            for name in _DRIVES:
+                frame.launch(step, _cover(128, 2), (128, 2), before, now, stiffness, keep, size, lamp, param(name))
+                now, before = before, now
+            push = (size, LAMP, MARGIN, OMEGA, FADE)
+            frame.dispatch(draw, _cover(16, 16), now, before, glass, exposure, picture, push=push)
+        self._frame, self.wave, self.exposure, self.picture = frame, now, exposure, picture
+
+    def advance(self, drives: list[float]) -> Submission:
+        """Enqueue a frame."""
+        return self._frame.submit(timeout=_TIMEOUT, **dict(zip(_DRIVES, drives, strict=True)))
+
+
+def _film(stage: _Stage, frames: int) -> Film:
     # In the dark nothing moves, so this warms the drivers up and leaves the scene as it was.
-    frame.submit(timeout=_TIMEOUT, **dict.fromkeys(_DRIVES, 0.0)).wait(_TIMEOUT)
+    stage.advance([0.0] * STEPS).wait(_TIMEOUT)
     start = time.perf_counter()
     for number in range(frames):
-        latest = frame.submit(timeout=_TIMEOUT, **dict(zip(_DRIVES, drive(number), strict=True)))
+        latest = stage.advance(drive(number))
     latest.wait(_TIMEOUT)
     seconds = time.perf_counter() - start
-    return Film(now.numpy(), exposure.numpy(), picture.numpy(), seconds)
+    return Film(stage.wave.numpy(), stage.exposure.numpy(), stage.picture.numpy(), seconds)
+
+
+def _play(stage: _Stage, window: Window) -> None:
+    for number in itertools.count():
+        if not window.open or "Escape" in window.poll().pressed:
+            break
+        stage.advance(drive(number))
+        window.show(stage.picture)
 
 
 def _cover(width: int, height: int) -> tuple[int, int]:

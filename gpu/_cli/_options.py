@@ -106,6 +106,7 @@ def _demo() -> _Parser:
         help="the picture (default: %(default)s)",
     )
     parser.add_argument("--frames", type=_count, default=60, metavar="N", help="frames to run (default: %(default)s)")
+    parser.add_argument("--window", action="store_true", help="then play it in a window, until that is closed")
     _add_machine(parser)
     return parser
 
