@@ -37,6 +37,15 @@ def open_bridge(route: str) -> gpu.Bridge:
     return bridge
 
 
+def open_window(bridge: gpu.Bridge, **options: Any) -> gpu.Window:
+    """A window, or a clean exit where there can be none."""
+    require_packages("rendercanvas", "glfw")
+    try:
+        return gpu.Window(bridge, **options)
+    except gpu.UnavailableError as error:
+        raise SystemExit(f"Leave out --window, since {error}") from None
+
+
 def announce(device: str, route: str) -> None:
     print(f"{device}, route {route}, validation {'on' if can_validate() else 'not installed'}")
 

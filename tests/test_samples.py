@@ -75,11 +75,12 @@ def test_those_that_need_a_gpu_say_so(name, route, tmp_path):
     assert run(name, tmp_path, "--route", route)[-1].startswith("Stopping here: this needs an NVIDIA GPU")
 
 
-@pytest.mark.needs("glfw")
+@pytest.mark.needs("glfw", "rendercanvas")
 @pytest.mark.routes("cpu")
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
 def test_the_renderer_in_a_window(route, tmp_path):
-    lines = run("renderer", tmp_path, "--route", route, "--window", "--frames", "10", prefix=["xvfb-run", "-a"])
+    prefix = ["xvfb-run", "-a", "env", "PYTHONWARNINGS=error:llvmpipe"]  # which would say that frames are read back
+    lines = run("renderer", tmp_path, "--route", route, "--window", "--frames", "10", prefix=prefix)
     assert_checked(lines, route)
 
 

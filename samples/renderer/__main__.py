@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 
-from ..common import announce, parser, require_packages, save
-from .device import Device, Instance
+from ..common import announce, open_window, parser, save
+from .device import Device, Instance, surface_extensions
 from .frames import DRAWING, Renderer
 from .galaxy import Galaxy, requirements
 
@@ -16,35 +16,33 @@ SMALL, LARGE = (480, 270), (960, 540)
 RESIZED_AT, SKIPPED = 3, 5
 
 
-def start(stack, route, window):
-    instance = stack.enter_context(Instance(window.extensions if window else ()))
+def start(stack, route, with_window):
+    instance = stack.enter_context(Instance(surface_extensions() if with_window else ()))
     physical = instance.physical_device()
     wanted = requirements(physical)
-    extensions = [*wanted.extensions, *(["VK_KHR_swapchain"] if window else [])]
+    extensions = [*wanted.extensions, *["VK_KHR_swapchain"] * with_window]
     device = stack.enter_context(Device(instance, physical, extensions, wanted.features))
-    swapchain = None
-    if window:
-        from .window import Swapchain
-
-        swapchain = stack.enter_context(Swapchain(device, window.surface(instance)))
-    renderer = stack.enter_context(Renderer(device, swapchain))
+    renderer = stack.enter_context(Renderer(device))
     return renderer, stack.enter_context(closing(Galaxy(route, **device.handles)))
 
 
 def run(renderer, galaxy, window, frames):
     for number in range(frames):
         if window and number == RESIZED_AT:
-            window.resize(*LARGE)
-        if window and not window.is_open():
+            window.canvas.set_logical_size(*LARGE)
+        if window and not window.open:
             break
         size = window.size if window else SMALL if number < RESIZED_AT else LARGE
         if not all(size):  # minimized
             continue
         target = renderer.target
-        if not target or size != (target.width, target.height) or (window and renderer.swapchain.stale):
+        if not target or size != (target.width, target.height):
+            galaxy.bridge.synchronize()  # the window's copy of the old target may be in flight
             renderer.resize(*size)
             galaxy.resize(renderer.target.handle, layout=DRAWING, **renderer.target.description)
         galaxy.draw(renderer.begin(visible=number != SKIPPED), time=number / 200)
+        if window and number != SKIPPED:
+            window.show(galaxy.target)
     renderer.device.wait()
 
 
@@ -60,18 +58,15 @@ def check(pixels, stars):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--window", action="store_true", help="show the frames in a window too; needs glfw")
+    arguments.add_argument(
+        "--window", action="store_true", help="show the frames in a window too; needs the window extra"
+    )
     arguments.add_argument("--frames", type=int, help="how many to draw: by default 8, or until the window is closed")
     options = arguments.parse_args()
 
     with ExitStack() as stack:
-        window = None
-        if options.window:
-            require_packages("glfw")
-            from .window import Window
-
-            window = stack.enter_context(Window(*SMALL))
-        renderer, galaxy = start(stack, options.route, window)
+        renderer, galaxy = start(stack, options.route, options.window)
+        window = stack.enter_context(open_window(galaxy.bridge, size=SMALL)) if options.window else None
         announce(galaxy.device.info.name, galaxy.bridge.route)
         run(renderer, galaxy, window, options.frames or (1 << 31 if window else 8))
         pixels, stars = renderer.target.pixels(), galaxy.stars.numpy()

@@ -1,5 +1,6 @@
 """The renderer's own instance, device and resources. Each object is an ExitStack: closing it destroys what it made."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -16,6 +17,16 @@ FIRST_LEVEL = vk.VkImageSubresourceLayers(vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 0, 1)
 ALL_COMMANDS = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
 PATIENCE = 30 * 10**9
 """Nanoseconds."""
+
+
+def surface_extensions():
+    """What an instance needs for a window on this desktop."""
+    system = "win32" if os.name == "nt" else "xlib"
+    return [
+        "VK_KHR_surface",
+        f"VK_KHR_{system}_surface",
+        *["VK_KHR_wayland_surface"] * ("WAYLAND_DISPLAY" in os.environ),
+    ]
 
 
 class Instance(ExitStack):

@@ -1,4 +1,4 @@
-"""The renderer's frame loop: two frames in flight, each drawn off screen and then copied to the host or a window."""
+"""The renderer's frame loop: two frames in flight, each drawn off screen and then copied to the host."""
 
 from itertools import cycle
 
@@ -33,9 +33,9 @@ class Target(Objects):
 
 
 class Renderer(Objects):
-    def __init__(self, device, swapchain=None):
+    def __init__(self, device):
         super().__init__(device)
-        self.swapchain, self.target = swapchain, None
+        self.target = None
         self.pipeline = self.point_pipeline(FORMAT)
         self._frames = cycle([Frame(self), Frame(self)])
         self.callback(self._drop_target)
@@ -43,8 +43,6 @@ class Renderer(Objects):
     def resize(self, width, height):
         self._drop_target()
         self.target = Target(self.device, width, height)
-        if self.swapchain:
-            self.swapchain.resize(width, height)
 
     def begin(self, *, visible=True):
         """The next frame. This is the loop's only host wait: for the frame before last."""
@@ -63,7 +61,6 @@ class Frame:
         self.renderer, self.device = renderer, renderer.device
         self.commands = renderer.command_buffer()
         self.done = renderer.make("Fence", flags=vk.VK_FENCE_CREATE_SIGNALED_BIT)
-        self.acquired = renderer.make("Semaphore")
 
     def begin(self, visible):
         self.target, self.visible = self.renderer.target, visible
@@ -81,17 +78,13 @@ class Frame:
 
     def submit(self, waits, signals):
         """Submit with someone else's semaphores too. False if the frame was dropped, having nowhere to go."""
-        swapchain, target = self.renderer.swapchain, self.target
-        if not self.visible or (swapchain and not swapchain.acquire(self.acquired)):
+        target = self.target
+        if not self.visible:
             return False
         transition(self.commands, target.handle, DRAWING, COPYING)
         read_back(self.commands, target.handle, COPYING, target.copy, self.width, self.height)
-        if swapchain:
-            swapchain.blit(self.commands, target.handle, COPYING, self.width, self.height)
-            waits, signals = [*waits, (self.acquired, 0)], [*signals, (swapchain.ready, 0)]
+        transition(self.commands, target.handle, COPYING, DRAWING)  # the layout in which the library meets it
         vk.vkEndCommandBuffer(self.commands)
         vk.vkResetFences(self.device.handle, 1, [self.done])
         self.device.submit(self.commands, waits, signals, self.done)
-        if swapchain:
-            swapchain.present()
         return True
