@@ -122,6 +122,12 @@ ROWS = [
     Row("reduction", "cpu", "1M shared-memory reduction on the cpu route", "ms", HOST.python(host.reduction), [
         Target("numpy.sum", [HOST_PEER.python(host.numpy_sum)], "at most", 400),
     ], samples=7),
+    Row("saxpy-sanitized", "cpu", "16M saxpy under the sanitizer", "ms", HOST.python(host.saxpy, True), [
+        Target("plain cpu route", [HOST_PEER.python(host.saxpy)], "at most", 30),
+    ], samples=7),
+    Row("reduction-sanitized", "cpu", "1M reduction under the sanitizer", "ms", HOST.python(host.reduction, True), [
+        Target("plain cpu route", [HOST_PEER.python(host.reduction)], "at most", 30),
+    ], samples=7),
     Row("import", "scale", "import gpu", "ms", HOST.python(scaling.import_time, "gpu"), [
         Target("import numpy", [HOST_PEER.python(scaling.import_time, "numpy")], "at most", 1.5),
     ], samples=7),

@@ -44,7 +44,7 @@ class ValidationError(Error):
 
 
 class KernelError(Error):
-    """A kernel on the cpu route trapped, failed an assertion or could never pass a barrier."""
+    """A kernel on the cpu route trapped, failed an assertion, could never pass a barrier, or failed the sanitizer."""
 
 
 class CompileError(Error):

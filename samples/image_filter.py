@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .common import CODE, needs, open_bridge, parser, save
+from .common import CODE, open_bridge, parser, save
 
 SIDE, LEVELS = 512, 6
 TILES = (SIDE // 16, SIDE // 16)
@@ -29,9 +29,6 @@ def main() -> None:
         coarsest = scene.level(LEVELS - 1).numpy()
         blocks = scene.level(0).numpy().reshape(len(coarsest), -1, len(coarsest), SIDE // len(coarsest), 4)
         np.testing.assert_allclose(coarsest, blocks.mean(axis=(1, 3), dtype="f4"), rtol=0.02, atol=1e-3)
-        if bridge.route == "cpu":
-            save(np.hstack([before.numpy(), expected.numpy()]), options.out / "image_filter.png")
-            needs("an NVIDIA GPU for the kernel, so the picture is the shader's")
 
         bloom = bridge.module(CODE / "bloom.cu").function("bloom")
         with bridge.record() as work:

@@ -9,6 +9,8 @@ import numpy as np
 import PIL.Image
 import pytest
 
+from tests.support import standin
+
 ROOT = Path(__file__).parent.parent
 PICTURES = {
     "one_buffer": 0,
@@ -23,6 +25,7 @@ PICTURES = {
     "triton_attention": 0,
 }
 ON_A_GPU = pytest.mark.needs("cuda")
+SAMPLES = pytest.mark.skipif(standin.active(), reason="the stand-in driver has no textures")
 
 
 def run(name, out, *options, prefix=()):
@@ -46,7 +49,7 @@ def assert_checked(lines, route=""):
 # Only the test layer offers the nv route, and it must be told to from inside the process.
 @pytest.mark.routes("nvx", "stream", "cpu")
 @pytest.mark.parametrize(
-    "name", ["one_buffer", "wave_mesh", "two_processes", "renderer", pytest.param("image_filter", marks=ON_A_GPU)]
+    "name", ["one_buffer", "wave_mesh", "two_processes", "renderer", pytest.param("image_filter", marks=SAMPLES)]
 )
 def test_on_each_route(name, route, tmp_path):
     assert_checked(run(name, tmp_path, "--route", route), route)
@@ -70,7 +73,7 @@ def test_on_the_best_route(name, tmp_path, request):
 
 
 @pytest.mark.routes("cpu")
-@pytest.mark.parametrize("name", ["one_buffer_vulkan", "image_filter", "triton_attention"])
+@pytest.mark.parametrize("name", ["one_buffer_vulkan", "triton_attention"])
 def test_those_that_need_a_gpu_say_so(name, route, tmp_path):
     assert run(name, tmp_path, "--route", route)[-1].startswith("Stopping here: this needs an NVIDIA GPU")
 

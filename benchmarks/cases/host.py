@@ -23,8 +23,12 @@ def _numbers(size: int) -> NDArray[np.float32]:
     return np.random.default_rng(0).integers(0, 8, size, dtype=np.uint8).astype(np.float32)
 
 
-def saxpy() -> Figures:
-    with gpu.Bridge(route="cpu") as bridge:
+def _open(sanitize: bool) -> gpu.Bridge:
+    return gpu.testing.CheckedBridge(sanitize=True) if sanitize else gpu.Bridge(route="cpu")
+
+
+def saxpy(sanitize: bool = False) -> Figures:
+    with _open(sanitize) as bridge:
         data = _numbers(SAXPY_SIZE)
         x, y = bridge.array(data), bridge.zeros(SAXPY_SIZE, "f4")
         kernel = bridge.module(KERNELS / "host.cu").function("saxpy")
@@ -50,8 +54,8 @@ def saxpy_in_c() -> Figures:
         yield watch.milliseconds
 
 
-def reduction() -> Figures:
-    with gpu.Bridge(route="cpu") as bridge:
+def reduction(sanitize: bool = False) -> Figures:
+    with _open(sanitize) as bridge:
         data, blocks = _numbers(SUM_SIZE), SUM_SIZE // BLOCK
         x, sums = bridge.array(data), bridge.empty(blocks, "f4")
         with bridge.record() as work:

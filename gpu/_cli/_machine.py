@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 
 from .._errors import UnavailableError
 from ..interop._bridge import Bridge
@@ -17,10 +18,10 @@ _ROUTES = {
 }
 
 
-def open_bridge(options: Namespace, *, allow_cpu: bool) -> Bridge:
+def open_bridge(options: Namespace, *, allow_cpu: bool, kind: Callable[..., Bridge] = Bridge) -> Bridge:
     """A bridge for --device and --route, which the caller closes. Falling back to the cpu route is announced."""
     try:
-        return Bridge(options.device, route=options.route, validate=options.validate)
+        return kind(options.device, route=options.route, validate=options.validate)
     except UnavailableError as error:
         if options.route != "auto":
             raise
@@ -30,7 +31,7 @@ def open_bridge(options: Namespace, *, allow_cpu: bool) -> Bridge:
             f"no usable NVIDIA GPU: {cause}\nPass --allow-cpu to go on without one. `vkcuda doctor` says more."
         )
     print(f"vkcuda: taking the cpu route, as there is no usable NVIDIA GPU: {cause}", file=sys.stderr)
-    return Bridge(route="cpu", validate=options.validate)
+    return kind(route="cpu", validate=options.validate)
 
 
 def describe_route(route: str) -> str:

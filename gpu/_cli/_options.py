@@ -137,6 +137,12 @@ def _run() -> _Parser:
     add = parser.add_argument_group("kernels only").add_argument
     add("--block", type=_sizes, metavar="X[,Y,Z]", help="threads in a block")
     add("--shared-bytes", type=int, metavar="N", help="dynamic shared memory")
+    add(
+        "--sanitize",
+        action="store_true",
+        default=None,
+        help="take the cpu route, and look for races and stray accesses",
+    )
     _add_compiler(add)
 
     add = parser.add_argument_group("shaders only").add_argument

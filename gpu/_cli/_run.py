@@ -8,6 +8,7 @@ import statistics
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from ..code.shaders._spirv import is_spirv
 from ..interop._bridge import Bridge
 from ..interop.memory._buffer import Buffer
 from ..interop.recording._recording import Recording
+from ..testing._checked import CheckedBridge
 from ._arguments import Argument, as_elements, read_argument, read_number, read_value
 from ._files import check_writable, read_array, write_array
 from ._machine import describe_route, open_bridge
@@ -29,7 +31,10 @@ from ._outcome import Exit, Outcome, duration, table
 
 _CUDA_SUFFIXES = (".cu", ".cuh", ".cpp", ".ptx", ".cubin", ".fatbin")
 _SHADER_SUFFIXES = (".comp", ".glsl", ".spv", ".vert", ".frag")
-_ONLY_FOR = {"cuda": ("block", "shared_bytes", "template", "option", "compiler"), "shader": ("push", "constant")}
+_ONLY_FOR = {
+    "cuda": ("block", "shared_bytes", "template", "option", "compiler", "sanitize"),
+    "shader": ("push", "constant"),
+}
 _STEP = "step"
 
 
@@ -46,6 +51,8 @@ class Measured(NamedTuple):
 def execute(options: Namespace) -> Outcome:
     """Check the whole command and read its files, then run, save and compare."""
     is_kernel = _language(options) == "cuda"
+    if options.sanitize and options.route not in ("auto", "cpu"):
+        raise ArgumentError(f"--sanitize runs on the cpu route: leave out --route {options.route}")
     arguments = [read_argument(word, position) for position, word in enumerate(options.arguments, 1)]
     pushed = [Argument(read_value(text), name, True) for name, text in _once(options.push, "--push").items()]
     wanted = {name: _find([*arguments, *pushed], name) for name, _ in (*options.save, *options.expect)}
@@ -69,6 +76,7 @@ def execute(options: Namespace) -> Outcome:
     rows = [("kernel" if is_kernel else "shader", run.name), ("device", run.device)]
     rows += [("route", describe_route(run.route))] * is_kernel
     rows += [("time", f"{duration(seconds)} on the {'processor' if on_processor else 'device'}{among}")]
+    rows += [("checked", "the sanitizer found nothing")] * bool(options.sanitize)
     rows += [("saved", f"{name} to {path}") for name, path in saves]
     for each in comparisons:
         subject = f"{each['name']} and {each['file']}"
@@ -141,8 +149,10 @@ def _measure(
     wanted: dict[str, int],
 ) -> Measured:
     timeout, everything = options.timeout, [*arguments, *pushed]
+    checked = partial(CheckedBridge, poison=False, sanitize=bool(options.sanitize))
     with ExitStack() as cleanup:
-        bridge = open_bridge(options, allow_cpu=options.allow_cpu)
+        bridge = open_bridge(options, allow_cpu=options.allow_cpu, kind=checked)
+        assert isinstance(bridge, CheckedBridge)
         cleanup.callback(bridge.close, timeout)
         values = [bridge.array(each.value, label=each.name) if each.is_buffer else each.value for each in everything]
         with _advice_for_files(), bridge.record(timed=True) as work:
@@ -158,6 +168,7 @@ def _measure(
                     value.write(argument.value)
             work.submit(timeout=timeout)
             seconds.append(work.timings(timeout)[_STEP])
+        bridge.check(timeout)
         results = {name: values[index].numpy(timeout=timeout) for name, index in wanted.items()}
         return Measured(name, bridge.device.info.name, route, seconds, results)
 

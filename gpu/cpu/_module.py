@@ -4,105 +4,138 @@ from __future__ import annotations
 
 import ctypes
 import math
-import weakref
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import NamedTuple
 
-from .._errors import ArgumentError, ClosedError, UnsupportedError
+from .._errors import ArgumentError, ClosedError, CompileError, KernelError, UnsupportedError
 from ..code.cuda._binary import Binary
+from ..code.cuda._compile import compile_source
 from ..code.cuda._kernel import Geometry, Kernel
-from ..code.cuda._mangling import demangle
 from ..code.cuda._module import ModuleCode
-from ._build import build, variable_names
-from ._runtime import Program, runtime
-from ._toolchain import find_compiler, load_library, toolchain, unload_library
+from ..code.cuda._ptx import clean
+from . import _abi
+from ._build import Program
+from ._images import HostImage
+from ._runtime import Launched, runtime
+from ._sanitizing import Storage, Watched, describe
+from ._toolchain import find_compiler, toolchain
+from ._variables import Variables
+from .translate._context import function_address
+from .translate._syntax import Source, Uncovered
+
+TARGET = 80
+"""The compute capability that the cpu route presents to a kernel."""
 
 MAX_SHARED = 227 << 10
 """The most shared memory that a block has on any GPU."""
 
-_KINDS = {"ptx": "PTX", "cubin": "a cubin", "fatbin": "a fatbin"}
+_NEWER_TARGET = 90  # for a file that does not compile without, so that its ordinary kernels still run
+_MAX_COOPERATING = 132 * 2048  # the threads that an H100 holds at once, in blocks that count as 64 at least
+_IGNORED = re.compile(r"--?(use_fast_math|(ftz|prec-div|prec-sqrt)=\w+|lineinfo|generate-line-info|G|device-debug)")
+_TAIL_LAUNCH = 3  # cudaStreamTailLaunch
 
 
-class _Variable(ctypes.Structure):
-    """As in include/vkcuda/entry.h."""
+class _Loaded(NamedTuple):
+    """A kernel, with all that must outlive a launch of it."""
 
-    _fields_ = (("address", ctypes.c_void_p), ("size", ctypes.c_size_t), ("writable", ctypes.c_bool))
-
-
-def require_source(code: ModuleCode) -> None:
-    """Raise unless `code` is CUDA C++."""
-    if code.kind != "source":
-        raise UnsupportedError(
-            f"the cpu route cannot run {code.name}, which is {_KINDS[code.kind]}: load its CUDA C++, or use a GPU"
-        )
+    program: Program
+    variables: list[Storage]
+    owner: Variables
 
 
 class HostModule:
-    """CUDA C++ built for the host, with a copy of the module's variables that is its own. Any thread may use it.
+    """CUDA C++ or PTX for the host, with a copy of the module's variables that is its own. Any thread may use it.
 
-    `binary` is NVRTC's build of `code` for `TARGET`, which supplies the kernels and their parameters. Creation blocks
-    while the host compiler runs, and raises `UnsupportedError` for whatever the cpu route does not cover.
+    Creation blocks while NVRTC or nvcc runs. Each kernel is translated and built when it is first asked for.
     """
 
-    def __init__(self, code: ModuleCode, binary: Binary) -> None:
-        require_source(code)
+    def __init__(self, code: ModuleCode) -> None:
+        if code.kind == "cubin" and code.as_ptx is None:
+            raise _only_machine_code(code)
         self.name = code.name
-        self._binary = binary
         self._runtime = runtime(toolchain(find_compiler()))
-        library = load_library(build(code, binary, self._runtime))
-        # A call in progress holds the library, so closing on another thread unloads it only afterwards.
-        weakref.finalize(library, unload_library, library._handle).atexit = False
-        self._library: ctypes.CDLL | None = library
+        self._code = _for_host(code)
+        self.binary = _with_ptx(self._code)
+        """Supplies the kernels and their parameters."""
+        self._lock = threading.Lock()
+        self._sources: dict[bool, Source] = {}
+        self._state: tuple[Variables, dict[tuple[str, bool], _Loaded]] | None = Variables(), {}
 
-    def function(self, kernel: Kernel) -> HostFunction:
-        """One of the binary's kernels."""
-        symbols = [self._binary.kernel(name).symbol for name in self._binary.kernel_names]
-        if kernel.symbol not in symbols:
-            raise ArgumentError(f"{kernel.name} is not a kernel of {self.name}")
-        library = self._open()
-        entry = ctypes.c_size_t.in_dll(library, f"vkcuda_kernel_{symbols.index(kernel.symbol)}").value
-        margin = ctypes.addressof(ctypes.c_char.in_dll(library, "vkcuda_margin")) if kernel.static_shared else None
-        lock_step = ctypes.c_bool.in_dll(library, "vkcuda_lock_step").value
-        return HostFunction(self, kernel, Program(kernel.name, entry, margin, lock_step))
+    def function(self, kernel: Kernel, *, sanitize: bool = False) -> HostFunction:
+        """One of the binary's kernels. Blocks to build it, as `sanitize` says; raises `UnsupportedError`."""
+        function = HostFunction(self, self.binary.kernel(kernel.name))
+        self._load(function._kernel, sanitize)
+        return function
 
     def read_symbol(self, name: str) -> bytes:
         """A copy of a `__device__` or `__constant__` variable."""
-        library = self._open()
-        variable = self._variable(library, name)
-        return ctypes.string_at(variable.address, variable.size)
+        with self._variable(name) as variable:
+            return ctypes.string_at(variable.address, variable.nbytes)
 
     def write_symbol(self, name: str, data: bytes, offset: int = 0) -> None:
         """Set a `__device__` or `__constant__` variable, from byte `offset` on."""
-        library = self._open()
-        variable = self._variable(library, name)
-        if not variable.writable:
-            raise UnsupportedError(f"the cpu route cannot set {name}, which is const: declare it without const")
-        if not 0 <= offset <= variable.size - len(data):
-            raise ArgumentError(f"{len(data)} bytes at offset {offset} do not fit {name}, which has {variable.size}")
-        ctypes.memmove(variable.address + offset, data, len(data))
+        with self._variable(name) as variable:
+            if not 0 <= offset <= variable.nbytes - len(data):
+                raise ArgumentError(
+                    f"{len(data)} bytes at offset {offset} do not fit {name}, which has {variable.nbytes}"
+                )
+            ctypes.memmove(variable.address + offset, data, len(data))
 
     def close(self) -> None:
         """Unload the code, as soon as no launch is running it. May be repeated."""
-        self._library = None
+        self._state = None
 
-    def _open(self) -> ctypes.CDLL:
-        if (library := self._library) is None:
+    def _open(self) -> tuple[Variables, dict[tuple[str, bool], _Loaded]]:
+        if (state := self._state) is None:
             raise ClosedError(f"module {self.name} is closed")
-        return library
+        return state
 
-    def _variable(self, library: ctypes.CDLL, name: str) -> _Variable:
-        full_name = demangle(self._binary.symbol(name).symbol).full_name or ""
-        try:
-            return _Variable.in_dll(library, f"vkcuda_variable_{variable_names(self._binary).index(full_name)}")
-        except ValueError:
-            raise UnsupportedError(f"the cpu route cannot reach {name}: declare it outside any function") from None
+    @contextmanager
+    def _variable(self, name: str) -> Iterator[Storage]:
+        variables, _ = self._open()
+        symbol = self.binary.symbol(name).symbol
+        with self._lock, _refusing(name):
+            if symbol not in (source := self._source(False)).variables:
+                raise Uncovered("a variable that is not in the module's PTX")
+            storage = variables.find(source, symbol)
+        yield storage
+
+    def _load(self, kernel: Kernel, sanitize: bool) -> _Loaded:
+        variables, programs = self._open()
+        key = kernel.symbol, sanitize
+        if key not in programs:
+            with self._lock, _refusing(f"kernel {kernel.name} of {self.name}"):
+                if key not in programs:
+                    source = self._source(sanitize)
+                    program = Program(self._runtime, source, kernel, sanitize=sanitize)
+                    programs[key] = _Loaded(
+                        program, [variables.find(source, name) for name in program.needs.variables], variables
+                    )
+        return programs[key]
+
+    def _source(self, sanitize: bool) -> Source:
+        """The sanitizer needs unoptimised PTX: the optimiser removes accesses that race, and adds harmless ones."""
+        unoptimised = sanitize and self._code.kind == "source"
+        if unoptimised not in self._sources:
+            binary, text = self.binary, self.binary.ptx or ""
+            if unoptimised:
+                code = replace(self._code, options=(*self._code.options[:-1], "-G"))  # in place of -lineinfo
+                code = replace(code, compiler="nvcc") if (binary.compiler or "").startswith("nvcc") else code
+                text = clean(compile_source(code, binary.architecture.number, ptx_only=True).ptx)
+            self._sources[unoptimised] = Source(text, self.name, binary.files)
+        return self._sources[unoptimised]
 
 
 class HostFunction:
     """A kernel of a `HostModule`, usable until that is closed. Any thread may use it."""
 
-    def __init__(self, module: HostModule, kernel: Kernel, program: Program) -> None:
+    def __init__(self, module: HostModule, kernel: Kernel) -> None:
         self._module = module
         self._kernel = kernel
-        self._program = program
 
     def check_shared(self, dynamic_bytes: int) -> None:
         """Raise `ArgumentError` if a block would have more shared memory than any GPU gives one."""
@@ -113,17 +146,120 @@ class HostFunction:
                 f"memory, and a block has at most {MAX_SHARED:,}"
             )
 
-    def launch(self, geometry: Geometry, data: bytes) -> None:
+    def launch(
+        self, geometry: Geometry, data: bytes, images: Sequence[HostImage] = (), watched: Watched | None = None
+    ) -> None:
         """Run a grid, given the results of `Kernel.geometry` and `Kernel.pack`. Blocks without the GIL.
 
-        Raises `KernelError` if a thread traps, faults or can never go on; what was written until then stays written.
+        Raises `KernelError` if a thread traps, faults or can never go on, or for what the sanitizer finds in a launch
+        that is `watched`. What was written until then stays written.
         """
+        waiting = self._run(geometry, bytes(data), images, watched)
+        while waiting:
+            function, geometry, data = self._child(waiting.pop())
+            waiting += function._run(geometry, data, images, watched)
+
+    def _run(
+        self, geometry: Geometry, data: bytes, images: Sequence[HostImage], watched: Watched | None
+    ) -> list[Launched]:
+        """Returns the launches that the grid made, the last to run first."""
         module, kernel = self._module, self._kernel
-        self.check_shared(geometry[6])
-        if len(data) != kernel.size or min(geometry[:6]) < 1 or math.prod(geometry[3:6]) > 1024:
-            raise ArgumentError(f"{kernel.name} cannot be launched as {geometry} with {len(data)} bytes of arguments")
-        library = module._open()
+        self._check(geometry, data)
+        loaded = module._load(kernel, watched is not None)
         try:
-            module._runtime.launch(self._program, geometry, bytes(data))
+            request = _request(loaded, kernel, geometry, data, images)
+            if watched:
+                with module._lock:
+                    watched = watched._replace(others=[*watched.others, *loaded.owner.storages.values()])
+                memories, views = describe(watched, kernel, data, loaded.program.needs, loaded.variables, geometry[6])
+                request.memories, request.memory_count = _abi.array(_abi.Memory, memories), len(memories)
+                request.views, request.view_count = _abi.array(_abi.View, views), len(views)
+                request.sanitize = True
+            children = module._runtime.launch(kernel.name, request)
         finally:
-            del library  # or a traceback would keep it loaded
+            del loaded  # or a traceback would keep it loaded
+        return sorted(children, key=lambda child: child.stream != _TAIL_LAUNCH)
+
+    def _check(self, geometry: Geometry, data: bytes) -> None:
+        kernel, blocks, threads = self._kernel, math.prod(geometry[:3]), math.prod(geometry[3:6])
+        self.check_shared(geometry[6])
+        if len(data) != kernel.size or min(geometry[:6]) < 1 or threads > 1024:
+            raise ArgumentError(f"{kernel.name} cannot be launched as {geometry} with {len(data)} bytes of arguments")
+        if kernel.cooperative and blocks > (most := _MAX_COOPERATING // max(threads, 64)):
+            raise ArgumentError(
+                f"{kernel.name} synchronizes its grid, so all {blocks:,} blocks must run at once, and even a large GPU "
+                f"holds only {most:,} of {threads} threads: use a smaller grid"
+            )
+
+    def _child(self, child: Launched) -> tuple[HostFunction, Geometry, bytes]:
+        binary = self._module.binary
+        kernels = map(binary.kernel, binary.kernel_names)
+        kernel = next((each for each in kernels if function_address(each.symbol) == child.kernel), None)
+        if kernel is None:
+            raise KernelError(f"kernel {self._kernel.name} launched something that is not a kernel of its module")
+        function = HostFunction(self._module, kernel)
+        try:
+            geometry = kernel.geometry(child.geometry[:3], child.geometry[3:6], child.geometry[6])
+            function.check_shared(geometry[6])
+        except ArgumentError as error:
+            raise KernelError(f"kernel {self._kernel.name} made a launch that a GPU would turn down: {error}") from None
+        return function, geometry, child.parameters[: kernel.size]
+
+
+def _request(
+    loaded: _Loaded, kernel: Kernel, geometry: Geometry, data: bytes, images: Sequence[HostImage]
+) -> _abi.Request:
+    program, needs = loaded.program, loaded.program.needs
+    request = _abi.Request(program.entry, program.places, data, parameter_bytes=len(data), geometry=geometry)
+    request.static_end, request.dynamic_start = needs.static_end, needs.dynamic_start
+    request.stack_bytes, request.is_recursive = needs.stack_bytes, needs.is_recursive
+    request.lock_step, request.acquires, request.cooperative = needs.lock_step, needs.acquires, kernel.cooperative
+    if loaded.variables:
+        request.variables = _abi.array(ctypes.c_uint64, [variable.address for variable in loaded.variables])
+    if images:
+        request.images = _abi.array(_abi.Image, [each.for_runtime() for each in images])
+        request.image_count = len(images)
+    return request
+
+
+def _for_host(code: ModuleCode) -> ModuleCode:
+    """Source keeps its lines, and is compiled as it is written: it rounds as NumPy does, and may alias as it likes."""
+    if code.kind != "source":
+        return code
+    options = [option for option in code.options if not _IGNORED.fullmatch(option)]
+    options += [] if any("fmad" in option for option in options) else ["--fmad=false"]
+    return replace(code, options=(*options, "-lineinfo"), defines={"__restrict__": "", **code.defines})
+
+
+def _with_ptx(code: ModuleCode) -> Binary:
+    """The build that is translated."""
+    try:
+        binary = code.build(TARGET, want="ptx", stream=True)
+    except CompileError:
+        with suppress(CompileError):
+            if (binary := code.build(_NEWER_TARGET, want="ptx", stream=True)).ptx:
+                return binary
+        if code.kind != "fatbin":
+            raise
+        raise _only_machine_code(code) from None
+    if binary.ptx is None:
+        raise _only_machine_code(code)
+    return binary
+
+
+def _only_machine_code(code: ModuleCode) -> UnsupportedError:
+    return UnsupportedError(
+        f"the cpu route cannot run {code.name}, which is a {code.kind} with no PTX for sm_{_NEWER_TARGET} or older: "
+        "load its CUDA C++ or PTX, or use a GPU"
+    )
+
+
+@contextmanager
+def _refusing(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except Uncovered as error:
+        where = f", at {error.place}" if error.place else ""
+        raise UnsupportedError(
+            f"the cpu route cannot run {subject}: it does not cover {error}{where}. Use a GPU"
+        ) from None

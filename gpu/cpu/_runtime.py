@@ -15,18 +15,17 @@ from typing import NamedTuple
 from .._errors import Error, KernelError, OutOfMemoryError, UnavailableError, UnsupportedError
 from ..code._cache import cached
 from ..code.cuda._compiler import Rejected
-from ..code.cuda._kernel import Geometry
+from ._abi import Child, Request
 from ._toolchain import PACKAGE, Toolchain, load_library, own_sources
 
 STALL_SECONDS = 10.0
 """How long every running thread may spin on unchanging memory before the launch is given up."""
 
-MARGIN_BYTES = 16 << 10
-"""The room on either side of a module's `__shared__` variables."""
-
 _FLAGS = (
     "-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-fno-exceptions", "-fno-math-errno",
     "-ffp-contract=off", "-frounding-math", "-fno-semantic-interposition", "-Wl,-Bsymbolic", "-Wl,-z,now",
+    # Kernels find the C library's functions through this one.
+    "-Wl,--no-as-needed", "-lm",
     # Both of these take a change of stack for corruption.
     "-U_FORTIFY_SOURCE", "-fcf-protection=none",
 )  # fmt: skip
@@ -34,32 +33,13 @@ _ERRORS: dict[int, type[Error]] = {1: KernelError, 2: UnsupportedError, 3: OutOf
 _INTERRUPTED = 4
 
 
-class _Request(ctypes.Structure):
-    """As in runtime/worker.h."""
+class Launched(NamedTuple):
+    """A launch that a kernel made."""
 
-    _fields_ = (
-        ("entry", ctypes.c_void_p),
-        ("margin", ctypes.c_void_p),
-        ("parameters", ctypes.c_char_p),
-        ("margin_bytes", ctypes.c_uint32),
-        ("parameter_bytes", ctypes.c_uint32),
-        ("geometry", ctypes.c_uint32 * 7),
-        ("cores", ctypes.c_uint32),
-        ("lock_step", ctypes.c_uint32),
-        ("interruptible", ctypes.c_uint32),
-        ("stall_seconds", ctypes.c_double),
-        ("message", ctypes.c_char * 1024),
-    )
-
-
-class Program(NamedTuple):
-    """A kernel in a loaded module."""
-
-    name: str
-    entry: int
-    margin: int | None
-    """The function that finds the margins, if the kernel has static shared memory."""
-    lock_step: bool
+    kernel: int
+    stream: int
+    geometry: tuple[int, ...]
+    parameters: bytes
 
 
 class Runtime:
@@ -71,21 +51,25 @@ class Runtime:
         self.name = f"libvkcuda-{hashlib.sha256(b''.join(key)).hexdigest()[:32]}.so"
         """What modules are linked against. The loader finds it by this name among the libraries that it has loaded."""
         self.image = cached("cpu-runtime", [self.name], lambda: (self._build(), {}))
-        self._launch = load_library(self.image).vkcuda_launch
+        self._library = load_library(self.image)
 
-    def launch(self, program: Program, geometry: Geometry, data: bytes) -> None:
-        """Run a grid. Blocks without the GIL, and raises what stopped it."""
-        name, entry, margin, lock_step = program
-        cores = len(os.sched_getaffinity(0))
-        request = _Request(
-            entry, margin, data, MARGIN_BYTES, len(data), geometry, cores, lock_step, _ctrl_c_raises(), STALL_SECONDS
-        )
-        outcome = self._launch(ctypes.byref(request))
+    def launch(self, name: str, request: Request) -> list[Launched]:
+        """Run a grid, and give the launches that it made, the latest first. Blocks without the GIL."""
+        request.cores, request.interruptible = len(os.sched_getaffinity(0)), _ctrl_c_raises()
+        request.stall_seconds = STALL_SECONDS
+        outcome = self._library.vkcuda_launch(ctypes.byref(request))
+        children = []
+        while address := request.last_child:
+            child = Child.from_address(address)
+            children.append(Launched(child.kernel, child.stream, tuple(child.geometry), bytes(child.parameters)))
+            request.last_child = child.earlier
+            self._library.vkcuda_free_child(ctypes.c_void_p(address))
         if outcome == _INTERRUPTED:
             raise KeyboardInterrupt
         if outcome:
             reason = request.message.decode(errors="replace")
             raise _ERRORS[outcome](f"kernel {name} stopped on the cpu route {reason}")
+        return children
 
     def _build(self) -> bytes:
         with tempfile.TemporaryDirectory(prefix="vkcuda-") as temporary:

@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -59,7 +60,7 @@ class Toolchain:
 
     def run(self, *arguments: str, folder: Path) -> str:
         """Run the compiler in `folder` and return what it prints. Blocks; raises `Rejected` with its log."""
-        # Folders named in these would bring in headers that neither NVRTC nor the cache knows of.
+        # Folders named in these would bring in headers that the cache does not know of.
         environment = {name: value for name, value in os.environ.items() if name not in ("CPATH", "CPLUS_INCLUDE_PATH")}
         try:
             result = subprocess.run(
@@ -87,9 +88,19 @@ def toolchain(command: str) -> Toolchain:
 
 
 @functools.cache
+def instruction_set() -> tuple[str, ...]:
+    """Options for what this processor has beyond x86-64's least. Results do not depend on them, but speed does."""
+    try:
+        flags = re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    except OSError:
+        flags = None
+    return tuple(f"-m{name}" for name in ("fma", "avx2", "bmi2", "popcnt") if flags and name in flags[0].split())
+
+
+@functools.cache
 def own_sources() -> tuple[bytes, ...]:
     """The content of this package's files, which is part of every cache key."""
-    files = [*PACKAGE.glob("*.py"), *(PACKAGE / "include").rglob("*"), *(PACKAGE / "runtime").iterdir()]
+    files = [*PACKAGE.rglob("*.py"), *(PACKAGE / "include").iterdir(), *(PACKAGE / "runtime").iterdir()]
     return tuple(file.read_bytes() for file in sorted(files) if file.is_file())
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -17,8 +18,10 @@ from ..interop._bridge import Bridge
 from ..interop._closing import check_can_leave
 from ..interop.memory._buffer import Buffer
 from ..interop.memory._pool import MemoryKind
+from ..interop.order._far_side import HostSide
 from ._guards import AFTER, BEFORE, Watchman
 from ._poison import poison_for
+from ._sanitizer import Sanitizer
 from ._unwritten import Poisoned
 
 _about_to_fill = ContextVar("about_to_fill", default=False)
@@ -29,14 +32,37 @@ class CheckedBridge(Bridge):
 
     With `guards`, each has a band on both sides, which `check` and `close` inspect. With `poison`, `empty` buffers hold
     a pattern that reading them back reports. Both are attributes too, and apply to the buffers made from then on.
+
+    With `sanitize`, the bridge takes the cpu route and checks each load and store of its kernels. `submit` then raises
+    `KernelError` for a race, an access that is out of bounds or misaligned, or a read of memory that nobody wrote.
     """
 
-    def __init__(self, *arguments: Any, guards: bool = True, poison: bool = True, **options: Any) -> None:
+    def __init__(
+        self, *arguments: Any, guards: bool = True, poison: bool = True, sanitize: bool = False, **options: Any
+    ) -> None:
+        if sanitize:
+            if options.get("route", "auto") not in ("auto", "cpu"):
+                raise ArgumentError(f"the sanitizer runs on the cpu route only: leave out route={options['route']!r}")
+            options["route"] = "cpu"
         self.poison = poison
-        self._watchman = Watchman()
+        self._watchman, self._sanitizer = Watchman(), Sanitizer()
         super().__init__(*arguments, **options)
-        self._pool.on_buffer = self._watchman.watch
-        self.guards = guards
+        self._pool.on_buffer = partial(_watch, self._watchman, self._sanitizer)
+        self.guards, self.sanitize = guards, sanitize
+
+    @property
+    def sanitize(self) -> bool:
+        """Whether the launches that are submitted from now on are sanitized. It can be set on the cpu route only."""
+        side = self._tracker.side
+        return isinstance(side, HostSide) and side.sanitizer is not None
+
+    @sanitize.setter
+    def sanitize(self, wanted: bool) -> None:
+        side = self._tracker.side
+        if isinstance(side, HostSide) and side.on_host:
+            side.sanitizer = self._sanitizer if wanted else None
+        elif wanted:
+            raise ArgumentError("the sanitizer runs on the cpu route only: open a CheckedBridge(sanitize=True)")
 
     @property
     def guards(self) -> bool:
@@ -120,6 +146,11 @@ class CheckedBridge(Bridge):
                 work.submit()
             finally:
                 work.close()
+
+
+def _watch(watchman: Watchman, sanitizer: Sanitizer, buffer: Buffer, margins: tuple[int, int]) -> None:
+    watchman.watch(buffer, margins)
+    sanitizer.note(buffer)
 
 
 @contextmanager

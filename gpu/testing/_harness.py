@@ -19,7 +19,7 @@ from ._leaks import Ledger
 from ._machine import Machine
 from ._needs import unmet
 
-_PER_TEST = ("guards", "poison", "leaks")
+_PER_TEST = ("guards", "poison", "leaks", "sanitizer")
 _MAX_LEAKS_SHOWN = 12
 _BROKEN_TIMEOUT = 1.0
 
@@ -30,8 +30,10 @@ class Harness:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._unchecked = set(config.getoption("--gpu-unchecked"))
+        self._sanitize_all: bool = config.getoption("--gpu-sanitize")
+        route = config.getoption("--gpu-route")
         self.machine = Machine(
-            config.getoption("--gpu-route"),
+            "cpu" if self._sanitize_all and route == "auto" else route,
             config.getoption("--gpu-device"),
             int(getattr(config, "workerinput", {}).get("workerid", "").removeprefix("gw") or 0),
             require_gpu=bool(config.getoption("--require-gpu", False)),
@@ -42,6 +44,11 @@ class Harness:
         self._ledger: Ledger | None = None
         self._broken = False
         self._passing = True
+
+    def describe(self) -> str:
+        """The report's header."""
+        line, newline, rest = self.machine.describe().partition("\n")
+        return line + "; sanitizer on" * (self._sanitize_all and "sanitizer" not in self._unchecked) + newline + rest
 
     @contextmanager
     def sharing(self, route: str | None, request: pytest.FixtureRequest) -> Iterator[CheckedBridge]:
@@ -70,7 +77,7 @@ class Harness:
         if not asked <= set(_PER_TEST):
             pytest.fail(f"gpu_unchecked takes {', '.join(_PER_TEST)}, not {asked - set(_PER_TEST)}", pytrace=False)
         unchecked = self._unchecked | asked
-        self._apply(unchecked)
+        self._apply(unchecked, sanitize=item.get_closest_marker("gpu_sanitize") is not None)
         self._ledger = ledger = Ledger()
         try:
             yield
@@ -138,15 +145,17 @@ class Harness:
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionfinish(self) -> Generator[None, object, object]:
         if hasattr(self._config, "workeroutput"):
-            self._config.workeroutput["vkcuda"] = self.machine.describe()
+            self._config.workeroutput["vkcuda"] = self.describe()
         try:
             return (yield)
         finally:
             self.machine.close(CLOSE_TIMEOUT)
 
-    def _apply(self, unchecked: set[str]) -> None:
+    def _apply(self, unchecked: set[str], *, sanitize: bool = False) -> None:
         assert self._bridge is not None
         self._bridge.guards, self._bridge.poison = "guards" not in unchecked, "poison" not in unchecked
+        wanted = (sanitize or self._sanitize_all) and "sanitizer" not in unchecked
+        self._bridge.sanitize = wanted and self._bridge.route == "cpu"
 
     def _examine(self) -> list[str]:
         """Wait for the test's work, and say what is wrong. Notes whether the bridge is fit for another test."""

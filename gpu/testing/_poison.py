@@ -47,6 +47,11 @@ class Poison:
     tile: NDArray[Any]
     is_never_data: bool
 
+    @property
+    def telling_run(self) -> int:
+        """How many bytes of it in a row show that nobody wrote them."""
+        return 4 if self.is_never_data and self.tile.itemsize >= 4 else _TELLING_RUN
+
     def found(self, elements: NDArray[Any], first: int) -> Mask:
         """Which of some flat, contiguous elements, from index `first` of their buffer, hold their poison."""
         per_element = self.dtype.itemsize // self.tile.itemsize

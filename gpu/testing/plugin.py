@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ._harness import Harness
 
 _ROUTES = ("auto", "all", "nv", "nvx", "stream", "cpu")
-_CHECKS = ("guards", "poison", "leaks", "validation")
+_CHECKS = ("guards", "poison", "leaks", "validation", "sanitizer")
 _HARNESS = pytest.StashKey["Harness"]()
 _WORKER_LINES = pytest.StashKey[list[str]]()
 
@@ -45,6 +45,11 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         default=(),
         help=f"checks to turn off, with commas: {', '.join(_CHECKS)}",
     )
+    group.addoption(
+        "--gpu-sanitize",
+        action="store_true",
+        help="run kernels on the cpu route, and fail on races and on stray, misaligned or uninitialised accesses",
+    )
     group.addoption("--gpu-update-golden", action="store_true", help="rewrite the golden files that do not match")
     if any(name.endswith("conftest.py") for name, _ in pluginmanager.list_name_plugin()):
         _add_require_gpu(parser)  # loaded by a conftest, so too late for the hook below
@@ -63,11 +68,18 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers",
         "gpu_needs(*what, features=(), packages=()): skip without 'cuda', one of some routes, 'sm_80' or 'VK_...'",
     )
-    config.addinivalue_line("markers", "gpu_unchecked(*checks): turn 'guards', 'poison' or 'leaks' off for a test")
+    config.addinivalue_line("markers", "gpu_sanitize: run a test on the cpu route, under the sanitizer")
+    config.addinivalue_line(
+        "markers", "gpu_unchecked(*checks): turn 'guards', 'poison', 'leaks' or 'sanitizer' off for a test"
+    )
     if unknown := set(config.getoption("--gpu-unchecked")) - set(_CHECKS):
         raise pytest.UsageError(f"--gpu-unchecked takes {', '.join(_CHECKS)}, not {', '.join(sorted(unknown))}")
     if config.getoption("--require-gpu", False) and config.getoption("--gpu-route") == "cpu":
         raise pytest.UsageError("--require-gpu rejects the cpu route, which --gpu-route asks for")
+    if config.getoption("--gpu-sanitize") and (
+        config.getoption("--require-gpu", False) or config.getoption("--gpu-route") not in ("auto", "all", "cpu")
+    ):
+        raise pytest.UsageError("--gpu-sanitize needs the cpu route: leave out --require-gpu and --gpu-route")
     if config.getoption("--gpu-update-golden"):
         patch = pytest.MonkeyPatch()
         patch.setitem(os.environ, UPDATE_VARIABLE, "1")
@@ -75,8 +87,16 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "_gpu_route" in metafunc.fixturenames and metafunc.config.getoption("--gpu-route") == "all":
-        metafunc.parametrize("_gpu_route", _harness(metafunc.config).machine.routes(), indirect=True, scope="session")
+    config = metafunc.config
+    if "_gpu_route" not in metafunc.fixturenames:
+        return
+    asked = config.getoption("--gpu-route")
+    routes = _harness(config).machine.routes() if asked == "all" else []
+    is_on_cpu = "cpu" in (asked, *routes) or config.getoption("--gpu-sanitize")
+    if metafunc.definition.get_closest_marker("gpu_sanitize") and not is_on_cpu:
+        routes.append("cpu")
+    if routes:
+        metafunc.parametrize("_gpu_route", routes, indirect=True, scope="session")
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
@@ -87,7 +107,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 def pytest_report_collectionfinish(config: pytest.Config, items: list[pytest.Item]) -> list[str]:
     """The header. Only now is it known whether any test needs a device."""
     asked = config.getoption("--gpu-route") != "auto" or config.getoption("--gpu-device")
-    return [_harness(config).machine.describe()] if asked or any(map(_uses_gpu, items)) else []
+    return [_harness(config).describe()] if asked or any(map(_uses_gpu, items)) else []
 
 
 @pytest.hookimpl(optionalhook=True)

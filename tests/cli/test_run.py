@@ -186,7 +186,7 @@ def test_printf_stays_out_of_the_json(on_cpu):
 
 @pytest.mark.parametrize(
     ("body", "status", "kind"),
-    [("oops;", 2, "CompileError"), ('asm("exit;");', 3, "UnsupportedError"), ("__trap();", 4, "KernelError")],
+    [("oops;", 2, "CompileError"), ('asm("pmevent 1;");', 3, "UnsupportedError"), ("__trap();", 4, "KernelError")],
 )
 def test_each_failure_has_its_status(on_cpu, body, status, kind):
     Path("f.cu").write_text(f"__global__ void f() {{\n{body} }}")
@@ -264,3 +264,20 @@ def test_a_bad_npy_file_is_named_and_never_unpickled(on_cpu, content, complaint)
 def test_a_mistake_is_explained(on_cpu, command, complaint):
     result = on_cpu(command)
     assert result.status == 2 and complaint in result.err
+
+
+def test_a_stray_write_is_a_fault(on_route):
+    np.save("long.npy", np.ones(13, "f4"))
+    result = on_route(AXPY, "2 long.npy y.npy 13 --save y=out.npy")
+    assert result.status == 4 and "'y'" in result.err and "past its end: element 12" in result.err
+    assert not Path("out.npy").exists()
+
+
+def test_the_sanitizer_takes_the_cpu_route_and_sees_reads(vkcuda):
+    good = vkcuda(AXPY, "2 x.npy y.npy 12 --expect y=want.npy --sanitize")
+    assert good.status == 0 and "cpu" in good.out and "found nothing" in good.out
+    bad = vkcuda(AXPY, "2 x.npy y=zeros:13:f4 13 --sanitize")
+    assert bad.status == 4 and "k.cu:6: out of bounds: it reads 4 bytes at offset 48, outside Buffer 'x'" in bad.err
+    for words in (f"{AXPY} 2 x.npy y.npy 12 --route stream", f"{SHADE} x.npy y.npy"):
+        refused = vkcuda(words, "--sanitize")
+        assert refused.status == 2 and "--sanitize" in refused.err

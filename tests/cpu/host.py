@@ -3,16 +3,15 @@
 import numpy as np
 
 from gpu.code.cuda._module import load
-from gpu.cpu import TARGET, HostModule
+from gpu.cpu import HostModule
 
 
 class Host:
     """A module whose kernels are called as `host.launch(name, grid, block, *args)`."""
 
     def __init__(self, source=None, *, path=None, **options):
-        code = load(path, source=source, **options)
-        self.binary = code.build(TARGET)
-        self.module = HostModule(code, self.binary)
+        self.module = HostModule(load(path, source=source, **options))
+        self.binary = self.module.binary
 
     def launch(self, name, grid, block, *args, shared_bytes=0):
         kernel = self.binary.kernel(name)

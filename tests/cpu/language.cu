@@ -1,4 +1,4 @@
-// Places where host and device C++ differ, or where the source has to be rewritten.
+// Places where host and device C++ differ.
 #include <cuComplex.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
@@ -14,7 +14,6 @@
 #include <type_traits>
 #include <utility>
 
-// These hold under NVRTC too, which compiles the same file.
 static_assert(__CUDA_ARCH__ == 800 && sizeof(long) == 8);
 static_assert(alignof(float2) == 8 && alignof(float3) == 4 && alignof(float4) == 16 && alignof(double2) == 16);
 static_assert(alignof(char2) == 2 && alignof(uchar4) == 4 && alignof(short4) == 8 && sizeof(short3) == 6);

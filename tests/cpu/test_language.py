@@ -70,8 +70,6 @@ def test_bad_writes_to_variables_are_refused():
     for offset in (-1, 9):
         with pytest.raises(gpu.ArgumentError, match="do not fit table, which has 12"):
             module.write_symbol("table", bytes(4), offset)
-    with pytest.raises(gpu.UnsupportedError, match="const"):
-        module.write_symbol("fixed", bytes(8))
     with pytest.raises(gpu.ArgumentError, match="no variable"):
         module.read_symbol("absent")
 
@@ -100,25 +98,38 @@ def test_a_changed_header_is_noticed(tmp_path, include):
         assert Host(source, include_dirs=[tmp_path]).ints("f", 1, 1)[0] == value
 
 
-@pytest.mark.parametrize(
-    ("head", "body", "named"),
-    [
-        ("", 'asm("mov.u32 %0, %%laneid;" : "=r"(*out));', r"inline PTX \(asm\), at <source>:2"),
-        ("#include <mma.h>", "", r"tensor cores \(the header <mma.h>\), at <source>:1"),
-        ("#include <cooperative_groups.h>", "", "cooperative groups"),
-        ("", "*out = tex2D<int>(*out, 0, 0);", r"textures \(tex2D\), at <source>:2"),
-        ("", "surf2Dwrite(1, *out, 0, 0);", r"surfaces \(surf2Dwrite\)"),
-        ("", "*out = j0f(*out);", "does not cover j0f"),
-        ("", "*out = __isShared(out);", "does not cover __isShared"),
-    ],
-)
-def test_what_is_not_covered_is_named(any_compiler, head, body, named):
-    with pytest.raises(gpu.UnsupportedError, match=named):
-        Host(f"{head}\n__global__ void f(int* out) {{ {body} }}")
+def test_products_are_rounded_as_numpy_rounds_them_unless_fusing_is_asked_for():
+    source = "__global__ void f(float* x) { x[0] = x[0] * x[0] - 1; x[1] *= x[2]; }"
+    start = np.array([1 + 2**-12, 2**-130, 0.5], "f4")
+    for options, square in [([], 2**-11), (["--use_fast_math"], 2**-11), (["--fmad=true"], 2**-11 + 2**-24)]:
+        Host(source, options=options).launch("f", 1, 1, x := start.copy())
+        assert x[:2].tolist() == [square, 2**-131]
 
 
-@pytest.mark.parametrize(("want", "named"), [("ptx", "PTX"), ("cubin", "a cubin")])
-def test_compiled_input_is_refused(want, named):
-    data = load(source="__global__ void f() {}").build(TARGET, want=want).data
-    with pytest.raises(gpu.UnsupportedError, match=f"which is {named}"):
-        Host(data)
+def test_only_the_kernel_that_needs_a_gpu_is_refused_at_its_own_line(tmp_path):
+    (tmp_path / "exotic.h").write_text('\n__device__ void count() { asm volatile("pmevent 1;"); }')
+    source = """#include <mma.h>
+        #include "exotic.h"
+        __global__ void plain(int* out) { asm("mov.u32 %0, %%laneid;" : "=r"(out[threadIdx.x])); }
+        __global__ void exotic(int* out) { count(); }"""
+    host = Host(source, include_dirs=[tmp_path])
+    with pytest.raises(gpu.UnsupportedError, match=r"kernel exotic .* the instruction pmevent, at .*exotic.h:2\b"):
+        host.ints("exotic", 1, 1)
+    assert_array_equal(host.ints("plain", 1, 40), np.arange(40) % 32)
+
+
+def test_a_file_for_a_newer_gpu_keeps_its_ordinary_kernels():
+    host = Host(
+        """__global__ void plain(int* out) { *out = __CUDA_ARCH__; }
+        __global__ void __cluster_dims__(2) paired(int* out) { *out = 1; }"""
+    )
+    assert host.ints("plain", 1, 1)[0] == 900
+    with pytest.raises(gpu.UnsupportedError, match="clusters, at <source>:2"):
+        host.ints("paired", 2, 1)
+
+
+def test_ptx_runs_and_machine_code_is_refused():
+    code = load(source="__global__ void f(int* out) { *out = 3; }")
+    assert Host(code.build(TARGET, want="ptx").data).ints("f", 1, 1)[0] == 3
+    with pytest.raises(gpu.UnsupportedError, match="which is a cubin with no PTX"):
+        Host(code.build(TARGET).data)

@@ -74,6 +74,7 @@ def test_closing_waits_for_no_launch_and_unloads_after_it():
     Host(SOURCE).module.close()
     before = loaded_modules()
     host, flags = Host(SOURCE), np.zeros(2, "i4")
+    host.module.function(host.binary.kernel("hold"))
     (ours,) = loaded_modules() - before
     with ThreadPoolExecutor(1) as pool:
         launch = pool.submit(host.launch, "hold", 1, 1, flags)
@@ -144,7 +145,7 @@ def test_a_second_load_runs_no_compiler(tmp_path, monkeypatch):
     wrapper.write_text(f'#!/bin/sh\necho >> {shlex.quote(str(log))}\nexec {find_compiler()} "$@"\n')
     wrapper.chmod(0o700)
     monkeypatch.setenv("CXX", shlex.quote(str(wrapper)))
-    Host(SOURCE)
+    Host(SOURCE).ints("mirror", 1, 256, 0)
     log.unlink()
     assert_array_equal(Host(SOURCE).ints("mirror", 2, 256, 5), mirrored(2, 5))
     assert not log.exists()

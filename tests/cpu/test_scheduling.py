@@ -79,7 +79,7 @@ def test_spinning_lanes_let_their_warp_go_on(lock_step):
         ("left_out", 1, (), "lane 1 called a warp function with mask 0x00000001"),
         ("stuck_flag", 2, (), "a wait can never complete"),
         ("trap", 2, (), r"kernel trap .*block \(1, 0, 0\), thread \(6, 0, 0\): it called __trap"),
-        ("check", 1, (63,), r"thread \(63, 0, 0\): .*scheduling.cu:\d+: assertion `ME < limit` failed"),
+        ("check", 1, (63,), r"thread \(63, 0, 0\): .*scheduling.cu:\d+: assertion `.* < limit` failed"),
         ("store", 2000, (64,), r"block \(1093, 0, 0\), thread \(48, 0, 0\): an illegal access to address 0x40 "),
         ("dynamic", 1, (), "outside the 0 bytes of dynamic shared memory"),
         ("overrun", 1, (1000,), "wrote outside its __shared__ variables"),
@@ -101,8 +101,19 @@ def test_division_by_zero_is_reported(host):
         host.ints("divide", 1, 1, 0)
 
 
-@pytest.mark.parametrize(("name", "good", "result", "bad"), [("cast", -2.5, -2, 3e9), ("shift", 4, 16, 32)])
-def test_what_a_gpu_would_answer_differently_is_refused(host, name, good, result, bad):
-    assert host.ints(name, 1, 1, good)[0] == result
-    with pytest.raises(gpu.UnsupportedError, match=rf"scheduling.cu:\d+: a {name}"):
-        host.ints(name, 1, 1, bad)
+def test_what_cpp_leaves_undefined_has_the_answer_of_a_gpu(host):
+    assert [host.ints("cast", 1, 1, x)[0] for x in (-2.5, 3e9, -3e9, np.nan)] == [-2, 2**31 - 1, -(2**31), 0]
+    assert [host.ints("shift", 1, 1, count)[0] for count in (4, 32)] == [16, 0]
+
+
+def test_a_block_never_sees_the_shared_memory_of_an_earlier_one():
+    host = Host("""__global__ void peek(int* out) {
+        extern __shared__ int dynamic[];
+        __shared__ int fixed[2];
+        int t = threadIdx.x;
+        out[2 * blockIdx.x + t] = fixed[t] & dynamic[t];
+        __syncthreads();
+        fixed[t] = dynamic[t] = 5;
+    }""")
+    for _ in range(2):
+        assert_array_equal(host.ints("peek", 3, 2, shared_bytes=8), -1)

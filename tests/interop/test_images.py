@@ -4,6 +4,7 @@ import pytest
 import gpu
 from gpu.code.cuda._module import load
 from gpu.vk._formats import formats
+from tests.support import standin
 
 from .helpers import recorded, run
 
@@ -15,6 +16,7 @@ KINDS = {
     "cubes": {"width": 5, "height": 5, "cube": True, "layers": 12},
 }
 COLOUR_FORMATS = [name for name in formats() if not name.startswith("depth")]
+IN_KERNELS = pytest.mark.skipif(standin.active(), reason="the stand-in driver has no surfaces or textures")
 
 SURFACES = """
 template <class T> __device__ T load(int kind, cudaSurfaceObject_t s, int x, int y, int z) {
@@ -101,7 +103,7 @@ def test_levels_and_layers_keep_their_own_contents(bridge, kind):
         np.testing.assert_array_equal(image.layer(2).numpy(), noise(image)[2])
 
 
-@pytest.mark.needs("cuda")
+@IN_KERNELS
 @pytest.mark.parametrize("kind", KINDS)
 def test_surfaces_agree_with_vulkan_bit_for_bit(bridge, kind):
     module = bridge.module(source=SURFACES, templates=[f"exchange<{name}>" for name in TEXEL_TYPES.values()])
@@ -119,7 +121,7 @@ def test_surfaces_agree_with_vulkan_bit_for_bit(bridge, kind):
     assert not wrong
 
 
-@pytest.mark.needs("cuda")
+@IN_KERNELS
 @pytest.mark.parametrize("kind", SAMPLERS)
 def test_kernels_and_shaders_sample_alike(bridge, kind):
     function, shader = bridge.module(source=TEXTURES).function("sample"), sampler(bridge, kind)
@@ -261,10 +263,33 @@ def test_misused_images(bridge, add):
 
 
 @pytest.mark.routes("cpu")
-def test_kernels_on_the_cpu_route_cannot_take_images(bridge):
-    function = bridge.module(source="__global__ void k(unsigned long long surface) {}").function()
-    with pytest.raises(gpu.UnsupportedError, match="copy it to a buffer"):
-        recorded(bridge, "launch", function, 1, 1, bridge.image(width=1, height=1))
+def test_the_cpu_route_reports_a_misused_image(bridge):
+    source = "__global__ void poke(cudaSurfaceObject_t s, int x) { surf2Dwrite(1u, s, x, 0); }"
+    poke, image = bridge.module(source=source).function(), bridge.image(width=8, height=8)
+    for given, x, words in [
+        (image, 32, "<source>:1: byte 32 of row 0.* outside a surface of 8 x 8"),
+        (image, 2, "x counts bytes"),
+        (image.texture(), 0, "pass the image, not its texture"),
+        (bridge.image(width=8, height=8, depth=2), 0, "a 3D image as a 2D surface"),
+        (1234, 0, "not a surface that this launch was given"),
+    ]:
+        with pytest.raises(gpu.KernelError, match=words):
+            run(bridge, "launch", poke, 1, 1, given, x)
+
+
+@IN_KERNELS
+def test_a_recording_sees_each_change_to_its_images(auto_bridge):
+    source = """__global__ void halve(cudaTextureObject_t fine, cudaSurfaceObject_t coarse, cudaSurfaceObject_t again) {
+        surf2Dwrite(tex2D<float>(fine, 0.5f, 0.5f), coarse, 0, 0);
+    }"""
+    halve = auto_bridge.module(source=source).function()
+    image = auto_bridge.image(width=2, height=2, format="r32f", levels=2)
+    with auto_bridge.record() as work:
+        work.launch(halve, 1, 1, image.level(0).texture(), image.level(1), image.level(1))
+    for gain in (1, 4):
+        image.level(0).write(gain * np.array([[1, 2], [3, 6]], "f4"))
+        work.submit()
+        assert image.level(1).numpy().item() == 3 * gain
 
 
 @pytest.mark.needs("cuda")

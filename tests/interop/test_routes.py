@@ -219,15 +219,15 @@ def test_a_block_that_needs_too_many_registers_is_refused(bridge):
         recorded(bridge, "launch", bridge.module(source=source).function(), 1, 1024, bridge.empty(1, "f4"), 0)
 
 
-def test_ptx_and_cubin_run_on_a_gpu_and_are_refused_on_the_cpu(auto_bridge):
+def test_ptx_runs_on_every_route_and_a_cubin_on_a_gpu(auto_bridge):
     from gpu.code.cuda._module import load
 
     target = int("{}{}".format(*auto_bridge.context.device.compute_capability)) if auto_bridge.context else 80
     version = gpu.cuda.driver_version() if auto_bridge.context else None
     for want in ("ptx", "cubin"):
         data = load(KERNELS).build(target, want=want, driver_version=version).data
-        if auto_bridge.route == "cpu":
-            with pytest.raises(gpu.UnsupportedError, match=f"(?i)which is (a )?{want}"):
+        if (auto_bridge.route, want) == ("cpu", "cubin"):
+            with pytest.raises(gpu.UnsupportedError, match="which is a cubin"):
                 auto_bridge.module(source=data)
             continue
         x = auto_bridge.array([1, 2], "f4")

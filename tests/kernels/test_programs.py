@@ -12,7 +12,7 @@ from .launching import run
 
 HERE = Path(__file__).parent
 
-pytestmark = [needs_nvcc, pytest.mark.needs("cuda")]
+pytestmark = needs_nvcc
 
 
 def test_a_whole_program_loads_and_only_its_kernels_run(bridge):

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 
+import gpu
 from gpu.testing import assert_close
 from gpu.vk._api import new, vk
 from tests.support import layer, standin
@@ -177,7 +178,7 @@ def test_wild_write(launch):
 
 @pytest.mark.gpu_needs("cpu")
 def test_unsupported(bridge):
-    bridge.module(source=".version 8.0\n.target sm_75\n.address_size 64\n.visible .entry nothing() { ret; }\n")
+    bridge.module(source=gpu.compile(source="__global__ void nothing() {}", target="sm_80").binary)
 
 
 def test_after_the_fault(works):

@@ -113,7 +113,9 @@ def test_without_a_gpu_the_header_says_why_and_require_gpu_fails(run, pytester, 
     result.stdout.re_match_lines(["vkcuda: no usable device: .+"])
 
 
-@pytest.mark.parametrize("options", [["--require-gpu", "--gpu-route=cpu"], ["--gpu-unchecked=gaurds"]])
+@pytest.mark.parametrize(
+    "options", [["--require-gpu", "--gpu-route=cpu"], ["--gpu-unchecked=gaurds"], ["--gpu-sanitize", "--gpu-route=nvx"]]
+)
 def test_options_that_make_no_sense(run, options):
     result = run(*options)
     assert result.ret == pytest.ExitCode.USAGE_ERROR and options[0].partition("=")[0] in result.stderr.str()
@@ -164,3 +166,38 @@ def test_workers_take_turns_among_the_devices(run, pytester):
 def test_only_gpus_that_both_sides_see_are_shared_out():
     assert len(gpu.cuda.devices()) == 3 and shared_gpus() == ["0"]
     assert [choose(["0", "2", "GPU-ab"], worker) for worker in range(4)] == [0, 2, "GPU-ab", 0]
+
+
+RACY = """
+import pytest
+
+@pytest.fixture(scope="module")
+def race(shared_bridge):
+    function = shared_bridge.module(source="__global__ void race(int* x) { *x = threadIdx.x; }").function()
+
+    def run():
+        with shared_bridge.record() as work:
+            work.launch(function, 1, 2, shared_bridge.zeros(1, "i4"))
+        work.submit()
+
+    return run
+
+@pytest.mark.gpu_sanitize
+def test_marked(bridge, race): race()
+
+def test_plain(bridge, race): race()
+
+@pytest.mark.gpu_unchecked("sanitizer")
+def test_exempt(bridge, race): race()
+"""
+
+
+@pytest.mark.routes("stream", "cpu")
+@pytest.mark.parametrize("options", [[], ["--gpu-sanitize"]], ids=["marker", "option"])
+def test_the_sanitizer_takes_the_cpu_route(run, pytester, route, options):
+    pytester.makepyfile(RACY)
+    result = run(*options)
+    failed = {name: text for name, (outcome, text) in result.tests.items() if outcome != "passed"}
+    assert len(result.tests) == 3 and [*failed] == (["test_marked", "test_plain"] if options else ["test_marked[cpu]"])
+    assert all("<source>:1: a race on Buffer" in text for text in failed.values())
+    assert bool(re.search("route cpu; .*sanitizer on", result.stdout.str())) == bool(options)

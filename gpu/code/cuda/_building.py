@@ -44,6 +44,7 @@ def _from_source(code: ModuleCode, wanted: Wanted) -> Binary:
     contents = _with_missing(read_ptx(ptx), elsewhere)
     measured = _join(_read_cubin(compiled.cubin), contents) if compiled.cubin else None
     if measured and compiled.linked and wanted.stream:
+        measured = _with_measures(measured, _read_cubin(compiled.linked))
         return Binary(code.name, compiled.linked, "cubin", measured, wanted.target, hints)
 
     ptx = without_calls(ptx, runtime | elsewhere)
@@ -161,7 +162,7 @@ def _join(cubin: Contents, ptx: Contents) -> Contents:
 
 
 def _with_measures(ptx: Contents, cubin: Contents) -> Contents:
-    """PTX's facts, with the shared memory and registers that assembling it turned out to take."""
+    """A module's facts, with the shared memory and registers that assembling it turned out to take."""
     entries = {}
     for symbol, entry in ptx.entries.items():
         assembled = cubin.entries.get(symbol, entry)

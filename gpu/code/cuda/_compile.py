@@ -182,7 +182,7 @@ def _advice(code: ModuleCode, compiler: Compiler, error: str, log: str, get_nvcc
         return "Look on that line for a character that is not ASCII, such as a no-break space or a curly quote."
     if not error and re.search("No such file|Cannot find compiler|host compiler properties", log):
         return "nvcc needs the host's C++ compiler: install g++, or on Windows Visual Studio's cl.exe."
-    if _CUDA_HEADER.match(header) and by_nvrtc:
+    if _CUDA_HEADER.match(header) and (by_nvrtc or compiler.major > 12):
         return f"Some of CUDA's headers are missing: {install_nvrtc(compiler.major)}."
     if library := next((name for name in _WHEELS if header.startswith(name) and not by_nvrtc), None):
         return f"Install that header with pip install 'cuda-toolkit[{library}]', or put its folder in include_dirs=."

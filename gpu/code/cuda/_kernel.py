@@ -51,6 +51,7 @@ class Kernel:
         """Without the 1,024 bytes that the driver reserves."""
         self.cooperative = entry.cooperative
         """Whether a stream must launch it with cuLaunchCooperativeKernel."""
+        self.needs_cluster = entry.cluster is not None
         self.stream_only = _why_stream_only(entry, managed)
         """Why a Vulkan queue cannot run it, or None."""
         self.registers = entry.registers

@@ -50,6 +50,17 @@ def demangle(symbol: str) -> Demangled:
     return reader.result
 
 
+def variable_name(symbol: str) -> str:
+    """What the source calls a variable, also one that is declared in a function."""
+    symbol = _without_file(symbol)
+    if symbol.startswith("_ZZ"):  # the function, E, the name, and perhaps a number among its namesakes
+        for match in reversed(list(re.finditer(r"E(\d{1,3})(?=(\w+))", symbol))):
+            name, rest = match[2][: int(match[1])], match[2][int(match[1]) :]
+            if len(name) == int(match[1]) and re.fullmatch(r"(_\d|__\d+_)*", rest):
+                return name
+    return demangle(symbol).name
+
+
 def same_in_every_build(symbol: str) -> str:
     """`symbol` without the names that nvcc makes up for what is private to a file."""
     symbol = _without_file(symbol)

@@ -11,35 +11,6 @@
 
 namespace __vkcuda {
 
-// Memory between two inaccessible regions, so that running off either end faults. Only touched pages cost anything.
-class Guarded {
-public:
-    static constexpr size_t guard = 64 << 10;
-
-    Guarded() = default;
-    Guarded(const Guarded&) = delete;
-    ~Guarded() {
-        if (start) munmap(start - guard, size + 2 * guard);
-    }
-
-    bool map(size_t bytes) {
-        void* all = mmap(nullptr, bytes + 2 * guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (all == MAP_FAILED) return false;
-        if (mprotect(static_cast<char*>(all) + guard, bytes, PROT_READ | PROT_WRITE) != 0) {
-            munmap(all, bytes + 2 * guard);
-            return false;
-        }
-        start = static_cast<char*>(all) + guard;
-        size = bytes;
-        return true;
-    }
-
-    bool is_just_below(const void* address) const { return start && address >= start - guard && address < start; }
-
-    char* start = nullptr;
-    size_t size = 0;
-};
-
 #ifdef VKCUDA_UCONTEXT
 
 // Works on any processor, but makes a system call at each switch.

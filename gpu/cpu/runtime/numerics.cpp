@@ -1,14 +1,9 @@
 // Arithmetic that the host has no instruction or library function for.
 #include <fenv.h>
 
-#include "../include/vkcuda/abi.h"
+#include "../include/floats.h"
 
 namespace __vkcuda {
-
-static float root(float x) { return __builtin_sqrtf(x); }
-static double root(double x) { return __builtin_sqrt(x); }
-static float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-static double fused(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
 // The operands and the result are volatile so that the operation stays between the two changes of mode.
 template <class T> static T with_rounding(Rounding mode, Operation op, volatile T a, volatile T b, volatile T c) {
@@ -39,7 +34,7 @@ static double round_to_odd(double nearest, long double missing) {
     return __builtin_nextafter(nearest, missing > 0 ? __builtin_inf() : -__builtin_inf());
 }
 
-static unsigned short encode(double value, int fraction, Rounding mode) {
+u16 narrow(double value, int fraction, Rounding mode) {
     if (value != value) return 0x7fff;
     const u32 sign = bits_of(value) >> 63 << 15, infinity = 0x7fff >> fraction << fraction;
     if (value == 0) return sign;
@@ -60,44 +55,15 @@ static unsigned short encode(double value, int fraction, Rounding mode) {
     return sign | result;
 }
 
-unsigned short narrow(long double value, int fraction, Rounding mode) {
+double to_odd(long double value) {
     const double nearest = value;
-    return encode(__builtin_isfinite(nearest) ? round_to_odd(nearest, value - nearest) : nearest, fraction, mode);
+    return round_to_odd(nearest, value - nearest);
 }
 
-unsigned short narrow_fma(double a, double b, double c, int fraction) {
+double fused_to_odd(double a, double b, double c) {
     // The product of two narrow values is exact, and Knuth's two-sum recovers what the addition loses.
     const double product = a * b, sum = product + c, part = sum - product;
-    return encode(round_to_odd(sum, (product - (sum - part)) + (c - part)), fraction, Rounding::rn);
-}
-
-constexpr long double root_pi = 1.772453850905516027298167483341145183L;
-
-double inverse_erfc(double x) {
-    if (!(x > 0 && x < 2)) return x == 0 ? __builtin_inf() : x == 2 ? -__builtin_inf() : __builtin_nan("");
-    if (x >= 1) return x == 1 ? 0 : -inverse_erfc(2 - x);
-    // Newton's method on log erfc, which is concave, comes down to the root from this start.
-    const long double goal = __builtin_logl(x);
-    long double y = __builtin_sqrtl(-goal);
-    for (int i = 0; i < 8; ++i) {
-        const long double erfc = __builtin_erfcl(y);
-        y += (__builtin_logl(erfc) - goal) * erfc * __builtin_expl(y * y) * root_pi / 2;
-    }
-    return y;
-}
-
-double inverse_erf(double x) {
-    if (!(__builtin_fabs(x) < 0.5)) return __builtin_copysign(1, x) * inverse_erfc(1 - __builtin_fabs(x));
-    long double y = x;
-    for (int i = 0; i < 6 && x != 0; ++i) y -= (__builtin_erfl(y) - x) * __builtin_expl(y * y) * root_pi / 2;
-    return y;
-}
-
-double scaled_erfc(double x) {
-    const long double y = x;
-    if (x < 100) return __builtin_expl(y * y) * __builtin_erfcl(y);
-    const long double t = 1 / (2 * y * y);
-    return (1 - t * (1 - 3 * t * (1 - 5 * t * (1 - 7 * t)))) / (y * root_pi);
+    return round_to_odd(sum, (product - (sum - part)) + (c - part));
 }
 
 }  // namespace __vkcuda

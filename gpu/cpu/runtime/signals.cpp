@@ -52,11 +52,6 @@ static void on_fault(int number, siginfo_t* info, void* context) {
     const u64 shown = reinterpret_cast<u64>(address);
     if (number == SIGFPE) fail(kernel_error, "an integer division by zero or overflow (SIGFPE at 0x%llx)", shown);
     if (number == SIGILL || number == SIGTRAP) fail(kernel_error, "an illegal instruction at 0x%llx", shown);
-    if (worker->current->stack.is_just_below(address)) fail(kernel_error, "its stack overflowed at 0x%llx", shown);
-    if (is_beyond_dynamic_shared(address))
-        fail(kernel_error,
-             "address 0x%llx is outside the %u bytes of dynamic shared memory: raise shared_bytes=", shown,
-             worker->launch->request.shared_bytes);
     if (info->si_code == SI_KERNEL) fail(kernel_error, "an access to a misaligned or impossible address (SIGSEGV)");
     fail(kernel_error, "an illegal access to address 0x%llx (%s)", shown, number == SIGBUS ? "SIGBUS" : "SIGSEGV");
 }
@@ -95,10 +90,10 @@ FaultTrap::~FaultTrap() {
     unlock_traps();
 }
 
-SignalStack::SignalStack(const Guarded& memory) {
+SignalStack::SignalStack() {
     stack_t ours = {};
-    ours.ss_sp = memory.start;
-    ours.ss_size = memory.size;
+    ours.ss_sp = memory;
+    ours.ss_size = sizeof memory;
     installed = sigaltstack(&ours, &previous) == 0;
 }
 

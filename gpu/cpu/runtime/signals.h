@@ -3,8 +3,6 @@
 
 #include <signal.h>
 
-#include "fibre.h"
-
 namespace __vkcuda {
 
 // Turns a fault in a kernel into its launch's error. Any other goes to the handler that was there before.
@@ -13,15 +11,16 @@ struct FaultTrap {
     ~FaultTrap();
 };
 
-// Lets this thread handle the overflow of a fibre's stack.
+// Lets this thread handle a fault when a fibre's stack is unusable.
 class SignalStack {
 public:
-    explicit SignalStack(const Guarded& memory);
+    SignalStack();
     ~SignalStack();
 
 private:
     stack_t previous;
     bool installed;
+    char memory[64 << 10];
 };
 
 // Notes a Ctrl-C and passes it on. For Python's main thread only.

@@ -16,7 +16,7 @@ static bool is_new(Polls& polls, const void* address, u64 value) {
 
 // No rule tells a wait that will end from one that will not, so this gives up when nothing has moved for a long time.
 static void check_for_stall(Worker& w) {
-    Launch& launch = *w.launch;
+    Launch& launch = w.launch;
     const i64 now = nanoseconds();
     if (w.progressed) w.quiet_since = now;
     w.progressed = false;
@@ -28,31 +28,39 @@ static void check_for_stall(Worker& w) {
         fail(
             kernel_error,
             "a wait can never complete: for %g seconds every running thread has waited for memory that nobody changes. "
-            "Blocks start in order and only a few run at once, so a block cannot wait for a later one",
+            "Only so many blocks run at once, as on a GPU, so a block of a large grid cannot wait for a later one",
             launch.request.stall_seconds);
 }
 
 void poll(const void* address, u64 value) {
     Worker& w = *worker;
-    Polls& polls = w.current->polls;
+    Block& b = *block;
+    Polls& polls = b.current->polls;
     if (is_new(polls, address, value)) {
         polls.repeats = 0;
-        w.progressed = true;
+        b.progressed = true;
     } else {
         ++polls.repeats;
     }
-    const bool turn_is_over = ++w.poll_count % 4096 == 0;
+    w.progressed |= b.progressed;
+    b.progressed = false;
+    const bool turn_is_over = ++w.poll_count % 4096 == 0, spinning = polls.repeats > patience;
     if (turn_is_over) {
         leave_if_stopped(w);
         check_for_stall(w);
     }
-    const bool spinning = polls.repeats > patience;
-    if (w.lock_step) {
-        w.warp_of(*w.current).impatient |= spinning;
-    } else if (spinning || turn_is_over) {
-        Thread& self = own_fibre(w);
-        w.ready.push(&self);
-        suspend(w);
+    if (!spinning && !turn_is_over) return;
+    Thread& self = own_fibre(b);
+    // Once every thread that can run has had its turn, what they wait for may lie with another block.
+    if (turn_is_over || ++b.spins >= b.live - b.arrived) {
+        b.spins = 0;
+        let_another_block_run(w, spinning);
+    }
+    if (b.lock_step) {
+        b.warp_of(self).impatient |= spinning;
+    } else {
+        b.ready.push(&self);
+        suspend(b);
     }
 }
 

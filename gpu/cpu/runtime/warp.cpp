@@ -14,68 +14,69 @@ static u64 fold(WarpOp op, u64 a, u64 b) {
     }
 }
 
-static u32 lanes_holding(Worker& w, const Thread& member, u32 group, u64 value) {
+static u32 lanes_holding(Block& b, const Thread& member, u32 group, u64 value) {
     u32 found = 0;
-    for (u32 lane : Lanes{group}) found |= u32(w.neighbour(member, lane).value == value) << lane;
+    for (u32 lane : Lanes{group}) found |= u32(b.neighbour(member, lane).value == value) << lane;
     return found;
 }
 
 // The result of an operation that gives every lane the same one.
-static u64 common_result(Worker& w, const Thread& member, u32 group) {
+static u64 common_result(Block& b, const Thread& member, u32 group) {
     switch (member.op) {
         case WarpOp::sync:
         case WarpOp::shuffle:
         case WarpOp::match: return 0;
-        case WarpOp::ballot: return lanes_holding(w, member, group, 1);
-        case WarpOp::all_equal: return lanes_holding(w, member, group, member.value) == group ? group : 0;
+        case WarpOp::ballot: return lanes_holding(b, member, group, 1);
+        case WarpOp::all_equal: return lanes_holding(b, member, group, member.value) == group ? group : 0;
         default: break;
     }
     u64 total = member.value;
-    for (u32 lane : Lanes{group & ~bit_of(member)}) total = fold(member.op, total, w.neighbour(member, lane).value);
+    for (u32 lane : Lanes{group & ~bit_of(member)}) total = fold(member.op, total, b.neighbour(member, lane).value);
     return total;
 }
 
-static void finish_if_complete(Worker& w, const Thread& member) {
-    Warp& warp = w.warp_of(member);
+static void finish_if_complete(Block& b, const Thread& member) {
+    Warp& warp = b.warp_of(member);
     const u32 group = member.mask & warp.live;
     if (group & ~warp.exchanging) return;
     for (u32 lane : Lanes{group}) {
-        const Thread& other = w.neighbour(member, lane);
+        const Thread& other = b.neighbour(member, lane);
         if ((other.mask & warp.live) != group || other.op != member.op) return;
     }
-    const u64 common = common_result(w, member, group);
+    const u64 common = common_result(b, member, group);
     for (u32 lane : Lanes{group}) {
-        Thread& thread = w.neighbour(member, lane);
+        Thread& thread = b.neighbour(member, lane);
         thread.result = common;
         // CUDA leaves it undefined what a shuffle reads from a lane that takes no part.
         if (thread.op == WarpOp::shuffle && group >> thread.source & 1)
-            thread.result = w.neighbour(member, thread.source).value;
-        if (thread.op == WarpOp::match) thread.result = lanes_holding(w, member, group, thread.value);
-        w.ready.push(&thread);
+            thread.result = b.neighbour(member, thread.source).value;
+        if (thread.op == WarpOp::match) thread.result = lanes_holding(b, member, group, thread.value);
+        b.ready.push(&thread);
     }
     warp.exchanging &= ~group;
+    if (b.watch) on_warp_sync(*b.watch, member.id / 32, group, group == warp.live);
 }
 
 // `member` has returned, and may have been the last one that others were waiting for.
-void finish_exchanges(Worker& w, const Thread& member) {
-    const Warp& warp = w.warp_of(member);
+void finish_exchanges(Block& b, const Thread& member) {
+    const Warp& warp = b.warp_of(member);
     for (u32 lane : Lanes{warp.exchanging})
-        if (warp.exchanging >> lane & 1) finish_if_complete(w, w.neighbour(member, lane));
+        if (warp.exchanging >> lane & 1) finish_if_complete(b, b.neighbour(member, lane));
 }
 
 u64 exchange(WarpOp op, u32 mask, u64 value, u32 source) {
-    Worker& w = *worker;
-    Thread& self = own_fibre(w);
+    Block& b = *block;
+    Thread& self = own_fibre(b);
     if (!(mask & bit_of(self)))
         fail(kernel_error, "lane %u called a warp function with mask 0x%08x, which leaves it out", self.id % 32, mask);
     self.op = op;
     self.mask = mask;
     self.value = value;
     self.source = source;
-    w.warp_of(self).exchanging |= bit_of(self);
-    finish_if_complete(w, self);
-    if (w.lock_step) step_if_settled(w, self);
-    suspend(w);
+    b.warp_of(self).exchanging |= bit_of(self);
+    finish_if_complete(b, self);
+    if (b.lock_step) step_if_settled(b, self);
+    suspend(b);
     return self.result;
 }
 

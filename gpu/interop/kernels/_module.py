@@ -142,7 +142,7 @@ class Module(Resource):
             if route not in (available := self._routes.available):
                 raise UnavailableError(f"this bridge has no {route!r} route; it has {', '.join(available)}")
             if route == "cpu":
-                self._loaded[route] = OnHost(self._record, self._code)
+                self._loaded[route] = OnHost(self._record, self._tracker.side, self._code)
             elif route == "stream":
                 self._loaded[route] = OnStream(self._record, self._tracker.side.cuda().context, self._code)
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,28 +13,39 @@ from ..._waiting import Deadline
 from ...vk._barriers import Command
 from ...work._actions import Launch
 from ...work._steps import Step
+from ..order._far_side import FarSide, HostSide
 from ._loaded import Loaded, Program
 
 if TYPE_CHECKING:
     from ...code.cuda._kernel import Geometry, Kernel
     from ...code.cuda._module import ModuleCode
+    from ...cpu import HostFunction, HostImage
+
+
+@dataclass(frozen=True)
+class HostKernel:
+    """What a `Launch` runs on the cpu route."""
+
+    function: HostFunction
+    side: HostSide
+    images: tuple[HostImage, ...] = ()
 
 
 class OnHost(Loaded):
-    """The source is built for a GPU too, for its signatures and so that it is known to build for one."""
+    """A module's PTX, which is translated kernel by kernel as launches are recorded."""
 
-    def __init__(self, record: Record, code: ModuleCode) -> None:
-        from ... import cpu
-        from ...cpu._module import require_source
+    def __init__(self, record: Record, side: FarSide, code: ModuleCode) -> None:
+        from ...cpu import HostModule
 
         super().__init__("cpu", record)
-        require_source(code)
-        self.binary = code.build(cpu.TARGET)
-        self.module = cpu.HostModule(code, self.binary)
+        assert isinstance(side, HostSide)
+        self._side = side
+        self.module = HostModule(code)
+        self.binary = self.module.binary
         record.on_destroy(self.module.close, repeatable=True)
 
     def obstacle(self, symbol: str, geometry: Geometry) -> None:
-        self.program(symbol).function.check_shared(geometry[6])
+        self.program(symbol).function.function.check_shared(geometry[6])
 
     def access(self, name: str, data: NDArray[Any] | None, deadline: Deadline) -> NDArray[Any]:
         if data is not None:
@@ -41,11 +53,21 @@ class OnHost(Loaded):
         return np.frombuffer(self.module.read_symbol(name), "u1").copy()
 
     def _make(self, kernel: Kernel) -> Program:
-        return Program(self.route, kernel, self.module.function(kernel))
+        function = self.module.function(kernel, sanitize=self._side.sanitizer is not None)
+        return Program(self.route, kernel, HostKernel(function, self._side))
 
 
 def host_command(step: Step) -> Command:
     """What runs a launch, given its argument block. The submit has claimed its operands, and holds no lock."""
     action = step.action
     assert isinstance(action, Launch)
-    return lambda _, block: action.function.launch(*action.split(block)), step.data
+    kernel: HostKernel = action.function
+
+    def run(_: object, block: bytes) -> None:
+        geometry: Any
+        geometry, data = action.split(block)
+        sanitizer = kernel.side.sanitizer
+        watched = sanitizer([*step.reads, *step.writes]) if sanitizer else None
+        kernel.function.launch(geometry, data, kernel.images, watched)
+
+    return run, step.data

@@ -176,7 +176,7 @@ class Image(ImageRange, Shared):
     def _shared(self) -> MipmappedArray:
         if self._array is None:
             on_host = self._pool.tracker.side.on_host
-            where = "the cpu route has no surfaces or textures" if on_host else "CUDA cannot see it"
+            where = "the cpu route has no CUDA objects" if on_host else "CUDA cannot see it"
             raise UnsupportedError(f"kernels cannot use {self._name()} here, since {where}: copy it to a buffer")
         if self._layers != self._native.spec.layers:
             raise ArgumentError("CUDA takes a whole layered image, not a layer(): pass the layer's index beside it")

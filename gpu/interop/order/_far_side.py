@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from ... import _dlpack
@@ -13,6 +13,8 @@ from ...vk._timeline import Point, wait_for
 from ._track import Claim, Track
 
 if TYPE_CHECKING:
+    from ..._array import Operand
+    from ...cpu import Watched
     from ._cuda_side import CudaSide
 
 
@@ -56,6 +58,8 @@ class HostSide:
     name = "host"
     on_host = True
     scope: Record | None = None
+    sanitizer: Callable[[Sequence[Operand]], Watched] | None = None
+    """The harness's hook. If it is set, launches are sanitized, and it describes the memory of each."""
 
     def check(self) -> None:
         pass

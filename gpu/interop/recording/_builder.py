@@ -29,6 +29,7 @@ from ..memory._pool import Pool
 from ..order._cuda_side import CudaSide
 from ..order._lending import check_shared
 from ..order._track import Track
+from ._host_images import HostImages
 from ._shipped import shipped_shader
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Builder(Recorder):
         self._cuts: dict[object, Cut] = {}
         self._for_stream: dict[int, bytes] = {}
         """By their index, the arguments that those launches would have on the stream, if they are free to move."""
+        self._host_images: HostImages | None = None
         self._private: set[Record] = set()
         """The tracks that steps use and the user never named: staging, scratch images and modules' variables."""
         super().__init__(tracker.core, Record("Recording", label, needs=[tracker.queues._record], group=tracker.record))
@@ -112,7 +114,10 @@ class Builder(Recorder):
                 function._module._pin(action.route)
         if for_stream is not None:
             self._for_stream[len(self._steps)] = for_stream + data[len(for_stream) :]
-        self._steps.append(Step(action, (), data, reads, writes, late, label))
+        if self._host_images is None:
+            self._steps.append(Step(action, (), data, reads, writes, late, label))
+        else:
+            self._steps += self._host_images.around(Step(action, (), data, reads, writes, late, label))
 
     @creation
     def run(
@@ -179,6 +184,7 @@ class Builder(Recorder):
     def _end(self, watch: Watch) -> None:
         self._tracker.open_recordings.pop(watch, None)
         self._choices.clear()  # it refers back to this object, which would delay the release of a dropped one
+        self._host_images = None
 
     def _choose(self, function: Function, geometry: Any, route: str | None, textures: bool, late_grid: bool) -> _Choice:
         module = function._module
@@ -234,7 +240,10 @@ class Builder(Recorder):
         if isinstance(operand, Buffer):
             return operand._cuda_address()
         image, sampling = _for_kernel(operand)
-        return image._cuda_object(sampling)
+        if not self._tracker.side.on_host:
+            return image._cuda_object(sampling)
+        self._host_images = self._host_images or HostImages(self._pool, self._hold_private)
+        return self._host_images.handle(image, sampling)
 
     def _admit(self, operand: Operand) -> None:
         operand._check_open()

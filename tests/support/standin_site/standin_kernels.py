@@ -27,8 +27,7 @@ class _Module:
     def __init__(self, package, code, variables):
         cpu = importlib.import_module(f"{package}.cpu")
         self.error = importlib.import_module(package).Error
-        self.binary = code.build(cpu.TARGET)
-        self.host = cpu.HostModule(code, self.binary)
+        self.host = cpu.HostModule(code)
         self.functions = {}
         self.variables = {}
         for name, address, size, initial in variables:
@@ -68,7 +67,7 @@ class _Variable:
 
 def remember(package, code, binary):
     """Note which source a binary came from."""
-    _sources[binary.data.rstrip(b"\0")] = package, code
+    _sources[binary.data.rstrip(b"\0")] = package, code, binary
     _driver()
 
 
@@ -89,12 +88,13 @@ def _prepare(module, name, image, size, variables):
     source = _sources.get(ctypes.string_at(image, size).rstrip(b"\0"))
     if source is None:
         return
+    package, code, binary = source
     try:
         with _preparing:
             if module not in _modules:
-                _modules[module] = _Module(*source, variables)
+                _modules[module] = _Module(package, code, variables)
             loaded = _modules[module]
-            loaded.functions[name] = loaded.host.function(loaded.binary.kernel(name))
+            loaded.functions[name] = loaded.host.function(binary.kernel(name))
     except Exception as error:
         print(f"the stand-in driver only logs launches of {name}: {error!r}", file=sys.stderr)
 

@@ -1,0 +1,107 @@
+"""What the sanitizer is told of the memory that a launch may touch."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..code.cuda._kernel import Kernel
+from . import _abi
+from .translate._kernel import Needs
+
+
+class Poisoned:
+    """The state of a buffer that was made empty and filled with `pattern`, over and over. Keep it with the buffer."""
+
+    def __init__(self, nbytes: int, pattern: bytes, telling_run: int) -> None:
+        self.pattern = pattern
+        self.telling_run = telling_run
+        """So many bytes of the pattern in a row are no coincidence."""
+        self.written = np.zeros(nbytes, bool)
+        """The bytes that sanitized kernels have written."""
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """A whole buffer or variable."""
+
+    address: int
+    nbytes: int
+    name: str
+    poisoned: Poisoned | None = None
+
+
+class Region(NamedTuple):
+    """A buffer, or a slice of one, that a launch was given."""
+
+    storage: Storage
+    address: int
+    nbytes: int
+
+
+class Watched(NamedTuple):
+    """Asks for a launch to be sanitized."""
+
+    given: Sequence[Region]
+    others: Sequence[Storage] = ()
+    """What a stored address may lead to."""
+
+
+def describe(
+    watched: Watched, kernel: Kernel, data: bytes, needs: Needs, variables: Sequence[Storage], shared_bytes: int
+) -> tuple[list[_abi.Memory], list[_abi.View]]:
+    """The launch's memories, and its views in the order of `Unit.origin_number`. `variables` are the kernel's."""
+    memories: list[_abi.Memory] = []
+    numbers: dict[object, int] = {}
+
+    def number(key: object, memory: _abi.Memory) -> int:
+        if key not in numbers:
+            numbers[key] = len(memories)
+            memories.append(memory)
+        return numbers[key]
+
+    def view(region: Region, argument: str = "") -> _abi.View:
+        storage, offset = region.storage, region.address - region.storage.address
+        part = f"the slice from byte {offset} of " * (region.nbytes != storage.nbytes)
+        name = _text(f"{part}{storage.name}{argument}")
+        return _abi.View(region.address, region.nbytes, name, number(storage, _memory(storage)))
+
+    shared = []
+    for name, offset, size in needs.shared:
+        shown = _text(f"the shared variable `{name}`" if size else f"the dynamic shared memory `{name}`")
+        memory = _abi.Memory(offset, size or shared_bytes, shown, True)
+        shared.append(_abi.View(offset, memory.size, shown, number(offset, memory)))
+    pointers: list[_abi.View] = []
+    null = set()
+    for position, parameter in enumerate(kernel.parameters, 1):
+        if parameter.type.kind == "pointer":
+            (address,) = struct.unpack_from("<Q", data, parameter.offset)
+            regions = [region for region in watched.given if region.address == address]
+            largest = max(regions, key=lambda region: region.nbytes, default=None)
+            pointers.append(view(largest, f" (argument {position})") if largest else _abi.View(memory=-1))
+            if not address:
+                null.add(len(pointers))
+    whole = (Region(each, each.address, each.nbytes) for each in variables)
+    views = [*pointers, *shared, *map(view, (*whole, *watched.given))]
+    for storage in watched.others:
+        number(storage, _memory(storage))
+    written = {views[origin - 1].memory if origin else -1 for origin in needs.written if origin not in null}
+    for index, memory in enumerate(memories):
+        memory.is_only_read = not memory.is_shared and written.isdisjoint({index, -1})
+    return memories, views
+
+
+def _memory(storage: Storage) -> _abi.Memory:
+    memory = _abi.Memory(storage.address, storage.nbytes, _text(storage.name))
+    if poisoned := storage.poisoned:
+        memory.poison, memory.poison_bytes = poisoned.pattern, len(poisoned.pattern)
+        memory.written, memory.telling_run = poisoned.written.ctypes.data, poisoned.telling_run
+    return memory
+
+
+def _text(name: str) -> bytes:
+    return name[:500].encode(errors="replace")

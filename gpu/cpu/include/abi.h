@@ -1,0 +1,198 @@
+// What the runtime library offers to a translated kernel. Both sides include this file.
+#pragma once
+
+// One load reads such a variable. The loader has little room for them, so only the runtime defines any.
+#define VKCUDA_FAST_TLS __thread __attribute__((tls_model("initial-exec")))
+#define VKCUDA_EXPORT extern "C" __attribute__((visibility("default")))
+
+#pragma GCC visibility push(default)
+
+namespace __vkcuda {
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+using i128 = __int128;
+using u128 = unsigned __int128;
+
+// A `place` is an index into the kernel's table of source lines.
+
+// Threads
+
+struct uint3 {
+    u32 x, y, z;
+};
+
+extern VKCUDA_FAST_TLS uint3 threadIdx, blockIdx, blockDim, gridDim;
+
+// A kernel's entry runs the threads from threadIdx.x up to here in a plain loop, and always the first of them.
+extern VKCUDA_FAST_TLS u32 row_end;
+
+inline u32 thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+inline u32 lane() { return thread_rank() % 32; }
+
+struct Votes {
+    u32 yes, no;
+};
+
+// Waits for every thread of the block that has not returned.
+void barrier();
+
+// One of a block's 16 barriers, for so many threads in whole warps, or with 0 for all of them.
+Votes named_barrier(u32 number, u32 threads, bool waits, bool predicate);
+
+enum class WarpOp : u32 { sync, shuffle, ballot, match, all_equal, add, min, max, bit_and, bit_or, bit_xor };
+
+// Waits for every lane in `mask` that has not returned, and combines their values. `source` is a shuffle's lane.
+u64 exchange(WarpOp op, u32 mask, u64 value, u32 source = 0);
+
+// Notes that the thread saw `value` at `address`. If it seems to be waiting for a change, others get a turn.
+void poll(const void* address, u64 value);
+
+// For a kernel in lock-step: waits until no lane is behind `rank`, and returns those that go on together.
+u32 park(u32 rank);
+void enter_call(u32 rank);
+void leave_call();
+
+// Memory
+
+constexpr u32 reserved_shared = 1024;
+
+[[noreturn]] void fail_shared(u32 offset, bool writes, u32 place);
+
+// A block's shared memory, and the offsets at which reading and writing end.
+struct SharedWindow {
+    char* start;
+    u32 readable, writable;
+
+    __attribute__((always_inline)) char* for_reading(u32 offset, u32 size, u32 place) const {
+        if (__builtin_expect(offset > readable - size, 0)) fail_shared(offset, false, place);
+        return start + offset;
+    }
+
+    __attribute__((always_inline)) char* for_writing(u32 offset, u32 size, u32 place) const {
+        if (__builtin_expect(offset > writable - size || offset < reserved_shared, 0)) fail_shared(offset, true, place);
+        return start + offset;
+    }
+};
+
+extern VKCUDA_FAST_TLS SharedWindow shared_window;
+
+enum class Space { global, shared, local, param };
+
+Space space_of(u64 address);
+u32 dynamic_shared_bytes();
+u64 variable_address(u32 index);
+u64 grid_workspace();
+u64 allocate(u64 size, u64 alignment);
+int deallocate(u64 address, u32 place);
+void check_stack();
+
+// Kernels that this one launches
+
+u64 new_child(u64 kernel, uint3 grid, uint3 block, u32 shared_bytes);
+int launch_child(u64 parameters, u64 stream);
+
+// Reports
+
+[[noreturn]] void trap(u32 place);
+[[noreturn]] void fail_call(u32 place);
+[[noreturn]] void fail_assertion(u64 condition, u64 file, u32 line);
+int print(u64 format, u64 arguments);
+i64 nanoseconds();
+
+// The sanitizer
+
+// `origin` counts from 1 through the launch's views, and is 0 if the address could be in any.
+struct alignas(8) Site {
+    u16 size, origin, place;
+};
+
+// Accesses that never race with each other. A peek reads, and learns nothing from it.
+enum class Access { peek, acquire, release, update, update_and_acquire };
+
+struct Span {
+    u64 start = 0, size = 0;
+
+    __attribute__((always_inline)) bool holds(u64 address, u32 bytes) const {
+        return address - start < size && address - start + bytes <= size;
+    }
+
+    __attribute__((always_inline)) bool holds_aligned(const char* address, u32 bytes) const {
+        return holds(u64(address), bytes) && !(u64(address) & (bytes - 1));
+    }
+};
+
+// All of an origin that has no poison and that the kernel never writes, so that reading it needs no call. Else nothing.
+Span free_to_read(u32 origin);
+
+void check_read(const char* address, Site site);
+void check_write(const char* address, Site site, const void* value);
+void check_atomic(const char* address, Site site, Access access, const void* value);
+[[noreturn]] void fail_local(u32 place);
+
+// Numbers
+
+// To nearest even, toward zero, up and down.
+enum class Rounding { rn, rz, ru, rd };
+enum class Operation { add, multiply, divide, root, fma };
+
+float rounded(Rounding mode, Operation op, float a, float b = 0, float c = 0);
+double rounded(Rounding mode, Operation op, double a, double b = 0, double c = 0);
+
+// The bits of a 16-bit float with `fraction` stored bits: 10 for half, 7 for bfloat16.
+u16 narrow(double value, int fraction, Rounding mode);
+
+// A double that rounds to fewer bits just as the exact value would.
+double to_odd(long double value);
+double fused_to_odd(double a, double b, double c);
+
+// Images
+
+enum class Shape : u32 { line, plane, volume, lines, planes, cube, cubes };
+enum class Beyond { trap, clamp, zero };
+
+template <class T> struct Point {
+    T x, y, z;
+};
+
+struct Texel {
+    u32 bits[4];
+};
+
+Texel sample(u64 handle, Shape shape, u32 place, u32 layer, Point<float> at, float level);
+Texel gather(u64 handle, Shape shape, u32 place, u32 layer, Point<float> at, u32 channel);
+float level_for(u64 handle, Shape shape, u32 place, Point<float> along_x, Point<float> along_y);
+
+// Null for a place beyond the surface that reads as zero. `at.x` counts bytes.
+char* surface_bytes(u64 handle, Shape shape, u32 place, u32 layer, Point<i32> at, u32 size, Beyond beyond);
+
+// Tensor cores
+
+enum class Element { f16, bf16, tf32, f32, f64, s8, u8, s32 };
+
+struct Fragment {
+    void* elements;
+    Element type;
+};
+
+struct MatrixShape {
+    u32 m, n, k;
+};
+
+struct Cell {
+    u32 row, column;
+};
+
+// Where this lane's element of that index lies in matrix 'a', 'b', 'c' or 'd', whose elements have `size` bytes.
+Cell cell_of(char matrix, MatrixShape shape, u32 size, u32 index);
+void multiply(MatrixShape shape, Fragment d, Fragment a, Fragment b, Fragment c, bool saturates);
+
+}  // namespace __vkcuda
+
+#pragma GCC visibility pop

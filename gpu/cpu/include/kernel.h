@@ -1,0 +1,8 @@
+// All that a translated kernel includes. No header of the system is among these, since those are slow to compile.
+#pragma once
+
+#include "abi.h"
+#include "floats.h"
+#include "integers.h"
+#include "memory.h"
+#include "warps.h"

@@ -1,0 +1,138 @@
+"""What becomes of the values in a function: which are used, and which variable or parameter an address comes from."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Collection
+
+from ._calls import Call
+from ._syntax import Address, Function, Instruction, Operand, names
+
+_WRITE_NO_REGISTER = frozenset(
+    "label bra brx branchtargets ret exit trap st red sust cp prefetch fence membar nanosleep".split()  # noqa: SIM905
+)
+_COPIES = ("mov", "cvta")
+_NO_ORIGIN = ""
+
+
+class Dataflow:
+    """One function's. `roots` are the symbols that have an address, and the kernel's parameters that are pointers."""
+
+    def __init__(self, function: Function, roots: Collection[str]) -> None:
+        self._function = function
+        self._roots = roots
+        self._definitions: dict[str, list[Instruction]] = defaultdict(list)
+        self._numbers: dict[object, int] = {}
+        self._known: dict[str, int] = {}
+        for instruction in function.body:
+            for name in _written(instruction):
+                self._definitions[name].append(instruction)
+
+    def is_used(self, operand: Operand) -> bool:
+        """Whether anything depends on the registers in `operand`."""
+        return not self._used.isdisjoint(names(operand))
+
+    def origin(self, address: Operand) -> str:
+        """The root or local variable that an address surely comes from. Empty if that is not certain."""
+        (base,) = names(address)
+        return self._origin(base, self._origins) or _NO_ORIGIN
+
+    def local(self, address: Operand) -> str:
+        """The local variable that an address surely lies in, if any."""
+        origin = self.origin(address)
+        return "" if origin in self._roots else origin
+
+    def is_peek(self, load: Instruction) -> bool:
+        """Whether a plain load only guesses at what an atomic will find, as before a loop around atomicCAS."""
+        return load in self._peeks
+
+    @functools.cached_property
+    def _used(self) -> set[str]:
+        used = set(self._function.results)
+        for each in self._function.body:
+            used.update(names(each.guard))
+            if each.op != "mov":
+                used.update(names(each.args[bool(_written(each)) :]))
+        waiting = list(used)
+        while waiting:
+            for each in self._definitions.get(waiting.pop(), ()):
+                sources = set(names(each.args[1:])) - used if each.op == "mov" else set()
+                used |= sources
+                waiting += sources
+        return used
+
+    @functools.cached_property
+    def _origins(self) -> dict[str, str]:
+        """A register is absent until a definition of it has been worked out."""
+        origins: dict[str, str] = {}
+        changed = True
+        while changed:
+            changed = False
+            for name, definitions in self._definitions.items():
+                found = {origins.get(name), *(self._derive(each, origins) for each in definitions)} - {None}
+                origin = (found.pop() or _NO_ORIGIN) if len(found) == 1 else _NO_ORIGIN if found else None
+                if origin is not None and origins.get(name) != origin:
+                    origins[name], changed = origin, True
+        return origins
+
+    def _origin(self, name: str, origins: dict[str, str]) -> str | None:
+        if name in self._definitions:
+            return origins.get(name)
+        memory = self._function.memory
+        if name in memory:  # what a parameter points to is not where it lies
+            return name if memory[name].space == "local" else _NO_ORIGIN
+        return name if name in self._roots else _NO_ORIGIN
+
+    def _derive(self, instruction: Instruction, origins: dict[str, str]) -> str | None:
+        sources = instruction.args[1:]
+        if any(isinstance(operand, list) for operand in instruction.args):
+            return _NO_ORIGIN
+        if instruction.op == "ld" and "param" in instruction.flags:
+            return next((name for name in names(sources) if name in self._roots), _NO_ORIGIN)
+        # A shared address has 32 bits until it is made generic.
+        if instruction.op not in (*_COPIES, "add") and instruction.opcode != "cvt.u64.u32":
+            return _NO_ORIGIN
+        found = [self._origin(name, origins) for name in names(sources)]
+        pointers = list(filter(None, found))
+        return None if None in found else pointers[0] if len(pointers) == 1 else _NO_ORIGIN
+
+    @functools.cached_property
+    def _peeks(self) -> set[Instruction]:
+        peeks, later = set(), set()
+        for each in reversed(self._function.body):
+            if each.op in ("atom", "red"):
+                later.add(self._number(each.args[each.op == "atom"]))
+            elif each.op == "ld" and later and self._number(each.args[1]) in later:
+                peeks.add(each)
+        return peeks
+
+    def _number(self, operand: Operand, depth: int = 0) -> int:
+        """The same for operands that are worked out in the same way."""
+        key: object = operand
+        if isinstance(operand, list):
+            key = tuple(self._number(item, depth) for item in operand)
+        elif isinstance(operand, Address):
+            key = self._number(operand.base, depth), operand.offset
+        elif operand in self._known:
+            return self._known[operand]
+        elif len(definitions := self._definitions.get(operand, [])) == 1 and depth < 60:
+            only = definitions[0]
+            if only.args[0] == operand:
+                sources = [self._number(item, depth + 1) for item in only.args[1:]]
+                number = sources[0] if only.op in _COPIES else self._intern((only.opcode, *sources))
+                return self._known.setdefault(operand, number)
+        return self._intern(key)
+
+    def _intern(self, key: object) -> int:
+        return self._numbers.setdefault(key, len(self._numbers))
+
+
+def _written(instruction: Instruction) -> list[str]:
+    if instruction.op == "call":
+        return Call.of(instruction).results
+    if instruction.op in _WRITE_NO_REGISTER or not instruction.args or isinstance(instruction.args[0], Address):
+        return []
+    return (
+        [] if instruction.op in ("bar", "barrier") and "red" not in instruction.flags else [*names(instruction.args[0])]
+    )

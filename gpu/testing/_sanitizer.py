@@ -1,0 +1,44 @@
+"""What the cpu route's sanitizer is told of a checked bridge's buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from .. import cpu
+from .._array import Operand
+from .._lifetime import new_lock
+from ..interop.memory._buffer import Buffer
+from ._guards import name_of
+from ._unwritten import poison_of
+
+
+class Sanitizer:
+    """The `HostSide.sanitizer` hook. It keeps no buffer alive."""
+
+    def __init__(self) -> None:
+        self._lock = new_lock()
+        self._storages: WeakKeyDictionary[Buffer, cpu.Storage | None] = WeakKeyDictionary()
+        """Each is described when a launch first might reach it."""
+
+    def note(self, buffer: Buffer) -> None:
+        """Count a new buffer among those that a stored address may lead to."""
+        with self._lock:
+            self._storages[buffer] = None
+
+    def __call__(self, operands: Sequence[Operand]) -> cpu.Watched:
+        with self._lock:
+            views = [each for each in operands if isinstance(each, Buffer)]
+            given = [cpu.Region(self._storage(each), each._cuda_address(), each.nbytes) for each in views]
+            return cpu.Watched(given, [self._storage(each) for each in list(self._storages) if not each.closed])
+
+    def _storage(self, view: Buffer) -> cpu.Storage:
+        buffer = view._base if isinstance(view._base, Buffer) else view
+        hook, known = poison_of(buffer), self._storages.get(buffer)
+        if known is None or (hook and not known.poisoned):  # another thread's `empty` may have been under way
+            poisoned = (
+                cpu.Poisoned(buffer.nbytes, hook.poison.tile.tobytes(), hook.poison.telling_run) if hook else None
+            )
+            known = cpu.Storage(buffer._cuda_address(), buffer.nbytes, name_of(buffer._record), poisoned)
+            self._storages[buffer] = known
+        return known
