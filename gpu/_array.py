@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Self, SupportsIndex
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self, SupportsIndex
 
 from ._dtypes import DType, ShapeLike, as_dtype, as_shape
 from ._errors import ArgumentError
@@ -112,12 +114,16 @@ class DeviceArray(Operand):
             raise ArgumentError(f"{self._name()} has rows of {row} bytes, which is not a whole number of {element}")
         return self._derive(0, (*self._shape[:-1], row // element.itemsize), element)
 
-    def reshape(self, shape: ShapeLike) -> Self:
-        """The same elements in another shape."""
-        sizes = as_shape(shape)
-        if math.prod(sizes) != self.size:
-            raise ArgumentError(f"{self._name()} of shape {self._shape} cannot take the shape {sizes}")
-        return self._derive(0, sizes, self._dtype)
+    def reshape(self, shape: ShapeLike, *more: SupportsIndex) -> Self:
+        """The same elements in another shape, given as a sequence or size by size. One size may be -1, for the rest."""
+        given: Any = (shape, *more) if more or not isinstance(shape, Sequence) else shape
+        unknown = [axis for axis, size in enumerate(given) if isinstance(size, Integral) and size == -1]
+        sizes = list(as_shape([1 if axis in unknown else size for axis, size in enumerate(given)]))
+        if len(unknown) == 1 and 0 not in sizes:
+            sizes[unknown.pop()] = self.size // math.prod(sizes)
+        if unknown or math.prod(sizes) != self.size:
+            raise ArgumentError(f"{self._name()} of shape {self._shape} cannot take the shape {tuple(given)}")
+        return self._derive(0, tuple(sizes), self._dtype)
 
     def __repr__(self) -> str:
         return f"<{self._name()} {self._dtype}{list(self._shape)}{' (closed)' if self.closed else ''}>"

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from ._dtypes import DType, as_dtype
 from ._errors import ArgumentError
+from ._host import is_tensor
 from ._lifetime import Record
 
 CPU = 1
@@ -172,6 +173,8 @@ def foreign(obj: Any, stream: int) -> Foreign | None:
     """Describe a CUDA tensor that is about to be used on `stream`. Anything that is not on a GPU gives None."""
     if not is_on_gpu(obj):
         return None
+    if is_tensor(obj) and obj.is_neg():  # its memory has the other sign, and DLPack has no flag to say so
+        raise ArgumentError("this tensor is a negated view, as z.conj().imag is: use tensor.resolve_neg()")
     stream = stream or _LEGACY_STREAM
     has_records = getattr(getattr(obj, "dtype", None), "names", None)  # which only the array interface can describe
     try:

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from .._dtypes import DType, as_dtype
 from .._errors import ArgumentError
 from .._host import convert
-from ._files import read_array
+from ._files import read_array, split_key
 
 _WORDS = {"true": True, "false": False, "null": None}
-_FORMS = "a .npy file, zeros:SHAPE:DTYPE, a number, numbers with commas, DTYPE:NUMBER, value:FILE or null"
+_SUFFIXES = (".npy", ".npz")
+_FORMS = "a .npy or .npz file, zeros:SHAPE:DTYPE, a number, numbers with commas, DTYPE:NUMBER, value:FILE or null"
 
 
 class Argument(NamedTuple):
@@ -37,25 +38,27 @@ def read_argument(word: str, position: int) -> Argument:
     """Read `[NAME=]VALUE`, and any file that it names."""
     name, equals, text = word.partition("=")
     if equals and name.isidentifier() and not os.path.isfile(word):
-        return Argument(read_value(text), name, True)
-    is_file = word.lower().endswith(".npy") or os.path.isfile(word)
-    path = word if os.path.isfile(word) else word.split(":", 1)[-1]
-    return Argument(read_value(word), Path(path).stem if is_file else str(position), False)
+        return Argument(read_value(text, name), name, True)
+    path, key = split_key(word)
+    is_file = path.lower().endswith(_SUFFIXES) or os.path.isfile(path)
+    stem = Path(path if os.path.isfile(path) else path.split(":", 1)[-1]).stem
+    return Argument(read_value(word), key or (stem if is_file else str(position)), False)
 
 
-def read_value(text: str) -> Any:
-    """An array for a buffer, or a value to pass. A number wins over a file of the same name."""
+def read_value(text: str, name: str | None = None) -> Any:
+    """An array for a buffer, or a value to pass. A number wins over a file. `name` picks from an archive."""
     with suppress(ValueError):
         return _numbers(text)
-    prefix, colon, rest = text.partition(":")
-    if os.path.exists(text) or (not colon and text.lower().endswith(".npy")):
-        return read_array(Path(text))
+    path, _ = split_key(text)
+    prefix, _, rest = text.partition(":")
+    if os.path.exists(path) or (":" not in path and path.lower().endswith(_SUFFIXES)):
+        return read_array(text, name)
     if prefix == "zeros":
         return _zeros(rest)
     if prefix == "value" and rest:
-        return _by_value(Path(rest))
+        return _by_value(rest, name)
     if rest:
-        return _typed(rest, prefix, text)
+        return _typed(rest, prefix, text, name)
     raise ArgumentError(f"there is no file {text!r}, and an argument is {_FORMS}")
 
 
@@ -96,14 +99,14 @@ def _zeros(description: str) -> NDArray[Any]:
         raise ArgumentError(f"zeros:{description} is too large for this machine's memory") from None
 
 
-def _by_value(path: Path) -> Any:
-    array = read_array(path)
+def _by_value(text: str, name: str | None) -> Any:
+    array = read_array(text, name)
     if array.size != 1:
-        raise ArgumentError(f"value: takes a file of one number or record, and {str(path)!r} has {array.size}")
+        raise ArgumentError(f"value: takes a file of one number or record, and {text!r} has {array.size}")
     return array.reshape(())[()]
 
 
-def _typed(rest: str, prefix: str, text: str) -> Any:
+def _typed(rest: str, prefix: str, text: str, name: str | None) -> Any:
     """`DTYPE:NUMBER`, or `DTYPE:FILE`."""
     try:
         dtype = as_dtype(prefix)
@@ -112,7 +115,7 @@ def _typed(rest: str, prefix: str, text: str) -> Any:
     try:
         given = _number(rest)
     except ValueError:
-        given = as_elements(read_array(Path(rest)), dtype)
+        given = as_elements(read_array(rest, name), dtype)
     try:
         converted = convert(given, dtype)
     except ArgumentError as error:

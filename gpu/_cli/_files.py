@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -17,28 +20,60 @@ from numpy.typing import NDArray
 from .._dtypes import as_dtype
 from .._errors import ArgumentError
 
+# What NumPy's reader and zipfile raise. RuntimeError covers deep nesting, encryption and unknown compression.
+_DAMAGE = (
+    ValueError, TypeError, SyntaxError, TokenError, OverflowError, RuntimeError, EOFError,
+    zipfile.BadZipFile, zlib.error,
+)  # fmt: skip
 
-def read_array(path: Path) -> NDArray[Any]:
-    """A .npy file's values, in C order and this machine's byte order. Nothing is ever unpickled."""
+
+def read_array(text: str, name: str | None = None) -> NDArray[Any]:
+    """The values in `FILE`, or in `FILE.npz:KEY`, in C order and this machine's byte order. Nothing is unpickled.
+
+    With no key, an archive gives its only array, or else the one called `name`.
+    """
+    path, key = split_key(text)
     try:
-        with path.open("rb") as file:
-            _check_header(file)
-            file.seek(0)
-            array = npy.read_array(file, allow_pickle=False)
+        with open(path, "rb") as file:
+            if file.peek(2).startswith(b"PK"):
+                array = _from_archive(file, key, name)
+            elif key is None:
+                array = _from_npy(file, os.fstat(file.fileno()).st_size)
+            else:
+                raise ArgumentError("it is not a .npz archive, so it has no keys")
         return np.asarray(array, as_dtype(array.dtype), order="C")
     except ArgumentError as error:
-        raise ArgumentError(f"cannot use {str(path)!r}: {error}") from None
+        raise ArgumentError(f"cannot use {text!r}: {error}") from None
     except OSError as error:
-        raise ArgumentError(f"cannot read {str(path)!r}: {error.strerror or error}") from None
-    except (ValueError, TypeError, SyntaxError, TokenError, OverflowError, RecursionError) as error:
+        raise ArgumentError(f"cannot read {path!r}: {error.strerror or error}") from None
+    except _DAMAGE as error:
         cause = str(error).partition("\n")[0][:200]
-        raise ArgumentError(f"{str(path)!r} is a damaged .npy file ({cause}): save or copy it again") from None
+        raise ArgumentError(f"{path!r} is a damaged .npy or .npz file ({cause}): save or copy it again") from None
 
 
-def write_array(path: Path, array: NDArray[Any]) -> None:
-    """Save as .npy, under exactly this name."""
+def split_key(text: str) -> tuple[str, str | None]:
+    """The file and the key in `FILE.npz:KEY`. Any other text is all a file's name."""
+    match = None if os.path.exists(text) else re.fullmatch(r"(.+\.npz):(.+)", text, re.IGNORECASE)
+    return (match[1], match[2]) if match else (text, None)
+
+
+def is_archive(path: Path) -> bool:
+    """Whether the name asks for a .npz file."""
+    return path.suffix.lower() == ".npz"
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Save under exactly this name: as .npz if it ends so, and otherwise the one array as .npy."""
     with writing(path) as file:
-        npy.write_array(file, array, allow_pickle=False)
+        if not is_archive(path):
+            (only,) = arrays.values()
+            npy.write_array(file, only, allow_pickle=False)
+            return
+        # numpy.savez would take an array called "file" for its own argument.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array(member, array, allow_pickle=False)
 
 
 def check_writable(path: Path) -> None:
@@ -59,11 +94,21 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         raise ArgumentError(f"cannot write {str(path)!r}: {error.strerror or error}") from None
 
 
-def _check_header(file: BinaryIO) -> None:
+def _from_archive(file: BinaryIO, key: str | None, name: str | None) -> NDArray[Any]:
+    with zipfile.ZipFile(file) as archive:
+        members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+        wanted = key or (next(iter(members)) if len(members) == 1 else name)
+        if wanted not in members:
+            listing = ", ".join(list(members)[:50]) or "none"
+            problem = f"it has no array {key!r}" if key else "name one of its arrays, as in data.npz:x"
+            raise ArgumentError(f"{problem}. It has: {listing}")
+        with archive.open(members[wanted]) as member:
+            return _from_npy(member, members[wanted].file_size)
+
+
+def _from_npy(file: IO[bytes], nbytes: int) -> NDArray[Any]:
     """NumPy would allocate whatever the header claims, and ignore any data beyond that."""
     start = file.read(len(npy.MAGIC_PREFIX))
-    if start.startswith(b"PK"):
-        raise ArgumentError("it is a .npz or other zip archive. Save each array by itself with numpy.save")
     if start != npy.MAGIC_PREFIX:
         raise ArgumentError(f"it is {'not a .npy file' if start else 'empty'}. Write it with numpy.save")
     file.seek(0)
@@ -71,6 +116,8 @@ def _check_header(file: BinaryIO) -> None:
     shape, _, dtype = read_header(file)
     if dtype.hasobject:
         raise ArgumentError("it holds pickled Python objects, which are never loaded. Save an array of numbers")
-    promised, present = math.prod(shape) * dtype.itemsize, os.fstat(file.fileno()).st_size - file.tell()
+    promised, present = math.prod(shape) * dtype.itemsize, nbytes - file.tell()
     if promised != present:
         raise ValueError(f"its header promises {promised:,} bytes of data, and it has {present:,}")
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)

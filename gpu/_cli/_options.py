@@ -52,7 +52,8 @@ arguments in order, and a shader's buffers in binding order or by name.
 
 arguments:
   x.npy              a buffer with that file's data
-  f4:x.npy           the same, converted to that dtype
+  data.npz:x         the array x of an archive; so is x=data.npz
+  f4:x.npy           a file, converted to that dtype
   zeros:480x640:f4   a new buffer of that shape and dtype
   2.5  7  true       a number
   1,2,3,4            a vector, such as a float4
@@ -150,8 +151,8 @@ def _run() -> _Parser:
     add("--constant", **pairs, metavar="NAME=NUMBER", help="a specialization constant, by name or id")
 
     add = parser.add_argument_group("results").add_argument
-    add("--save", **pairs, metavar="NAME=FILE", help="write a buffer to a .npy file")
-    add("--expect", **pairs, metavar="NAME=FILE", help="compare a buffer with a .npy file")
+    add("--save", **pairs, metavar="NAME=FILE", help="write a buffer to a .npy file, or into a .npz")
+    add("--expect", **pairs, metavar="NAME=FILE", help="compare a buffer with a .npy or .npz file")
     add("--rtol", type=_tolerance, help="relative tolerance (default: by dtype, and exact for integers)")
     add("--atol", type=_tolerance, help="absolute tolerance (likewise)")
     add("--ulps", type=_count, metavar="N", help="tolerance in steps between neighbouring numbers")

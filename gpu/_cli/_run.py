@@ -1,4 +1,4 @@
-"""`vkcuda run`: one kernel or shader, from .npy files to .npy files."""
+"""`vkcuda run`: one kernel or shader, from NumPy's files to NumPy's files."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from ..interop.memory._buffer import Buffer
 from ..interop.recording._recording import Recording
 from ..testing._checked import CheckedBridge
 from ._arguments import Argument, as_elements, read_argument, read_number, read_value
-from ._files import check_writable, read_array, write_array
+from ._files import check_writable, is_archive, read_array, write_arrays
 from ._machine import describe_route, open_bridge
 from ._options import compiler_settings, macros
 from ._outcome import Exit, Outcome, duration, table
@@ -54,17 +54,21 @@ def execute(options: Namespace) -> Outcome:
     if options.sanitize and options.route not in ("auto", "cpu"):
         raise ArgumentError(f"--sanitize runs on the cpu route: leave out --route {options.route}")
     arguments = [read_argument(word, position) for position, word in enumerate(options.arguments, 1)]
-    pushed = [Argument(read_value(text), name, True) for name, text in _once(options.push, "--push").items()]
+    pushed = [Argument(read_value(text, name), name, True) for name, text in _once(options.push, "--push").items()]
     wanted = {name: _find([*arguments, *pushed], name) for name, _ in (*options.save, *options.expect)}
     saves = [(name, Path(file)) for name, file in options.save]
-    _once([(os.path.realpath(path), name) for name, path in saves], "--save")
-    for _, path in saves:
+    files: dict[str, tuple[Path, list[str]]] = {}
+    for name, path in saves:
         check_writable(path)
-    expectations = [(name, file, read_array(Path(file))) for name, file in options.expect]
+        first, names = files.setdefault(real := os.path.realpath(path), (path, []))
+        if names and not is_archive(first):
+            raise ArgumentError(f"--save names {real!r} twice, and only a .npz file holds several buffers")
+        names.append(name)
+    expectations = [(name, file, read_array(file, name)) for name, file in options.expect]
 
     run = _measure(options, _load_kernels(options) if is_kernel else None, arguments, pushed, wanted)
-    for name, path in saves:
-        write_array(path, run.results[name])
+    for path, names in files.values():
+        write_arrays(path, {name: run.results[name] for name in names})
     comparisons = [
         {"name": name, "file": file, "difference": _difference(run.results[name], expected, options)}
         for name, file, expected in expectations
@@ -109,7 +113,7 @@ def _tell_language(path: Path) -> str:
         return "cuda"
     if path.suffix.lower() in _SHADER_SUFFIXES:
         return "shader"
-    if path.suffix.lower() == ".npy":
+    if path.suffix.lower() in (".npy", ".npz"):
         raise ArgumentError(f"the kernel or shader comes first, before arguments such as {path.name}")
     data = read_input(path)
     return "shader" if is_spirv(data) or re.search(r"^[ \t]*#[ \t]*version\b", decode(data), re.MULTILINE) else "cuda"

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from .._array import Operand
+from .._dlpack import is_on_gpu
 from .._dtypes import DType
 from .._errors import ArgumentError
 from .._errors import show as show
+from .._host import as_host_array, is_tensor
 
 Encoder: TypeAlias = Callable[[object], bytes]
+
+CTYPES = (ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData)
+_ORDINARY = (tuple, np.ndarray, np.generic, int, float, list)
 
 
 def encoder(dtype: DType, what: str) -> Encoder:
@@ -57,8 +64,33 @@ def refuse(value: object, what: str, wanted: str) -> NoReturn:
     raise ArgumentError(f"{what} takes {wanted}, not {shown}")
 
 
+def refuse_by_value(value: object, what: str, wanted: str) -> NoReturn:
+    """As `refuse`, where a buffer would be no remedy."""
+    if isinstance(array := as_numpy(value), np.ndarray):
+        raise ArgumentError(f"{what} takes {wanted}, not an array of {array.dtype}{list(array.shape)}")
+    if not isinstance(value, Operand | type) and is_on_gpu(value):
+        raise ArgumentError(
+            f"{what} takes {wanted} by value, and this {type(value).__name__} is on the GPU: pass its item(), or a "
+            "copy on the host"
+        )
+    refuse(value, what, wanted)
+
+
+def as_numpy(value: Any) -> Any:
+    """A CPU tensor, or a ctypes value that NumPy can describe, as an array. Anything else as it is."""
+    if isinstance(value, _ORDINARY):
+        return value
+    if is_tensor(value) and value.is_cpu:
+        return as_host_array(value)
+    if isinstance(value, CTYPES):
+        with suppress(TypeError, ValueError, NotImplementedError):
+            return np.frombuffer(bytes(value), np.dtype(type(value)))[0, ...]
+    return value
+
+
 def plain(value: object) -> Any:
-    """A NumPy number, or an array of no dimensions that holds one, as a Python number. Anything else as it is."""
+    """A NumPy or ctypes number, or an array or CPU tensor of no dimensions, as a Python number. Else `as_numpy`."""
+    value = as_numpy(value)
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         if is_floating(value.dtype):
             return float(value)
@@ -75,7 +107,7 @@ def _integer(dtype: DType, what: str) -> Encoder:
     def encode(value: object) -> bytes:
         number = value if type(value) is int else plain(value)
         if not isinstance(number, int):
-            refuse(value, what, wanted)
+            refuse_by_value(value, what, wanted)
         if not low <= number <= high:
             raise ArgumentError(
                 f"{what} is {dtype}, with the range {low} to {high}: value {show(number)} is outside it"
@@ -98,7 +130,7 @@ def _floating(dtype: DType, what: str) -> Encoder:
     def encode(value: object) -> bytes:
         number = value if type(value) is float else plain(value)
         if not isinstance(number, float | int) or isinstance(number, bool):
-            refuse(value, what, f"a number ({dtype})")
+            refuse_by_value(value, what, f"a number ({dtype})")
         try:
             return pack(float(number))
         except OverflowError:

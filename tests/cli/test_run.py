@@ -281,3 +281,31 @@ def test_the_sanitizer_takes_the_cpu_route_and_sees_reads(vkcuda):
     for words in (f"{AXPY} 2 x.npy y.npy 12 --route stream", f"{SHADE} x.npy y.npy"):
         refused = vkcuda(words, "--sanitize")
         assert refused.status == 2 and "--sanitize" in refused.err
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_archives_are_read_and_written(on_cpu, save):
+    save("in.npz", x=X, y=np.ones_like(X), wide=X.astype("f8"), a=np.float32(2))
+    save("one.npz", 2 * X + 1)
+    for inputs in ("2 in.npz:x y=in.npz", "a=value:in.npz x=f4:in.npz:wide in.npz:y"):
+        result = on_cpu(AXPY, inputs, "12 --expect y=one.npz --expect x=in.npz --save x=out.npz --save y=out.npz")
+        assert result.status == 0, result
+        with np.load("out.npz") as out:
+            assert out.files == ["x", "y"] and np.array_equal([out["x"], out["y"]], [X, 2 * X + 1])
+
+
+@pytest.mark.parametrize(
+    ("argument", "complaint"),
+    [
+        ("in.npz", "name one of its arrays, as in data.npz:x. It has: p, q"),
+        ("in.npz:r", "no array 'r'"),
+        ("in.npz:q", "never loaded"),
+        ("short.npz", "damaged"),
+        ("absent.npz:p", "cannot read 'absent.npz'"),
+    ],
+)
+def test_archives_that_cannot_be_used(on_cpu, argument, complaint):
+    np.savez("in.npz", p=X, q=np.array([Planted()]))
+    Path("short.npz").write_bytes(Path("in.npz").read_bytes()[:-30])
+    result = on_cpu(AXPY, "2", argument, "y.npy 12")
+    assert result.status == 2 and complaint in result.err and not Path("unpickled").exists(), result

@@ -1,5 +1,8 @@
+import ctypes
 import math
+import re
 import struct
+import warnings
 
 import ml_dtypes
 import numpy as np
@@ -24,6 +27,11 @@ KERNEL copy(const float* __restrict__ from, float* to) {}
 KERNEL mixed(char a, double b, unsigned short c, bool d, unsigned long long e) {}
 KERNEL halves(__half a, __nv_bfloat16 b, __half* c, __nv_bfloat162* d) {}
 KERNEL quads(float4* x) {}
+KERNEL triples(const float3* x) {}
+struct Light { float3 at; float4 tint; };
+KERNEL light(Light l) {}
+struct Matrix { float m[4][4]; };
+KERNEL matrix(Matrix m) {}
 KERNEL anything(void* a, const char* b, Hidden* c) {}
 KERNEL counts(unsigned* x, float** table) {}
 KERNEL body(int n, Body b) {}
@@ -35,6 +43,10 @@ KERNEL __launch_bounds__(128) bounded() {}
 KERNEL __cluster_dims__(2, 1, 1) paired() {}
 """
 BODY = np.dtype([("tag", "i1"), ("mass", "f4"), ("time", "f8")], align=True)
+
+
+class CBody(ctypes.Structure):
+    _fields_ = (("tag", ctypes.c_byte), ("mass", ctypes.c_float), ("time", ctypes.c_double))
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +106,56 @@ def test_buffers_that_fit_their_pointee(pack):
         assert pack(name, buffer)[2] == [buffer]
 
 
+def test_ctypes_values_and_arrays_by_value(pack):
+    assert struct.unpack("<i4xb3xfd", pack("body", ctypes.c_int(9), CBody(1, 2, 3))[0]) == (9, 1, 2, 3)
+    assert pack("scale", ctypes.c_void_p(BASE), ctypes.c_double(2), 7)[0] == struct.pack("<Qfi", BASE, 2, 7)
+    assert pack("vectors", (ctypes.c_float * 3)(1, 2, 3), (4, 5))[0] == struct.pack("<3f4x2i", 1, 2, 3, 4, 5)
+    m = np.arange(16, dtype="f4").reshape(4, 4)
+    for value in (m, m.ravel(), np.asfortranarray(m), m.astype(">f4"), np.ctypeslib.as_ctypes(m)):
+        assert pack("matrix", value)[0] == m.tobytes()
+
+
+@pytest.mark.needs("torch")
+def test_cpu_tensors_by_value(pack):
+    import torch
+
+    count, gain = torch.ones(3, dtype=torch.int32).sum(), torch.tensor(2.5, requires_grad=True)
+    assert pack("scale", None, gain, count)[0] == struct.pack("<Qfi", 0, 2.5, 3)
+    assert pack("vectors", torch.arange(3.0), torch.arange(2))[0] == struct.pack("<3f4x2i", 0, 1, 2, 0, 1)
+    assert pack("matrix", torch.arange(16.0).reshape(4, 4).T)[0] == np.arange(16, dtype="f4").reshape(4, 4).T.tobytes()
+    for args, words in [((None, 1, gain), "takes an integer"), ((torch.tensor(BASE), 1, 1), "bridge.array")]:
+        with pytest.raises(gpu.ArgumentError, match=words):
+            pack("scale", *args)
+
+
+@pytest.mark.parametrize("align", [True, False])
+def test_a_record_that_lacks_its_padding_is_offered_a_dtype_that_works(pack, align):
+    value = (1, 2, 3), (4, 5, 6, 7)
+    with pytest.raises(gpu.ArgumentError, match="32 bytes aligned to 16, not of 28") as caught:
+        pack("light", np.array(value, np.dtype([("at", "f4", 3), ("tint", "f4", 4)], align=align)))
+    assert "align=True" not in str(caught.value)
+    offered = eval(re.search(r"np\.dtype\(.*}\)", str(caught.value))[0])
+    assert struct.unpack("<3f4x4f", pack("light", np.array(value, offered))[0]) == (1, 2, 3, 4, 5, 6, 7)
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("quads", [12, (1, 12), (12, 1), (3, 4), (3, 8), (3, 2, 2), (1, 3)], [(4, 3), (2, 4, 3), (4, 3, 1), (6, 2)]),
+        ("triples", [12, (4, 3), (2, 6)], [(3, 4), (1, 3, 4)]),
+    ],
+)
+def test_rows_that_are_not_whole_vectors_get_a_warning(pack, name, good, bad):
+    for _ in range(2):
+        with warnings.catch_warnings(action="error"):
+            for shape in good:
+                pack(name, Array("f4", shape))
+        for buffer in (*(Array("f4", shape) for shape in bad), Array([("v", "f4", 5)], 12)):
+            with pytest.warns(UserWarning, match=r"steps through it .*reshape\(-1\)") as caught:
+                assert pack(name, buffer)[0] == struct.pack("<Q", BASE)
+            assert caught[0].filename == __file__
+
+
 def test_late_values_are_checked_like_any_other(pack):
     data, _, _, (late,) = pack("scale", Array(), gpu.param("gain"), 1)
     assert (late.name, late.offset, data[8:12], late.encode(2)) == ("gain", 8, bytes(4), struct.pack("<f", 2))
@@ -124,11 +186,15 @@ REFUSED = {
     "misaligned slice": ("quads", lambda: (Array()[1:],), "aligned to 16 bytes"),
     "misaligned address": ("quads", lambda: (BASE + 4,), "aligned to 16 bytes"),
     "misaligned structs": ("bodies", lambda: (Array("u1")[4:],), "aligned to 8 bytes"),
-    "packed record": ("body", lambda: (1, np.zeros((), "i1,f4,f8")), "16 bytes, not of 13.*align=True"),
+    "packed record": ("body", lambda: (1, np.zeros((), "i1,f4,f8")), "16 bytes aligned to 8, not of 13.*align=True"),
     "shifted member": ("body", lambda: (1, np.zeros((), "i1,f4,f8,3i1")), "float32 at byte 1"),
     "several records": ("body", lambda: (1, np.zeros(2, BODY)), "argument 2"),
-    "tuple for struct": ("body", lambda: (1, (1, 2, 3)), "NumPy record of 16 bytes"),
+    "tuple for struct": ("body", lambda: (1, (1, 2, 3)), "NumPy record, .* of 16 bytes"),
     "other records": ("bodies", lambda: (Array("f4,f4"),), "records of 16 bytes"),
+    "too few members": ("light", lambda: (np.zeros((), "f4,f4"),), "32 bytes aligned to 16, not of 8: no padding"),
+    "float64 matrix": ("matrix", lambda: (np.eye(4),), r"has 64 bytes, but a float64\[4, 4\] has 128"),
+    "other ctypes": ("matrix", lambda: (CBody(),), "has 64 bytes, but a CBody has 16"),
+    "array for scalar": ("scale", lambda: (Array(), np.ones(2, "f4"), 1), r"not an array of float32\[2\]$"),
     "short vector": ("vectors", lambda: ((1, 2), (1, 2)), "sequence of 3"),
     "vector element": ("vectors", lambda: ((1, 2, 3), (1, 2.5)), "each element of argument 2"),
     "enum range": ("mode", lambda: (256,), "outside"),

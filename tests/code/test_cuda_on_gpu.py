@@ -1,10 +1,13 @@
 """What the readers and the packing say, against a real driver."""
 
+import re
+
 import numpy as np
 import pytest
 
 import gpu.cuda
 from gpu.code.cuda._module import load
+from gpu.code.cuda._nvrtc import Nvrtc
 
 from .cuda_samples import fatbin
 from .test_foreign_kernels import ATTRIBUTES, CONSTANTS, SIGNATURE, compile_with_triton
@@ -67,3 +70,22 @@ def test_a_triton_kernel_runs(context):
     ):
         scale.launch(1, None, x, out, 2.0, 1, 256)
         assert out.numpy().tolist() == (2 * values - 255).tolist()
+
+
+@pytest.mark.routes("nv", "nvx")
+def test_ptx_of_a_compiler_newer_than_the_driver_keeps_textures_in_the_queue(auto_bridge, monkeypatch, tmp_path):
+    compile = Nvrtc.compile
+
+    def as_if_newer(*args, **options):
+        output = compile(*args, **options)
+        return output._replace(ptx=re.sub(r"(\.version \d+)\.\d+", r"\1.99", output.ptx))
+
+    monkeypatch.setattr(Nvrtc, "compile", as_if_newer)
+    monkeypatch.setenv("VKCUDA_CACHE_DIR", str(tmp_path))
+    source = "__global__ void k(cudaTextureObject_t t, float* out) { *out = tex2D<float>(t, 0.5f, 0.5f); }"
+    image, out = auto_bridge.image(width=2, height=1, format="r32f"), auto_bridge.zeros(1, "f4")
+    image.write(np.float32([1, 4]))
+    with auto_bridge.record() as work:
+        work.launch(auto_bridge.module(source=source).function(), 1, 1, image.texture(), out)
+    work.submit()
+    assert "route nv" in work.explain() and out.numpy().tolist() == [2.5]

@@ -229,3 +229,14 @@ def test_odd_arguments_get_clear_errors(bridge, add):
     with bridge.record() as work:
         work.fill(x[:0], gpu.param("self"))
     work.submit(self=1).wait(10**400)
+
+
+def test_reshape_as_in_numpy(bridge):
+    data = np.arange(6, dtype="i4")
+    x = bridge.array(data)
+    for shape in [(-1,), (3, 2), ((3, 2),), ([-1, 3],), (2, -1, 1), (np.int64(-1), 2)]:
+        np.testing.assert_array_equal(x.reshape(*shape).numpy(), data.reshape(*shape), strict=True)
+    assert x[:0].reshape(-1, 2).shape == (0, 2) and x[:1].reshape(()).shape == ()
+    for shape in [(-1, -1), (4, -1), (0, -1), (-2, 3), (2.0, 3), ((2,), 3), ("6",)]:
+        with pytest.raises(gpu.ArgumentError, match="shape"):
+            x.reshape(*shape)

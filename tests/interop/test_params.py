@@ -59,3 +59,19 @@ def test_a_param_stands_for_a_draws_counts(bridge):
     for count, copies in ((corners + 1, 1), (corners, 2), (-1, 1)):
         with pytest.raises(gpu.ArgumentError):
             work.submit(count=count, copies=copies)
+
+
+@pytest.mark.parametrize("kind", ["array", "ctypes", pytest.param("tensor", marks=pytest.mark.needs("torch"))])
+def test_one_matrix_feeds_a_kernel_and_a_shader(bridge, kind):
+    kernel = bridge.module(source="struct M { float m[16]; }; __global__ void k(M m, float* x) { x[0] = m.m[6]; }")
+    shader = bridge.shader(
+        source="#version 460\nlayout(binding = 0) buffer B { float x[]; };\n"
+        "layout(push_constant) uniform U { mat4 m; }; void main() { x[1] = m[1][2]; }"
+    )
+    x, matrix = bridge.zeros(2, "f4"), np.arange(16, dtype="f4").reshape(4, 4)
+    with bridge.record() as work:
+        work.launch(kernel.function(), 1, 1, gpu.param("camera"), x)
+        work.dispatch(shader, 1, x, push=(gpu.param("camera"),))
+    convert = {"array": np.asarray, "ctypes": np.ctypeslib.as_ctypes}.get(kind) or pytest.importorskip("torch").tensor
+    work.submit(camera=convert(matrix))
+    assert x.numpy().tolist() == [6, 6]

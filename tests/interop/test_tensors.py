@@ -197,3 +197,27 @@ def test_tensors_that_cannot_be_written_in_place_are_refused(bridge, torch, wher
     ):
         with pytest.raises(gpu.ArgumentError, match="out="):
             x.read(out=out)
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("device_type", ["cpu", pytest.param("cuda", marks=pytest.mark.needs("cuda"))])
+@pytest.mark.parametrize("count", [1, 4], ids=["contiguous", "strided"])
+def test_a_lazy_negation_keeps_its_sign(bridge, device_type, count):
+    import torch
+
+    values = np.arange(1, count + 1) * np.complex64(1 + 2j)
+    z = torch.tensor(values, dtype=torch.complex64, device=device_type)
+    assert z.conj().imag.is_neg()
+    assert bridge.array(z.conj()).numpy().tolist() == values.conj().tolist()
+    for target in (bridge.zeros(count, "f4"), bridge.image(width=count, height=1, format="r32f")):
+        target.write(z.conj().imag)
+        assert target.numpy().ravel().tolist() == (-values.imag).tolist()
+        with pytest.raises(gpu.ArgumentError, match="out="):
+            target.read(out=z.conj().imag)
+    assert z.tolist() == values.tolist()
+    if device_type == "cuda":
+        module = bridge.context.load_module(source="__global__ void k(float* x) {}")
+        with module, module.function() as function, pytest.raises(gpu.ArgumentError, match="resolve_neg"):
+            function.launch(1, 1, z.conj().imag)
+        with pytest.raises(gpu.ArgumentError, match=r"item\(\)"), bridge.record() as work:
+            work.fill(bridge.zeros(1, "f4"), z.real.sum())

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from itertools import accumulate
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._array import DeviceArray, Operand
+from ..._callers import warn
 from ..._dtypes import DType
 from ..._errors import ArgumentError
+from ..._host import is_tensor
 from .._packed import Locate
-from .._scalars import encoder, is_floating, plain, refuse, show
+from .._scalars import CTYPES, as_numpy, encoder, is_floating, plain, refuse, refuse_by_value, show
 from ._contents import Parameter
+from ._records import fields, remedy
 from ._types import VOID
 
 _FIRST_ADDRESS = 4096
@@ -26,12 +31,14 @@ class BufferRule(NamedTuple):
     """Those accepted so far."""
     align: int
     const: bool
+    rows: set[tuple[DType, tuple[int, ...]]] | None = None
+    """For a pointer to vectors: each dtype, and shape after the first dimension, that gave no cause for a warning."""
 
 
 class Slot:
-    """One parameter. This base takes records, and bytes, of the parameter's size."""
+    """One parameter. This base takes records, arrays, ctypes values and bytes of the parameter's size."""
 
-    wanted = "a NumPy record"
+    wanted = "a NumPy record, array or ctypes structure"
     rule: BufferRule | None = None
     """Set if the parameter takes buffers."""
     takes_images = False
@@ -49,11 +56,15 @@ class Slot:
         """Check a value that is not in GPU memory, and give its bytes."""
         if isinstance(value, bytes):
             return self._sized(value, "these bytes have")
-        if not isinstance(value, np.generic | np.ndarray) or not _is_one_value(value):
-            refuse(value, self.what, f"{self.wanted} of {self.size} bytes")
-        if value.dtype.names:
-            self._check_record(value.dtype, self.size, self.type.align)
-        return self._sized(np.asarray(value).astype(value.dtype.newbyteorder("=")).tobytes(), f"a {value.dtype} has")
+        if isinstance(value, CTYPES):
+            return self._sized(bytes(value), f"a {type(value).__name__} has")
+        array = as_numpy(value)
+        if not isinstance(array, np.generic | np.ndarray) or not (_is_one_value(array) or self._is_struct(array)):
+            (refuse if self.rule else refuse_by_value)(value, self.what, f"{self.wanted} of {self.size} bytes")
+        if array.dtype.names:
+            self._check_record(array.dtype, self.size, self.type.align)
+        data = np.asarray(array).astype(array.dtype.newbyteorder("=")).tobytes()
+        return self._sized(data, f"a {array.dtype}{list(array.shape) or ''} has")
 
     def locate(self, operand: Operand, locate: Locate) -> int:
         """Check a buffer or an image, and give its address or handle."""
@@ -66,6 +77,8 @@ class Slot:
         if operand._dtype not in self.rule.dtypes:
             self._check_elements(operand)
             self.rule.dtypes.add(operand._dtype)
+        if self.rule.rows is not None:
+            self._check_rows(operand, self.rule.rows)
         address = locate(operand)
         if address % self.rule.align:
             raise ArgumentError(
@@ -77,19 +90,43 @@ class Slot:
     def _check_elements(self, buffer: DeviceArray) -> None:
         pass
 
+    def _check_rows(self, buffer: DeviceArray, accepted: set[tuple[DType, tuple[int, ...]]]) -> None:
+        vector, dtype = self.type.pointee or VOID, buffer._dtype
+        # The bytes of a record, of a row, of a table of rows, and so on. The whole buffer is none of these.
+        sizes = [size for size in buffer._shape if size != 1][:0:-1]
+        parts = list(accumulate(sizes, mul, initial=dtype.itemsize))[not dtype.names :]
+        if parts and parts[0] % vector.size and vector.size not in parts:
+            warn(
+                f"{self.what} was given {buffer!r}, whose {'records' if dtype.names else 'rows'} have {parts[0]} "
+                f"bytes, and steps through it {vector.size} bytes at a time. Give them that size, or if this is "
+                f"meant, pass buffer{f'.view({str(vector.dtype)!r})' * bool(dtype.names)}.reshape(-1)"
+            )
+        elif buffer._shape[:1] != (1,):
+            accepted.add((dtype, buffer._shape[1:]))
+
     def _sized(self, data: bytes, subject: str) -> bytes:
         if len(data) != self.size:
             raise ArgumentError(f"{self.what} has {self.size} bytes, but {subject} {len(data)}")
         return data
 
+    def _is_struct(self, array: np.generic | NDArray[Any]) -> bool:
+        """Whether an array of numbers may stand for this parameter. Where a buffer could, one was probably meant."""
+        is_numeric = array.dtype.kind in "biufc" or is_floating(array.dtype)
+        return is_numeric and self.rule is None and self.type.kind != "integer"
+
     def _check_record(self, dtype: DType, size: int, align: int) -> None:
         """A struct's members cannot be seen, but its size can, and that C aligns them as far as the struct is."""
-        remedy = "make the dtype with align=True, and give it the struct's members in order"
         if size and dtype.itemsize != size:
-            raise ArgumentError(f"{self.what} takes records of {size} bytes, not of {dtype.itemsize}: {remedy}")
-        for offset, field in _fields(dtype):
+            aligned = f" aligned to {align}" * (align > 1)
+            raise ArgumentError(
+                f"{self.what} takes records of {size} bytes{aligned}, not of {dtype.itemsize}: "
+                f"{remedy(dtype, size, align)}"
+            )
+        for offset, field in fields(dtype):
             if offset % min(field.alignment, align):
-                raise ArgumentError(f"{self.what} cannot have a {field} at byte {offset}, as {dtype} does: {remedy}")
+                raise ArgumentError(
+                    f"{self.what} cannot have a {field} at byte {offset}, as {dtype} does: {remedy(dtype, size, align)}"
+                )
 
 
 class Scalar(Slot):
@@ -130,14 +167,14 @@ class Vector(Slot):
         self.wanted = f"a sequence of {self.type.count} numbers ({dtype})"
 
     def encode(self, value: object) -> bytes:
-        if isinstance(value, np.generic | np.ndarray) and value.dtype.names and _holds(value.dtype, self._dtype):
-            return super().encode(value)
         items = plain(value)
+        if isinstance(items, np.generic | np.ndarray) and items.dtype.names and _holds(items.dtype, self._dtype):
+            return super().encode(items)
         if isinstance(items, complex):
             items = (items.real, items.imag)
         is_sequence = isinstance(items, tuple | list) or (isinstance(items, np.ndarray) and items.ndim == 1)
         if not is_sequence or len(items) != self.type.count:
-            refuse(value.tolist() if isinstance(value, np.ndarray) else value, self.what, self.wanted)
+            refuse_by_value(value, self.what, self.wanted)
         return b"".join(map(self._encode, items))
 
 
@@ -150,10 +187,12 @@ class Pointer(Slot):
     def __init__(self, parameter: Parameter, what: str) -> None:
         super().__init__(parameter, what)
         self._pointee = self.type.pointee or VOID
-        self.rule = BufferRule(set(), self._pointee.align, self._pointee.const)
+        self.rule = BufferRule(
+            set(), self._pointee.align, self._pointee.const, set() if self._pointee.count > 1 else None
+        )
 
     def encode(self, value: object) -> bytes:
-        address = 0 if value is None else plain(value)
+        address = 0 if value is None else value if is_tensor(value) else plain(value)
         # A small number is a misplaced size far more often than it is an address.
         if type(address) is not int or not (address == 0 or _FIRST_ADDRESS <= address < 1 << 64):
             refuse(value, self.what, "a buffer, None or an address")
@@ -224,15 +263,6 @@ def _is_one_value(value: np.generic | np.ndarray[Any, Any]) -> bool:
     return value.ndim == 0 and value.dtype.kind in "biufcV"
 
 
-def _fields(dtype: DType, start: int = 0) -> Iterator[tuple[int, DType]]:
-    """The scalar members of a record with their offsets, one for each array. A scalar is its own member."""
-    if dtype.base.fields is None:
-        yield start, dtype.base
-        return
-    for field, offset, *_ in dtype.base.fields.values():
-        yield from _fields(field, start + offset)
-
-
 def _holds(dtype: DType, element: DType) -> bool:
     """Whether `dtype` is made of `element`s. Signs are not told apart, and a complex number is two real ones."""
 
@@ -241,4 +271,4 @@ def _holds(dtype: DType, element: DType) -> bool:
             return f"float{scalar.itemsize * 4}"
         return scalar.name if is_floating(scalar) else f"int{scalar.itemsize * 8}"
 
-    return all(family(field) == family(element) for _, field in _fields(dtype))
+    return all(family(field) == family(element) for _, field in fields(dtype))

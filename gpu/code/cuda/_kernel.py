@@ -33,7 +33,7 @@ class _Shortcut(NamedTuple):
     """Packs arguments of particular Python types with one `struct` call."""
 
     pack: Callable[..., bytes]
-    buffers: tuple[tuple[int, set[DType], int, bool], ...]
+    buffers: tuple[tuple[int, set[DType], int, bool, set[Any] | None], ...]
     """Each buffer's position, then its `BufferRule`."""
 
 
@@ -87,10 +87,12 @@ class Kernel:
         values = [*args]
         reads: list[Operand] = []
         writes: list[Operand] = []
-        for position, dtypes, align, const in buffers:
+        for position, dtypes, align, const, rows in buffers:
             buffer = args[position]
             values[position] = address = locate(buffer)
             if address % align or buffer._dtype not in dtypes:
+                return self._pack_checked(args, locate)
+            if rows is not None and (buffer._dtype, buffer._shape[1:]) not in rows:
                 return self._pack_checked(args, locate)
             (reads if const else writes).append(buffer)
         try:

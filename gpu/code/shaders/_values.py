@@ -17,7 +17,7 @@ from ..._callers import warn
 from ..._dtypes import DType
 from ..._errors import ArgumentError, UnsupportedError
 from .._packed import Late, Locate, Packed, Param
-from .._scalars import encoder, refuse, show
+from .._scalars import as_numpy, encoder, refuse, refuse_by_value, show
 from ._spirv_fit import doubt, misfit
 from ._spirv_types import Array, Member, Reference, Scalar, Struct, Type
 
@@ -174,6 +174,7 @@ def _array_writer(type: Array, path: str, owner: str) -> _Writer:
     flat = math.prod(shape)
 
     def write(value: Any, offset: int, out: _Output) -> None:
+        value = as_numpy(value)
         if isinstance(value, np.ndarray) and value.shape in (shape, (flat,)) and _casts_plainly(value.dtype, leaf):
             with suppress(FloatingPointError), np.errstate(over="raise"):  # the slow way names the number at fault
                 np.ndarray(shape, leaf.dtype, out.data, offset, strides)[...] = value.reshape(shape)  # type: ignore[attr-defined]
@@ -182,7 +183,7 @@ def _array_writer(type: Array, path: str, owner: str) -> _Writer:
             write_wrapper(value, offset, out)
             return
         if not is_sequence(value):
-            refuse(value, what, f"a sequence of {count} ({type.name})")
+            refuse_by_value(value, what, f"a sequence of {count} ({type.name})")
         if len(value) == flat != count:
             value = [value[start : start + flat // count] for start in range(0, flat, flat // count)]
         if len(value) != count:
@@ -211,12 +212,12 @@ def _struct_writer(type: Struct, path: str, owner: str, optional: Collection[str
     def write(value: Any, offset: int, out: _Output) -> None:
         if isinstance(value, tuple):
             pass
-        elif isinstance(value, Mapping):
+        elif isinstance(value := as_numpy(value), Mapping):
             value = by_name(value)
         elif isinstance(value, np.void | np.ndarray) and value.dtype.names and value.size == 1:
             value = by_name({name: np.reshape(value, ())[name] for name in value.dtype.names})
         elif not is_sequence(value):
-            refuse(value, what, f"a tuple or a dict ({listing or 'empty'})")
+            refuse_by_value(value, what, f"a tuple or a dict ({listing or 'empty'})")
         if len(value) != len(writers):
             raise ArgumentError(f"{what} takes {len(writers)} values ({listing or 'none'}), not {len(value)}")
         for (start, write_member), member in zip(writers, value, strict=True):

@@ -14,7 +14,7 @@ import numpy as np
 from ..._dlpack import Foreign, foreign
 from ..._dtypes import as_dtype
 from ..._errors import ArgumentError
-from ..._host import check_dtype, check_fit
+from ..._host import check_dtype, check_fit, is_tensor
 from ..._lifetime import Record, collect, creation
 from ...code.cuda._kernel import remember
 from ...cuda._stream import stream_handle
@@ -40,13 +40,20 @@ _TILE = (32, 8)
 _MAX_GRID = 1 << 16
 
 
-def describe_tensor(cuda: CudaSide, tensor: Any, stream: object) -> tuple[Foreign, int]:
+def describe_tensor(cuda: CudaSide, tensor: Any, stream: object, into_tensor: bool = False) -> tuple[Foreign, int]:
     """A tensor, checked to be on the bridge's GPU, and the stream to copy it on."""
     context = cuda.context
     handle = context._stream(stream)
     described = _from_torch(tensor, handle)
     if described is None:
-        described = foreign(tensor.detach() if getattr(tensor, "requires_grad", False) else tensor, handle)
+        tensor = tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
+        if is_tensor(tensor) and (tensor.is_neg() or tensor.is_conj()):
+            if into_tensor:
+                raise ArgumentError(
+                    "out= is a negated or conjugated view, whose memory has other values: use a plain tensor"
+                )
+            tensor = tensor.resolve_conj().resolve_neg()
+        described = foreign(tensor, handle)
     assert described is not None
     if described.ordinal not in (None, context.device.ordinal):
         raise ArgumentError(f"that tensor is on CUDA device {described.ordinal}, and the bridge on {context.device}")
@@ -56,7 +63,7 @@ def describe_tensor(cuda: CudaSide, tensor: Any, stream: object) -> tuple[Foreig
 def copy_buffer(buffer: Buffer, given: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None:
     """Enqueue the copy between a buffer and a tensor."""
     cuda = buffer._pool.tracker.side.cuda()
-    tensor, handle = describe_tensor(cuda, given, stream)
+    tensor, handle = describe_tensor(cuda, given, stream, into_tensor)
     _check_match(buffer, tensor, into_tensor)
     if not buffer.nbytes:
         return
@@ -78,7 +85,7 @@ def copy_buffer(buffer: Buffer, given: object, stream: object, timeout: float | 
 
 def copy_image(image: Image, given: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None:
     """Enqueue the copy between an image and a tensor: straight to a 2D surface, and otherwise through a buffer."""
-    tensor, handle = describe_tensor(image._pool.tracker.side.cuda(), given, stream)
+    tensor, handle = describe_tensor(image._pool.tracker.side.cuda(), given, stream, into_tensor)
     # Frames come with one layout and many addresses. An image's views share this table, so the level is in the key.
     key = (image._level, into_tensor, tensor.shape, tensor.strides, tensor.dtype, tensor.readonly)
     launch = image._surface_copies.get(key)
