@@ -23,6 +23,7 @@ PICTURES = {
     "neural_texture": 1,
     "renderer": 1,
     "triton_attention": 0,
+    "slangpy_denoiser": 1,
 }
 ON_A_GPU = pytest.mark.needs("cuda")
 SAMPLES = pytest.mark.skipif(standin.active(), reason="the stand-in driver has no textures")
@@ -63,6 +64,7 @@ def test_on_each_route(name, route, tmp_path):
         pytest.param("training", marks=pytest.mark.needs("torch")),
         pytest.param("neural_texture", marks=pytest.mark.needs("torch")),
         pytest.param("triton_attention", marks=pytest.mark.needs("cuda", "torch", "triton")),
+        pytest.param("slangpy_denoiser", marks=pytest.mark.needs("cuda", "torch", "triton", "slangpy")),
     ],
 )
 def test_on_the_best_route(name, tmp_path, request):
