@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpu
+from gpu.code.shaders._shader import load_shader
 from tests.interop.helpers import recorded, run
 
 from .helpers import glsl, results
@@ -272,3 +273,10 @@ def test_a_subpass_input_is_an_image_that_is_read_under_the_fragment(bridge, pos
     run(bridge, "draw", pipeline, before, before, target=target, count=3, push=(WHITE, 0))
     added = np.array([0.5, 1.5]) * (position != "0")
     np.testing.assert_array_equal(target.numpy()[..., 0] - added, [[14, 24], [34, 44]])
+
+
+def test_the_capability_of_a_dropped_subpass_input_goes_too(bridge):
+    spirv, capability = load_shader(source=FLAT, stage="fragment").spirv, np.array([2 << 16 | 17, 40], "u4").tobytes()
+    pipeline = bridge.pipeline(vertex_source=COVER, fragment_source=spirv[:20] + capability + spirv[20:])
+    run(bridge, "draw", pipeline, target=(target := image(bridge)), count=3, push=(WHITE, 0))
+    assert target.numpy().all()

@@ -19,6 +19,12 @@ _FRAGMENT = 4
 def read_as_textures(editor: Editor) -> None:
     """Change every subpass input of a module."""
     module = editor.module
+    editor.head = [  # a compiler that drops an unused input may leave its capability
+        each
+        for each in editor.head
+        if each != [Op.CAPABILITY, _INPUT_ATTACHMENT]
+        and not (each[0] == Op.DECORATE and each[2:3] == [Decoration.INPUT_ATTACHMENT_INDEX])
+    ]
     images = [each for each in editor.body if each[0] == Op.TYPE_IMAGE]
     inputs = {each[1]: each for each in images if each[3] == SUBPASS_DIM}
     if not inputs:
@@ -27,12 +33,6 @@ def read_as_textures(editor: Editor) -> None:
         # No two image types may be equal, and Vulkan ignores whether one is marked as depth.
         forms = ([each[2], _DIM_2D, depth, 0, each[6], _SAMPLED, 0] for depth in (0, 2, 1))
         each[2:] = next((form for form in forms if all(other[2:] != form for other in images)), each[2:])
-    editor.head = [
-        each
-        for each in editor.head
-        if each != [Op.CAPABILITY, _INPUT_ATTACHMENT]
-        and not (each[0] == Op.DECORATE and each[2] == Decoration.INPUT_ATTACHMENT_INDEX)
-    ]
     single = editor.type(Op.TYPE_FLOAT, 32)
     vec2, vec4 = (editor.type(Op.TYPE_VECTOR, single, count) for count in (2, 4))
     ivec2, position = editor.type(Op.TYPE_VECTOR, editor.type(Op.TYPE_INT, 32, 1), 2), _position(editor, vec4)
