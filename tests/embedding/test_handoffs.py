@@ -57,6 +57,19 @@ def test_steps_run_between_the_renderers_commands(owner, bridge, route, x):
     assert_array_equal([x.numpy(), seen], 42 if route in IN_QUEUE else 40)
 
 
+def test_counts_and_uniform_values_in_a_frame(owner, bridge, x):
+    source = """#version 460
+        layout(binding = 0) buffer X { int x[]; }; layout(binding = 1) uniform U { int value; };
+        void main() { x[gl_WorkGroupID.x] = value; }"""
+    shader, count = bridge.shader(source=source), bridge.array([3], "u4")
+    with bridge.zeros(5, "u4") as spent, bridge.on_cuda(spent):
+        pass  # the step's own buffer may now get a slot that CUDA had last
+    bridge.synchronize()
+    with owner.frame(bridge, x, count) as (handoff, commands), handoff.record(commands) as work:
+        work.dispatch(shader, count, x, {"value": -7})
+    assert_array_equal(x.numpy(), [-7] * 3 + list(START[3:]))
+
+
 def test_steps_are_limited_to_what_was_lent(owner, bridge, x):
     other = bridge.zeros(WORDS, "i4", label="other")
     with (
