@@ -138,6 +138,18 @@ def test_both_stages_from_one_file(bridge, tmp_path):
     np.testing.assert_allclose(target.numpy().reshape(4, 4), [(1, 2, 3, 4)] * 4, 1e-6)
 
 
+def test_a_point_size_in_a_struct_that_three_stages_see(bridge):
+    source = """struct Point { float4 at : SV_Position; float size : SV_PointSize; };
+        [shader("compute")] [numthreads(1, 1, 1)] void move(uniform RWStructuredBuffer<float> o) { o[0] = 5; }
+        [shader("vertex")] Point vs() { Point p; p.at = float4(0, 0, 0, 1); p.size = 2; return p; }
+        [shader("fragment")] float4 fs(Point p) { return p.at; }"""
+    assert results(bridge, bridge.shader(source=source), 1) == [5]
+    target = bridge.image(width=4, height=4, format="r32f")
+    pipeline = bridge.pipeline(vertex_source=source, fragment_source=source, topology="points")
+    run(bridge, "draw", pipeline, target=target, count=1)
+    assert target.numpy()[1:3, :, 0].tolist() == [[0, 1.5, 2.5, 0]] * 2
+
+
 def test_hlsl_stages_from_two_texts_keep_their_own_resources(bridge):
     """The compiler gives both constant buffers the first number."""
     vertex = """cbuffer Place { float2 at; }

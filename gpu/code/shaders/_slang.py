@@ -32,6 +32,8 @@ _BUILT_INS = {
     "BaseInstance": "SV_StartInstanceLocation",
     "DrawIndex": "SV_DrawIndex",
 }
+_POINT_SIZE = r"(float\s+\w+)[ \t]*:[ \t]*(?i:SV_PointSize)(?=\s*;)"
+_FRAGMENT_MARK = r'\[[ \t]*shader[ \t]*\([ \t]*"(?:fragment|pixel)"[ \t]*\)[ \t]*\]'
 _LIBRARIES = ("libslang-compiler*", "slang-compiler.dll", "libslang.*", "slang.dll")
 
 _OPTIONS = "-target spirv -profile spirv_1_5 -O0 -matrix-layout-column-major -reflection-json out.json".split()  # noqa: SIM905
@@ -92,7 +94,7 @@ class _Job:
         if request.file:  # a module in a subfolder imports from the shader's folder too
             self._folders.insert(0, self._root.parent)
         self.texts = {self._root: request.text}
-        self._files: dict[str, bytes] = {}
+        self._files: dict[str, str | bytes] = {}
         waiting = [self._root]
         while waiting:
             waiting += self._copy(waiting.pop())
@@ -127,7 +129,7 @@ class _Job:
             return found[0]
 
         text = re.sub(f"{COMMENT}|{_REFERENCE}", note, self.texts[path], flags=re.DOTALL)
-        self._files[_copy_name(path)] = _with_built_ins(text, self._request.stage).encode(errors="replace")
+        self._files[_copy_name(path)] = text
         for found in (Path(os.path.abspath(folder / n)) for n in names for folder in (path.parent, *self._folders)):
             if found in self.texts or not os.path.isfile(found):
                 continue
@@ -141,12 +143,17 @@ class _Job:
 
     def _run(self, *arguments: str) -> Output:
         request, (command, program) = self._request, find_slang()
+        for_vertices = request.stage == "vertex" and "-entry" in arguments
+        copies = {
+            name: each if isinstance(each, bytes) else _with_built_ins(each, for_vertices).encode(errors="replace")
+            for name, each in self._files.items()
+        }
         options = [*_OPTIONS, "-warnings-disable", _QUIET, *(f"-D{n}={text}" for n, text in request.defines.items())]
         options += [word for folder in self._folders for word in ("-I", _copy_name(folder))]
         command += [*options, "-lang", self._language, _copy_name(self._root), *arguments]
 
         def build() -> Output:
-            with scratch(self._files) as folder:
+            with scratch(copies) as folder:
                 for each in self._folders:  # an include may climb out of one that holds nothing else
                     (folder / _copy_name(each)).mkdir(parents=True, exist_ok=True)
                 succeeded, log = run(command, folder, request)
@@ -156,7 +163,7 @@ class _Job:
                 spirv = (folder / "out.spv").read_bytes() if "-o" in arguments else b""
                 return Output(spirv, log, _essentials(json.loads((folder / "out.json").read_bytes())))
 
-        files = (part for name in sorted(self._files) for part in (name, self._files[name]))
+        files = (part for name in sorted(copies) for part in (name, copies[name]))
         return cached_output("slang", program, [*command, *files], build)
 
     def _restore(self, log: str) -> str:
@@ -173,16 +180,19 @@ class _Job:
         return CompileError(f"{request.what} did not compile:\n{log[:4000]}", file, line, log)
 
 
-def _with_built_ins(text: str, stage: str) -> str:
-    """Slang takes DXC's `[[vk::builtin]]` for a plain variable, and refuses a point size as a fragment's input."""
+def _with_built_ins(text: str, for_vertices: bool) -> str:
+    """Slang takes DXC's `[[vk::builtin]]` for a plain variable, and refuses a point size as a fragment's input.
+
+    Stages often share that struct, and Slang checks every marked entry point of a file, whichever it compiles.
+    """
 
     def respell(found: re.Match[str]) -> str:
         return f"{found[2]} : {_BUILT_INS[found[1]]}" if found[1] in _BUILT_INS else found[0]
 
     text = re.sub(r'\[\[vk::builtin\("(\w+)"\)\]\](\s*\w+\s+\w+)(?:[ \t]*:[ \t]*\w+)?', respell, text)
-    if stage == "fragment":  # which often shares its struct with the vertex stage
-        return re.sub(r"(float\s+\w+)[ \t]*:[ \t]*(?i:SV_PointSize)(?=\s*;)", r"static \1", text)
-    return text
+    if not for_vertices:
+        return re.sub(_POINT_SIZE, r"static \1", text)
+    return re.sub(_FRAGMENT_MARK, "", text) if re.search(_POINT_SIZE, text) else text
 
 
 def _copy_name(path: Path) -> str:
