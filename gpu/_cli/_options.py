@@ -125,7 +125,7 @@ def _doctor() -> _Parser:
 
 def _run() -> _Parser:
     parser = _Parser("vkcuda run", _RUN, _RUN_EXAMPLES + _EXIT_STATUS)
-    parser.add_argument("file", type=Path, metavar="FILE", help="CUDA C++, PTX, a cubin, a fatbin, GLSL or SPIR-V")
+    parser.add_argument("file", type=Path, metavar="FILE", help="CUDA C++, PTX, a cubin, a fatbin, or a compute shader")
     parser.add_argument("arguments", nargs="*", default=[], metavar="ARGUMENT", help="as above")
     pairs: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
 

@@ -30,7 +30,7 @@ from ._options import compiler_settings, macros
 from ._outcome import Exit, Outcome, duration, table
 
 _CUDA_SUFFIXES = (".cu", ".cuh", ".cpp", ".ptx", ".cubin", ".fatbin")
-_SHADER_SUFFIXES = (".comp", ".glsl", ".spv", ".vert", ".frag")
+_SHADER_SUFFIXES = (".comp", ".glsl", ".spv", ".vert", ".frag", ".slang", ".hlsl")
 _ONLY_FOR = {
     "cuda": ("block", "shared_bytes", "template", "option", "compiler", "sanitize"),
     "shader": ("push", "constant"),
@@ -229,6 +229,8 @@ def _in_binding_order(bindings: Sequence[Binding], arguments: list[Argument], va
     """A buffer that the user named after a binding goes there, and the others fill the rest in order."""
     if any(not each.is_buffer for each in arguments):
         raise ArgumentError("a shader's arguments are buffers: give numbers as --push NAME=NUMBER")
+    if len(arguments) < sum(binding.count for binding in bindings):  # --push gives Slang's global uniforms
+        bindings = [binding for binding in bindings if binding.used and binding.loose is None]
     if images := [binding.name for binding in bindings if not binding.blocks]:
         raise UnsupportedError(f"the shader binds an image ({images[0]}), and this command passes only buffers")
     if len(arguments) != (count := sum(binding.count for binding in bindings)):

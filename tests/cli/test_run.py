@@ -132,6 +132,14 @@ def test_a_shader_takes_buffers_by_name_and_constants(on_cpu):
     assert on_cpu(SHADE, "x.npy out=zeros:3x4:f4 --constant 3=1 --expect out=want.npy").status == 0
 
 
+@pytest.mark.needs("slangpy")
+def test_slang_takes_its_uniforms_as_push_values(on_cpu):
+    Path("s.slang").write_text("""uniform float a; StructuredBuffer<float> x; RWStructuredBuffer<float> y;
+        [shader("compute")] [numthreads(8, 1, 1)]
+        void axpy(uint i : SV_DispatchThreadID, uniform uint n) { if (i < n) y[i] += a * x[i]; }""")
+    assert on_cpu(SHADE.replace("s.comp", "s.slang"), "x.npy y.npy --expect y=want.npy").status == 0
+
+
 def test_the_language_is_told_by_content(on_cpu):
     Path("binary").write_bytes(load_shader("s.comp").spirv)
     os.rename("s.comp", "text")
