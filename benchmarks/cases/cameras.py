@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from . import KERNELS, Figures, Stopwatch, expect, open_bridge
+from . import KERNELS, Figures, Stopwatch, open_bridge
 
 ACROSS = 16
 CAMERAS = ACROSS * ACROSS
@@ -65,5 +65,6 @@ def frame(way: str) -> Figures:
             for image, expected in zip(images, views, strict=True):
                 texels = image.numpy()
                 tiles = texels.reshape(ACROSS, SIDE, ACROSS, SIDE, -1).swapaxes(1, 2) if atlas else texels
-                expect(tiles.reshape(expected.shape), expected)
+                # Interpolation may round a depth by one bit.
+                np.testing.assert_allclose(tiles.reshape(expected.shape), expected, 1e-6, err_msg="wrong result")
             yield watch.microseconds / FRAMES
