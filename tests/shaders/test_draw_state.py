@@ -119,20 +119,33 @@ def test_viewports(bridge):
     assert target.numpy()[..., 0].tolist() == [[1, 1, 0, 0], [0, 0, 0, 0], [3, 0, 2, 2], [0, 0, 2, 2]]
 
 
-def test_multisampling_with_a_resolve(bridge):
+def half_a_texel(bridge):
     """The left half of the texel is drawn, which has two of the four standard samples, and the first of them."""
     formats = ("rgba32f", "r32ui", "depth32f")
-    (colour, ids, depth), resolved = (
-        [image(bridge, each, samples=4) for each in formats],
-        [image(bridge, each) for each in formats],
-    )
+    (colour, ids, depth), resolved = ([image(bridge, each, samples=count) for each in formats] for count in (4, 1))
     pipeline = flat(bridge, CORNERS, topology="triangle_strip", defines={"IDS": 1})
     options = {"vertices": bridge.array([(-1, -1), (0, -1), (-1, 1), (0, 1)], "f4"), "push": (WHITE, 0), "clear": 0}
     run(bridge, "draw", pipeline, target=[colour, ids], depth=depth, resolve=resolved, **options)
-    assert [each.numpy().ravel()[0] for each in resolved] == [0.5, 7, 0.25]
+    return colour, ids, resolved, pipeline, options
+
+
+def sample_reader(bridge):
     body = "for (int i = 0; i < 4; i++) o[i] = texelFetch(samples, ivec2(0), i).x;"
-    read = glsl(bridge, "layout(binding = 1) uniform sampler2DMS samples;", body)
-    assert (colour.samples, results(bridge, read, 4, colour)) == (4, [1, 0, 1, 0])
+    return glsl(bridge, "layout(binding = 1) uniform sampler2DMS samples;", body)
+
+
+def test_multisampling_with_a_resolve(bridge):
+    resolved = half_a_texel(bridge)[2]
+    assert [each.numpy().ravel()[0] for each in resolved] == [0.5, 7, 0.25]
+
+
+def test_a_shader_reads_each_sample(bridge):
+    colour = half_a_texel(bridge)[0]
+    assert (colour.samples, results(bridge, sample_reader(bridge), 4, colour)) == (4, [1, 0, 1, 0])
+
+
+def test_mistakes_in_multisampling(bridge):
+    (colour, ids, resolved, pipeline, options), read = half_a_texel(bridge), sample_reader(bridge)
     for words, misuse in {
         "draw with resolve=": colour.numpy,
         "make it with samples=": lambda: results(bridge, read, 4, resolved[0]),
