@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Mapping
 from pathlib import Path
 
-from .._errors import UnsupportedError
+from .._errors import UnavailableError, UnsupportedError
 from ..code._cache import cached
 from ..code.cuda._compiler import Rejected
 from ..code.cuda._kernel import Kernel
@@ -26,10 +26,12 @@ _FLAGS = (
     # The PTX says what is fused.
     "-ffp-contract=off",
     # The libraries of C++ take longer to link than most kernels to compile. The runtime has loaded all that is needed.
-    "-nostdlib",
+    "-nostdlib", "-fno-lto",
 )  # fmt: skip
+_CALL_BYTES = 256  # for what a frame's size leaves out: alignment and the red zone
 _CLANG_FLAGS = ("-Wno-c++11-narrowing",)
-_LARGE = 200_000  # characters of C++, beyond which full optimisation takes many seconds
+_LEVELS = {200_000: "-O2", 1_000_000: "-O1"}
+"""Up to so many characters of C++. Optimising a longer kernel further would take minutes."""
 
 
 class Program:
@@ -38,12 +40,14 @@ class Program:
     def __init__(self, runtime: Runtime, source: Source, kernel: Kernel, *, sanitize: bool) -> None:
         def build() -> tuple[bytes, Mapping[Path, bytes]]:
             text, needs = translate(source, kernel, sanitize=sanitize)
-            return json.dumps(needs).encode() + b"\n" + _compile(runtime, text, kernel.name), {}
+            image, stack_bytes = _compile(runtime, text, kernel.name)
+            return json.dumps([stack_bytes, *needs]).encode() + b"\n" + image, {}
 
         pointers = [parameter.type.kind == "pointer" for parameter in kernel.parameters]
         settings = repr([source.name, source.files, kernel.symbol, pointers, sanitize, instruction_set()])
         head, _, image = cached("cpu", [runtime.name, settings, source.digest], build).partition(b"\n")
-        self.needs = Needs(*json.loads(head))
+        self.stack_bytes, *needs = json.loads(head)
+        self.needs = Needs(*needs)
         library = load_library(image)
         weakref.finalize(self, unload_library, library._handle).atexit = False
         self.entry, self.places = (
@@ -51,9 +55,11 @@ class Program:
         )
 
 
-def _compile(runtime: Runtime, text: str, name: str) -> bytes:
+def _compile(runtime: Runtime, text: str, name: str) -> tuple[bytes, int]:
+    """The library, and the bytes of all its functions' frames together."""
     toolchain = runtime.toolchain
-    flags = [*_FLAGS, *instruction_set(), "-O1" if len(text) > _LARGE else "-O2", f"-I{PACKAGE / 'include'}"]
+    level = next((option for most, option in _LEVELS.items() if len(text) <= most), "-O0")
+    flags = [*_FLAGS, *instruction_set(), level, "-fstack-usage", f"-I{PACKAGE / 'include'}"]
     with tempfile.TemporaryDirectory(prefix="vkcuda-") as temporary:
         folder = Path(temporary)
         (folder / "kernel.cpp").write_text(text, encoding="ascii")
@@ -66,4 +72,7 @@ def _compile(runtime: Runtime, text: str, name: str) -> bytes:
                 f"the cpu route cannot run {name}: {toolchain.command} rejects the translation of its PTX. If that PTX "
                 f"is valid, this is a fault of vkcuda's.\n{str(error)[:2000]}"
             ) from None
-        return (folder / "kernel.so").read_bytes()
+        frames = [line.split("\t")[-2] for usage in folder.glob("*.su") for line in usage.read_text().splitlines()]
+        if not frames:
+            raise UnavailableError(f"{toolchain.command} ignores -fstack-usage: name g++ or clang++ in $CXX")
+        return (folder / "kernel.so").read_bytes(), sum(int(frame) + _CALL_BYTES for frame in frames)

@@ -212,7 +212,7 @@ def _request(
     program, needs = loaded.program, loaded.program.needs
     request = _abi.Request(program.entry, program.places, data, parameter_bytes=len(data), geometry=geometry)
     request.static_end, request.dynamic_start = needs.static_end, needs.dynamic_start
-    request.stack_bytes, request.is_recursive = needs.stack_bytes, needs.is_recursive
+    request.stack_bytes, request.is_recursive = program.stack_bytes, needs.is_recursive
     request.lock_step, request.acquires, request.cooperative = needs.lock_step, needs.acquires, kernel.cooperative
     if loaded.variables:
         request.variables = _abi.array(ctypes.c_uint64, [variable.address for variable in loaded.variables])

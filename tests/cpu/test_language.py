@@ -133,3 +133,17 @@ def test_ptx_runs_and_machine_code_is_refused():
     assert Host(code.build(TARGET, want="ptx").data).ints("f", 1, 1)[0] == 3
     with pytest.raises(gpu.UnsupportedError, match="which is a cubin with no PTX"):
         Host(code.build(TARGET).data)
+
+
+def test_a_kernel_too_long_to_optimise_has_room_for_its_frame(any_compiler, monkeypatch):
+    monkeypatch.setattr("gpu.cpu._build._LEVELS", {})
+    host = Host("""
+        __global__ void f(int* out) {
+            int sum = threadIdx.x;
+            _Pragma("unroll") for (int i = 0; i < 600; ++i) sum = __byte_perm(sum + out[8 + i], 0, out[4]);
+            __syncthreads();
+            out[threadIdx.x] = sum;
+        }""")
+    data = np.r_[0, 0, 0, 0, 0x3210, 0, 0, 0, 0:600].astype("i4")
+    host.launch(None, 1, 4, data)
+    assert_array_equal(data[:4], np.arange(4) + 599 * 300)

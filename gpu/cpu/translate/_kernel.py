@@ -29,7 +29,6 @@ class Needs(NamedTuple):
     static_end: int
     dynamic_start: int
     """Zero if the kernel has no dynamic shared memory."""
-    stack_bytes: int
     is_recursive: bool
     lock_step: bool
     acquires: bool
@@ -70,14 +69,12 @@ def translate(source: Source, kernel: Kernel, *, sanitize: bool) -> tuple[str, N
         *(f"{_head(unit, c.function)};" for c in contexts[1:]),
         *definitions,
     ]
-    # The host's compiler may keep every register in a frame, and inline every function.
-    stack = sum(16 * len(c.mentioned) + 2 * sum(_own_memory(c).values()) + 256 for c in contexts)
     layout = [
         (variable_name(each.name), unit.shared[name], 0 if each.is_extern else each.size)
         for name, each in shared.items()
     ]
     behaviour = graph.is_recursive, unit.lock_step, unit.acquires, sorted(unit.written)
-    needs = Needs(unit.variables, layout, static_end, dynamic_start, stack, *behaviour)
+    needs = Needs(unit.variables, layout, static_end, dynamic_start, *behaviour)
     return "\n".join(lines), needs
 
 
