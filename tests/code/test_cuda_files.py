@@ -219,3 +219,12 @@ def test_compile_reports_on_each_kernel():
 def test_compile_refuses_what_is_no_architecture(target):
     with pytest.raises(gpu.ArgumentError, match="sm_"):
         gpu.compile(source=SCALE, target=target)
+
+
+def test_a_tile_of_several_warps_is_kept_from_the_queue():
+    code = load(KERNELS / "groups.cu", templates=["tiles<32>", "tiles<64>"])
+    binaries = [code.build(90), code.build(90, want="ptx")]
+    for binary in (*binaries, *(load(source=each.data).build(90, stream=True) for each in binaries)):
+        assert binary.kernel("tiles<32>").stream_only is None and binary.kernel("mirrored").stream_only is None
+        assert "more than 32 threads" in binary.kernel("tiles<64>").stream_only
+    assert build("__global__ void k(int* x) { extern __shared__ int s[]; *x = s[*x]; }").kernel().stream_only is None

@@ -1,4 +1,6 @@
 // Kernels for the sanitizer. A comment that names a kernel marks the line at which it must be reported.
+#include <cuda/barrier>
+
 #define T threadIdx.x
 #define KERNEL(name) __global__ void name(const float* x, float* y, int n)
 
@@ -168,6 +170,17 @@ KERNEL(neighbouring_bytes) {
     s[T] = x[T];
     __syncthreads();
     if (T < 16) atomicAdd(y, float(__dp4a(((unsigned*)s)[T], 0x01010101u, 0u)));
+}
+
+KERNEL(arrives_and_waits) {
+    __shared__ float s[64];
+#pragma nv_diag_suppress static_var_with_dynamic_init
+    __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+    if (T % 16 == 0) init(&barrier, 64);
+    __syncthreads();
+    s[T] = x[T];
+    barrier.arrive_and_wait();
+    atomicAdd(y, s[63 - T]);
 }
 
 // Either, as their arguments have it

@@ -39,7 +39,7 @@ FAULTY = {
 }
 CORRECT = [
     "shuffles", "synced_warps", "volatile_warp", "locked", "last_block_finishes", "same_value", "compare_and_swap",
-    "neighbouring_bytes",
+    "neighbouring_bytes", "arrives_and_waits",
 ]  # fmt: skip
 
 

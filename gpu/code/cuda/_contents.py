@@ -62,6 +62,8 @@ class Entry:
     """The most for each thread; zero if not known."""
     missing: frozenset[str] = frozenset()
     """Those of `calls` that source declares and leaves to another file."""
+    uses_reserved_shared: bool = False
+    """Whether it uses the shared memory that CUDA sets aside in each block, as tiles of several warps do."""
 
     def outside_calls(self) -> list[str]:
         """The calls that only a CUDA context can serve."""

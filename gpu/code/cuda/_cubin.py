@@ -22,6 +22,7 @@ _PARAMETER_BYTES = 0x19
 _REGISTERS = 0x2F  # in .nv.info
 _CLUSTER_SIZE = 0x3D
 _EXPLICIT_CLUSTER = 0x3E
+_USES_RESERVED_SHARED = 0x41
 _LARGE_PARAMETER = 0x45
 _ONE_CHIP = 0x09  # in .nv.compat
 
@@ -185,6 +186,7 @@ def _entry(name: str, sections: dict[str, _Section], symbols: list[_ElfSymbol], 
         cluster=triple(_CLUSTER_SIZE) or (() if _EXPLICIT_CLUSTER in attributes else None),
         calls=frozenset(symbols[index].name for index in externs),
         registers=next((count for index, count in counts if symbols[index].name == name), 0),
+        uses_reserved_shared=_USES_RESERVED_SHARED in attributes,
     )
 
 

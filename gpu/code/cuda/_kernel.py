@@ -235,6 +235,8 @@ def _why_stream_only(entry: Entry, managed: bool) -> str | None:
         return "it needs a cluster launch"
     if entry.cooperative:
         return "it synchronizes the whole grid, which needs a cooperative launch"
+    if entry.uses_reserved_shared:  # in a queue, a tile's barrier there never opens
+        return "it uses CUDA's reserved shared memory, as a cooperative group of more than 32 threads does"
     if managed:
         return "its module has variables in managed memory"
     if any(map(DEVICE_RUNTIME.match, calls)):

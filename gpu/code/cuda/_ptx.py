@@ -179,6 +179,7 @@ def _entry(symbol: str, functions: dict[str, _Function], variables: dict[str, _V
         # this_grid() finds its barrier through an environment register, and sync() traps if there is none.
         cooperative="trap" in names and not names.isdisjoint({"%envreg1", "%envreg2"}),
         calls=frozenset(name for name, body in reached.items() if body is None),
+        uses_reserved_shared=any(name.startswith("%reserved_smem_offset") for name in names),
     )
 
 

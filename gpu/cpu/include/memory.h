@@ -71,7 +71,6 @@ struct MemoryBarrier {
     u64 pending : 32, expected : 31, phase : 1;
 };
 
-inline void new_barrier(char* address, u32 count) { *reinterpret_cast<MemoryBarrier*>(address) = {count, count, 0}; }
 inline bool has_passed(char* address, u32 phase) { return reinterpret_cast<MemoryBarrier*>(address)->phase != phase % 2; }
 
 inline u64 arrive_at(char* address, u32 count, bool drops) {

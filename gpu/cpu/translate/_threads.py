@@ -95,7 +95,8 @@ def _between_grids(c: Context, i: Instruction) -> str:
 def _memory_barrier(c: Context, i: Instruction) -> str:
     if i.flags & {"init", "inval"}:
         count = c.get(i.args[1], "u32") if "init" in i.flags else "0"
-        return _on_barrier(c, i, 0, "write", f"new_barrier(p, {count});")
+        write = _on_barrier(c, i, 0, "write", "*reinterpret_cast<MemoryBarrier*>(p) = x;", "&x")
+        return f"{{ const MemoryBarrier x = {{{count}, {count}, 0}}; {write} }}"
     if i.flags & {"test_wait", "try_wait"}:
         phase = c.get(i.args[2], "u32") if "parity" in i.flags else f"{c.get(i.args[2], 'u64')} >> 63"
         return _on_barrier(
@@ -112,6 +113,7 @@ def _arrive_after_copies(c: Context, i: Instruction) -> str:
     return _on_barrier(c, i, 0, "update", "arrive_at(p, 1, false);" * ("noinc" in i.flags))
 
 
-def _on_barrier(c: Context, i: Instruction, at: int, access: str, statement: str) -> str:
+def _on_barrier(c: Context, i: Instruction, at: int, access: str, statement: str, value: str = "nullptr") -> str:
     address = i.args[at]
-    return f"{{ char* p = {pointer(c, i, address, 8, writes=True)}; {check(c, i, address, 8, access)} {statement} }}"
+    start = pointer(c, i, address, 8, writes=True)
+    return f"{{ char* p = {start}; {check(c, i, address, 8, access, value)} {statement} }}"
