@@ -253,4 +253,4 @@ def test_either_side_may_close_first_or_not_at_all(route):
         except gpu.ArgumentError as error:
             print(error)
     """
-    assert "another SlangPy device" in child(script, route).stdout
+    assert "another SlangPy device" in child(script, route, timeout=55).stdout
