@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .__main__ import complain, describe_machine, reason_to_skip
-from .cases import networks
+from .cases import networks, rovers
 from .contender import Case, Contender, Failure, Field
 from .report import Outcome, Row, Target, format_table, judge
 
@@ -30,6 +30,7 @@ def round_row(name: str, title: str, kind: Any, bound: float, *requires: str) ->
 
 
 SAVED, COMPILED = (contender(f"start, {way}").python(networks.first_result, way) for way in ("saved", "compiled"))
+STEP, *STEP_ON_CUDA = (contender(f"step, {way}").python(rovers.step, way) for way in ("ours", "eager", "default"))
 WARM = "PyTorch, warm cache"
 ROWS = [
     round_row("policy", "Policy", "faster", 14),
@@ -38,6 +39,7 @@ ROWS = [
     round_row("unet", "A small U-Net", "at most", 1.05),
     round_row("resnet-1", "ResNet-18, one image", "at most", 1.05, "torchvision"),
     round_row("resnet-64", "ResNet-18, 64 images", "at most", 1.05, "torchvision"),
+    Row("step", "gpu", "A step of the policy sample", "µs", STEP, [Target("on_cuda", STEP_ON_CUDA, "faster")], 7),
     Row("start", "gpu", "A saved network's first result", "s", SAVED, [Target(WARM, [COMPILED], "faster", 5)], 3),
 ]
 MEMORY = Row("memory", "gpu", "its GPU memory", "MiB", SAVED, [Target(WARM, [COMPILED])])

@@ -82,7 +82,7 @@ def main() -> None:
             time = 2 * np.pi * number / options.frames
             scene.frame.submit(time=time)
             scene.check(time)
-            save(scene.picture.numpy(), options.out / f"wave_mesh_{number}.png")
+            save(scene.picture, options.out / f"wave_mesh_{number}.png")
     print("Checked: the vertices agree with NumPy, and the pictures with the vertices.")
 
 

@@ -22,6 +22,8 @@ PICTURES = {
     "training": 1,
     "neural_texture": 1,
     "renderer": 1,
+    "splats": 1,
+    "policy": 1,
     "triton_attention": 0,
     "slangpy_denoiser": 1,
 }
@@ -50,7 +52,8 @@ def assert_checked(lines, route=""):
 # Only the test layer offers the nv route, and it must be told to from inside the process.
 @pytest.mark.routes("nvx", "stream", "cpu")
 @pytest.mark.parametrize(
-    "name", ["one_buffer", "wave_mesh", "two_processes", "renderer", pytest.param("image_filter", marks=SAMPLES)]
+    "name",
+    ["one_buffer", "wave_mesh", "two_processes", "renderer", "splats", pytest.param("image_filter", marks=SAMPLES)],
 )
 def test_on_each_route(name, route, tmp_path):
     assert_checked(run(name, tmp_path, "--route", route), route)
@@ -63,6 +66,7 @@ def test_on_each_route(name, route, tmp_path):
         pytest.param("one_buffer_torch", marks=pytest.mark.needs("torch")),
         pytest.param("training", marks=pytest.mark.needs("torch")),
         pytest.param("neural_texture", marks=pytest.mark.needs("torch")),
+        pytest.param("policy", marks=pytest.mark.needs("torch")),
         pytest.param("triton_attention", marks=pytest.mark.needs("cuda", "torch", "triton")),
         pytest.param("slangpy_denoiser", marks=pytest.mark.needs("cuda", "torch", "triton", "slangpy")),
     ],
@@ -83,10 +87,19 @@ def test_those_that_need_a_gpu_say_so(name, route, tmp_path):
 @pytest.mark.needs("glfw", "rendercanvas")
 @pytest.mark.routes("cpu")
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
-def test_the_renderer_in_a_window(route, tmp_path):
+@pytest.mark.parametrize(("name", "frames"), [("renderer", "10"), ("splats", "2")])
+def test_in_a_window(name, frames, route, tmp_path):
     prefix = ["xvfb-run", "-a", "env", "PYTHONWARNINGS=error:llvmpipe"]  # which would say that frames are read back
-    lines = run("renderer", tmp_path, "--route", route, "--window", "--frames", "10", prefix=prefix)
+    lines = run(name, tmp_path, "--route", route, "--window", "--frames", frames, prefix=prefix)
     assert_checked(lines, route)
+
+
+@pytest.mark.needs("cuda", "torch", "triton")
+@pytest.mark.parametrize("way", ["ours", "eager", "default"])
+def test_the_benchmark_of_the_policy_step_checks_its_results(way):
+    script = f"from benchmarks.cases import rovers; assert next(rovers.step({way!r})) > 0"
+    result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, timeout=180)
+    assert result.returncode == 0, result.stderr[-4000:]
 
 
 def test_every_sample_is_run_and_listed():

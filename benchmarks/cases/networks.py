@@ -81,7 +81,7 @@ def rounds(name: str, way: str) -> Figures:
             if net:
                 work.run(net, x, out=y)
             work.dispatch(add_two, 1, push=(counter, WORDS))
-        graph = None if net else _captured(bridge, model, x, y, way)
+        graph = None if net else captured(bridge, model, x, y, way)
         for sample in count(1):
             y.write(torch.zeros_like(wanted))
             bridge.synchronize()
@@ -97,7 +97,7 @@ def rounds(name: str, way: str) -> Figures:
             yield watch.microseconds / ROUNDS
 
 
-def _captured(bridge: gpu.Bridge, model: Callable[..., Any], x: gpu.Buffer, y: gpu.Buffer, way: str) -> Any:
+def captured(bridge: gpu.Bridge, model: Callable[..., Any], x: gpu.Buffer, y: gpu.Buffer, way: str) -> Any:
     import torch
 
     def step(x: Any, y: Any) -> None:

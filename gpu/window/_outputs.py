@@ -130,19 +130,20 @@ class Screen(Output):
             if pool and (surface := self._surface_on(pool)):
                 return surface
         why = self._why  # that of the user's device, which the others' must not replace
-        for index, _ in sorted(enumerate(devices()), key=lambda each: each[1].kind == "cpu"):
+        for index, info in sorted(enumerate(devices()), key=lambda each: each[1].kind == "cpu"):
             with ExitStack() as parts:
                 try:
                     pool = self._open(index, parts)
-                except (UnavailableError, DriverError):
+                except (UnavailableError, DriverError) as error:
+                    self._why = f"{info.name} cannot be opened ({error})"
                     continue
                 if surface := self._surface_on(pool):
                     self._own, self._why = pool, why or self._why
                     self._parts.push(parts.pop_all())
                     return surface
         raise UnavailableError(
-            f"{why or self._why or 'there is no Vulkan device'}, and no other Vulkan device can. On Linux, Mesa's "
-            "software driver shows windows on any display: install it (mesa-vulkan-drivers on Debian and Ubuntu)"
+            f"no Vulkan device can show a window here: {why or self._why or 'there is none'}. On Linux, Mesa's "
+            "software driver can, on any display: install it (mesa-vulkan-drivers on Debian and Ubuntu)"
         )
 
     @creation
