@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := -m pytest -q -n auto --maxprocesses 8 $(ARGS)
 STANDIN := $(BIN)/python -m tests.support.standin
 
-.PHONY: test demo lint test-cuda12 benchmark setup
+.PHONY: test demo lint test-cuda12 test-windows benchmark setup
 
 test: setup
 	$(BIN)/python $(PYTEST)
@@ -25,6 +25,9 @@ lint: setup
 test-cuda12:
 	@tools/setup .venv-cuda12 '.[test]' 'cuda-bindings==12.9.*' 'cuda-toolkit==12.9.*' nvidia-cuda-nvcc-cu12
 	.venv-cuda12/bin/python -m tests.support.standin $(PYTEST) tests/cuda tests/interop
+
+test-windows: setup
+	tools/test-windows $(ARGS)
 
 benchmark: setup
 	$(BIN)/python -m benchmarks $(ARGS)

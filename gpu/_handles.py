@@ -104,6 +104,13 @@ def duplicate(descriptor: int, lowest: int = 0) -> int:
         raise ArgumentError(f"descriptor {descriptor!r} cannot be imported: {error}") from None
 
 
+def duplicate_nt(handle: int) -> int:
+    """A copy of an NT handle."""
+    winapi = _winapi()
+    process = winapi.GetCurrentProcess()
+    return int(winapi.DuplicateHandle(process, handle, process, 0, False, winapi.DUPLICATE_SAME_ACCESS))
+
+
 def _winapi() -> Any:
     import _winapi
 

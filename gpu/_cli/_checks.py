@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from .._advice import loader_name, to_install
 from .._errors import UnavailableError
 from ._child import Answer
 from ._outcome import brief
@@ -48,10 +49,12 @@ def unanswered(name: str, answer: Answer, fix: str) -> Check:
 
 
 def loader(vulkan: Answer) -> Check:
-    name, fix = "Vulkan loader", "apt install libvulkan1 (vulkan-loader on Fedora), in version 1.2 or later"
+    name, fix = "Vulkan loader", f"{to_install('loader')}, in version 1.2 or later"
     if "loader" not in vulkan.facts:
         absent = vulkan.facts.get("kind") == "UnavailableError"
-        return Check(name, "missing", "libvulkan.so.1 does not load", fix) if absent else unanswered(name, vulkan, fix)
+        return (
+            Check(name, "missing", f"{loader_name()} does not load", fix) if absent else unanswered(name, vulkan, fix)
+        )
     version = ".".join(map(str, vulkan.facts["loader"]))
     if vulkan.facts["loader"] < [1, 2]:
         return Check(name, "missing", f"{version} is too old", fix)
@@ -155,7 +158,7 @@ def vulkan_devices(vulkan: Answer, culprits: list[Path]) -> Check:
             )
         return unanswered(name, vulkan, "find the driver or layer at fault with VK_LOADER_DEBUG=all vulkaninfo")
     if vulkan.problem or not vulkan.facts["devices"]:
-        fix = "install a Vulkan driver: NVIDIA's, or mesa-vulkan-drivers for the cpu route"
+        fix = f"install NVIDIA's Vulkan driver, or another for work without CUDA: {to_install('any driver')}"
         return Check(name, "missing", vulkan.problem or "there are none", fix)
     listing = (
         "{name}, Vulkan {api_version[0]}.{api_version[1]}, {driver}".format_map(device)
@@ -249,7 +252,7 @@ def validation_layer(vulkan: Answer) -> Check:
         return Check(name, "skipped", "needs the loader")
     if vulkan.facts["validation"]:
         return Check(name, "ok", "VK_LAYER_KHRONOS_validation")
-    return Check(name, "note", "not found; only validate=True needs it", "apt install vulkan-validationlayers")
+    return Check(name, "note", "not found; only validate=True needs it", to_install("validation"))
 
 
 def _optional(name: str, find: Callable[[], str], purpose: str) -> Check:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from .._errors import UnavailableError
 from ..interop._bridge import Bridge
+from ..interop._opening import cpu_obstacle
 from ._outcome import brief
 
 _ROUTES = {
@@ -26,6 +27,8 @@ def open_bridge(options: Namespace, *, allow_cpu: bool, kind: Callable[..., Brid
         if options.route != "auto":
             raise
         cause = brief(str(error))
+    if obstacle := cpu_obstacle():
+        raise UnavailableError(f"no usable NVIDIA GPU: {cause}\nAlso, {obstacle}. `vkcuda doctor` says more.")
     if not allow_cpu:
         raise UnavailableError(
             f"no usable NVIDIA GPU: {cause}\nPass --allow-cpu to go on without one. `vkcuda doctor` says more."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
@@ -35,7 +36,7 @@ def duration(seconds: float) -> str:
 
 def brief(cause: str) -> str:
     """Why there is no GPU, less the advice that is meant for Python code or only repeats it."""
-    return cause.partition(". With allow_cpu")[0].partition(': "cuda" is an NVIDIA driver library')[0]
+    return re.split(r'\. With allow_cpu|\. The cpu route cannot|: "cuda" is an NVIDIA driver library', cause)[0]
 
 
 def table(rows: list[tuple[str, str]]) -> list[str]:

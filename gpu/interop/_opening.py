@@ -60,6 +60,8 @@ def open_both(
             if route != "auto":
                 raise
             cause = str(error).rstrip(".")
+            if obstacle := cpu_obstacle():
+                raise UnavailableError(f"{cause}. The cpu route cannot stand in either, since {obstacle}") from None
             if not allow_cpu:
                 raise UnavailableError(f"{cause}. With allow_cpu=True, kernels run on the processor instead") from None
             warn(f"{cause}. Kernels run on the cpu route, which is for tests and demos")
@@ -67,6 +69,17 @@ def open_both(
     elif context is not None:
         raise ArgumentError("the cpu route uses no CUDA context")
     return _open_cpu(selector, validate, owned)
+
+
+def cpu_obstacle() -> str | None:
+    """Why this machine has no cpu route, or None."""
+    from ..cpu import find_compiler
+
+    try:
+        find_compiler()
+    except UnavailableError as error:
+        return str(error)
+    return None
 
 
 def _open_cpu(selector: int | str | UUID | Device | None, validate: bool, owned: ExitStack) -> Opened:

@@ -14,6 +14,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, TypeAlias
 
+from .._advice import loader_name, to_install
 from .._errors import ArgumentError, DeviceLostError, OutOfMemoryError, UnavailableError, VulkanError, show
 
 Raw: TypeAlias = Any
@@ -155,7 +156,7 @@ def _package() -> Any:
         import vulkan
     except OSError:
         raise UnavailableError(
-            "the Vulkan loader (libvulkan.so.1) is not installed: on Debian or Ubuntu, apt install libvulkan1"
+            f"the Vulkan loader ({loader_name()}) is not installed: {to_install('loader')}"
         ) from None
     return vulkan
 

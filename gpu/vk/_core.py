@@ -47,6 +47,8 @@ class Core:
         self.excused: set[tuple[str, str]] = set()
         self.validates = False
         self.logs: set[PrintLog] = set()
+        self.nt_handles: dict[tuple[str, int], int] = {}
+        """The one export that Windows allows of each memory and semaphore."""
         self.debug_utils = False
         self.borrowed = False
         self.without_handoffs = False

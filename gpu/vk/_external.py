@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from .._handles import HandleKind, importing, native_kind
+from .._handles import HandleKind, close_handle, duplicate_nt, importing, native_kind
+from .._lifetime import Record
 from ._api import Raw, new, to_int, vk
 from ._core import Core
 from ._features import sharing_extensions
@@ -20,13 +21,19 @@ def require_sharing(core: Core, noun: str) -> None:
     core.require(sharing_extensions()[noun == "Semaphore"], f"sharing {noun.lower()}")
 
 
-def export_handle(core: Core, noun: str, raw: Raw) -> int:
-    """A new handle to "Memory" or a "Semaphore", which the caller owns."""
-    word = _word()
-    out = vk.ffi.new("int *" if word == "Fd" else "void **")
-    info = new(f"Vk{noun}Get{word}InfoKHR", handleType=opaque_type(), **{noun.lower(): raw})
-    core.call(f"vkGet{noun}{word}KHR", info, out)
-    return int(out[0]) if word == "Fd" else to_int(out[0])
+def export_handle(core: Core, noun: str, raw: Raw, record: Record) -> int:
+    """A new handle to "Memory" or a "Semaphore", which the caller owns. `record` is that object's.
+
+    Windows exports an object only once, so there the first handle is kept while it lives, and callers get copies.
+    """
+    if native_kind() is HandleKind.FD:
+        return int(_export(core, noun, raw, "int *"))
+    key = noun, to_int(raw)
+    with core.lock:
+        if key not in core.nt_handles:
+            core.nt_handles[key] = to_int(_export(core, noun, raw, "void **"))
+            record.on_destroy(lambda: close_handle(core.nt_handles.pop(key), HandleKind.WIN32))
+        return duplicate_nt(core.nt_handles[key])
 
 
 def memory_import(handle: int) -> Raw:
@@ -40,6 +47,13 @@ def import_semaphore(core: Core, raw: Raw, handle: int) -> None:
     with importing(handle, native_kind()) as given:
         info = new(f"VkImportSemaphore{word}InfoKHR", semaphore=raw, handleType=opaque_type(), **_field(given))
         core.call(f"vkImportSemaphore{word}KHR", info)
+
+
+def _export(core: Core, noun: str, raw: Raw, result: str) -> Raw:
+    word, out = _word(), vk.ffi.new(result)
+    info = new(f"Vk{noun}Get{word}InfoKHR", handleType=opaque_type(), **{noun.lower(): raw})
+    core.call(f"vkGet{noun}{word}KHR", info, out)
+    return out[0]
 
 
 def _word() -> str:

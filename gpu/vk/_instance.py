@@ -10,6 +10,7 @@ import re
 import threading
 from collections import deque
 
+from .._advice import to_install
 from .._errors import UnavailableError, VulkanError
 from .._lifetime import Record
 from ._api import Functions, Raw, check, enumerate_all, new, text, vk
@@ -101,9 +102,7 @@ def _surface_extensions() -> list[str]:
 
 def _validation_settings() -> Raw:
     if not has_validation_layer():
-        raise UnavailableError(
-            f"validate=True needs {_VALIDATION_LAYER}: on Debian or Ubuntu, apt install vulkan-validationlayers"
-        )
+        raise UnavailableError(f"validate=True needs {_VALIDATION_LAYER}: {to_install('validation')}")
     return new(
         "VkValidationFeaturesEXT",
         enabledValidationFeatureCount=1,

@@ -56,7 +56,7 @@ class Memory:
 
     def export(self) -> int:
         """A new handle, which the caller owns."""
-        return export_handle(self.core, "Memory", self.raw)
+        return export_handle(self.core, "Memory", self.raw, self.record)
 
 
 def allocate(core: Core, owner: Record, placement: Placement, needed: Raw, **target: Raw) -> Memory:

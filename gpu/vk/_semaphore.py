@@ -64,7 +64,7 @@ class Semaphore(Child, ABC):
             if not self._exportable:
                 raise ArgumentError(f"{self._name()} was not made with exportable=True")
             self._outside = True
-            return export_handle(self._core, "Semaphore", self._raw)
+            return export_handle(self._core, "Semaphore", self._raw, self._record)
 
     @abstractmethod
     def _check_wait(self, value: object) -> int:

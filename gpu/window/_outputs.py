@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rendercanvas.contexts import BaseContext
 
+from .._advice import to_install
 from .._callers import warn
 from .._errors import DriverError, UnavailableError
 from .._lifetime import CLOSE_TIMEOUT, creation
@@ -142,8 +143,8 @@ class Screen(Output):
                     self._parts.push(parts.pop_all())
                     return surface
         raise UnavailableError(
-            f"no Vulkan device can show a window here: {why or self._why or 'there is none'}. On Linux, Mesa's "
-            "software driver can, on any display: install it (mesa-vulkan-drivers on Debian and Ubuntu)"
+            f"no Vulkan device can show a window here ({why or self._why or 'there is none'}). It needs a driver for "
+            f"this display: {to_install('any driver')}"
         )
 
     @creation

@@ -27,6 +27,7 @@ FRAMES_IN_FLIGHT = 2
 _ACQUIRE_NANOSECONDS = 100_000_000
 """A hidden window may hand out no image for as long as it stays hidden."""
 _OUT_OF_DATE, _SUBOPTIMAL = -1000001004, 1000001003
+_GLX = b"GLX"
 _DECIDED_BY_SWAPCHAIN = 0xFFFFFFFF
 
 
@@ -49,6 +50,8 @@ class Surface(Resource):
         self.pool, tracker = pool, pool.tracker
         self._core = core = tracker.core
         core.require("VK_KHR_swapchain", "a window")
+        if window["platform"] == "x11" and core.physical.info.driver.startswith("NVIDIA"):
+            _require_glx(window["display"])
         self._lane = tracker.queues.lane(Engine.GRAPHICS)
         instance = tracker.queues.device._instance
         self._fn = fn = Functions(lambda name: vk.lib.vkGetInstanceProcAddr(instance, name))
@@ -233,6 +236,13 @@ class _Swapchain(Resource):
 
 def _call(cmd: Raw, function: Any) -> None:
     function(cmd)
+
+
+def _require_glx(display: int) -> None:
+    """NVIDIA's driver crashes when it is asked about a surface on an X server without GLX."""
+    unused = ctypes.byref(ctypes.c_int())
+    if not ctypes.CDLL("libX11.so.6").XQueryExtension(ctypes.c_void_p(display), _GLX, unused, unused, unused):
+        raise UnavailableError("its driver needs the GLX extension, which this X server lacks")
 
 
 def _native(window: Mapping[str, Any]) -> tuple[str, dict[str, object]]:

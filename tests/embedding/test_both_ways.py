@@ -1,5 +1,8 @@
 """Our resources in the renderer's commands, and its resources in our work."""
 
+import dataclasses
+import os
+
 import numpy as np
 import pytest
 import vulkan as vk
@@ -139,6 +142,21 @@ def test_their_exportable_buffer_on_a_cuda_stream(owner, bridge):
             owner.fill(commands, x, number)
     assert_array_equal(x.numpy(), 30)
     assert_array_equal(seen, [[7] * 64 + [value] * WORDS + [7] * 176 for value in (8, 21)])
+
+
+@pytest.mark.routes("stream")
+def test_memory_that_they_have_exported_is_not_exported_again(owner, bridge, monkeypatch):
+    theirs, memory = owner.buffer(4 * WORDS, exportable=True)
+    info = vk.VkMemoryGetFdInfoKHR(memory=memory.handle, handleType=1)
+    descriptor = owner.device.function("vkGetMemoryFdKHR")(owner.device.handle, info)
+    memory = dataclasses.replace(memory, exported=descriptor)
+    monkeypatch.setattr("gpu.vk._memory.Memory.export", None)
+    x = bridge.wrap_buffer(theirs, WORDS, "i4", usage=EVERY_USE, memory=memory)
+    with bridge.record() as work:
+        work.launch(bridge.module(source=ADD).function(), 1, WORDS, x, 1)
+    work.submit()
+    assert_array_equal(x.numpy(), 8)
+    os.close(descriptor)
 
 
 @pytest.mark.needs("cuda", "torch")

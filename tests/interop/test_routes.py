@@ -32,6 +32,16 @@ def test_the_cpu_route_is_never_chosen_silently(route):
         assert "route cpu" in repr(bridge)
 
 
+@pytest.mark.routes("cpu")
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("allow_cpu", [False, True])
+def test_a_cpu_route_that_cannot_run_is_not_promised(route, monkeypatch, allow_cpu):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(gpu.UnavailableError, match=r"libcuda.*no-such-compiler") as caught:
+        gpu.Bridge(allow_cpu=allow_cpu)
+    assert "allow_cpu" not in str(caught.value)
+
+
 @pytest.mark.needs("cuda")
 def test_the_cpu_route_runs_beside_a_real_gpu():
     with gpu.Bridge(route="cpu", validate=True) as bridge:

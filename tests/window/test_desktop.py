@@ -1,5 +1,7 @@
 """Real windows on a real X server: the screen's pixels are read, and input comes from outside the process."""
 
+import contextlib
+import dataclasses
 import gc
 import subprocess
 import sys
@@ -151,6 +153,16 @@ def test_a_gpu_that_cannot_present_reads_back_and_says_so_once(window, bridge, d
             window.show(bridge.array(picture))
             desktop.expect(window, zoomed(picture, 20))
     assert [each.filename for each in warned] == [__file__] and window.reads_back
+
+
+@pytest.mark.parametrize(("extension", "asked"), [(b"GLX", True), (b"NO-SUCH-EXTENSION", False)])
+def test_nvidias_driver_is_not_asked_about_a_server_without_glx(window, bridge, monkeypatch, extension, asked):
+    physical = bridge.device._core.physical
+    monkeypatch.setattr(physical, "info", dataclasses.replace(physical.info, driver="NVIDIA 580"))
+    monkeypatch.setattr("gpu.window._swapchain._GLX", extension)
+    with contextlib.nullcontext() if asked else pytest.warns(UserWarning, match="needs the GLX extension"):
+        window.show(bridge.array(PICTURE))
+    assert window.reads_back != asked
 
 
 def test_with_no_device_that_can_present_the_error_says_what_to_install(window, monkeypatch):

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..._advice import to_install
 from ..._callers import warn
 from ..._errors import ArgumentError, CompileError, UnavailableError
 from .._text import decode, read_input
@@ -144,8 +145,7 @@ def find_glsl(stage: str) -> list[str]:
     if program := shutil.which("glslc"):
         return [os.path.abspath(program), "--target-env=vulkan1.2", f"-fshader-stage={SUFFIXES[stage]}"]
     raise UnavailableError(
-        "compiling GLSL needs glslangValidator or glslc, and neither is on PATH: install the glslang-tools package "
-        "(glslang outside Debian and Ubuntu), or pass SPIR-V"
+        f"compiling GLSL needs glslangValidator or glslc, and neither is on PATH: {to_install('glsl')}; or pass SPIR-V"
     )
 
 

@@ -29,8 +29,7 @@ class Exported(Resource):
 
     @creation
     def __init__(self, description: Mapping[str, object], handle: int) -> None:
-        if native_kind() is not HandleKind.FD:
-            raise UnavailableError("sharing between processes needs file descriptors, which this platform lacks")
+        require_descriptors()
         if not isinstance(description, Mapping):
             raise ArgumentError(f"a description is a mapping, not a {type(description).__name__}")
         self._description = copy.deepcopy(dict(description))
@@ -84,6 +83,12 @@ class Exported(Resource):
         return _rebuild, (self._description, DupFd(self.handle))
 
 
+def require_descriptors() -> None:
+    """Raise on Windows."""
+    if native_kind() is not HandleKind.FD:
+        raise UnavailableError("sharing between processes needs file descriptors and Unix sockets, which Windows lacks")
+
+
 def parse_description(text: bytes) -> Any:
     """Read a description's JSON."""
     try:
@@ -93,6 +98,7 @@ def parse_description(text: bytes) -> Any:
 
 
 def _check_socket(connection: object) -> None:
+    require_descriptors()
     if not isinstance(connection, socket.socket) or connection.family != socket.AF_UNIX:
         raise ArgumentError(f"{connection!r} is not a Unix socket; a multiprocessing connection has its own send()")
 

@@ -20,7 +20,7 @@ from ..order._enqueue import release
 from ..order._track import tracks_of
 from ._buffer import Buffer
 from ._descriptions import Description, dtype_to_json, header
-from ._exported import Exported
+from ._exported import Exported, require_descriptors
 from ._image import Image
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 @creation
 def export(pool: Pool, resource: object) -> Exported:
     """See `Bridge.export`."""
+    require_descriptors()
     info = pool.tracker.queues.device.info
     if isinstance(resource, TimelineSemaphore | BinarySemaphore):
         if resource._core is not pool.tracker.core:

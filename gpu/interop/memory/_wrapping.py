@@ -26,12 +26,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class BorrowedMemory:
-    """A renderer's VkDeviceMemory, allocated for export as an opaque handle, and where a resource is bound in it."""
+    """A renderer's VkDeviceMemory, allocated for export as an opaque handle, and where a resource is bound in it.
+
+    Attributes:
+        handle: The VkDeviceMemory, as an integer or a cffi or ctypes handle.
+        size: The bytes of the whole allocation.
+        offset: Where the buffer or image is bound in it.
+        dedicated: Whether it was allocated for that one resource, with VkMemoryDedicatedAllocateInfo.
+        exported: A descriptor or NT handle that the renderer has exported from it, and still owns. Without one, each
+            wrap exports its own, which Windows allows only once for each allocation.
+    """
 
     handle: object
     size: int
     offset: int = 0
     dedicated: bool = False
+    exported: int | None = None
 
 
 def is_cube(flags: int) -> bool:
@@ -62,7 +72,7 @@ def wrap_buffer(
         storage = Storage(core, record, raw, whole_number(usage, "usage"), None)
         if memory is not None and isinstance(tracker.side, CudaSide):
             with (
-                tracker.side.import_memory(_borrow(core, record, memory)) as imported,
+                tracker.side.import_memory(_borrow(core, record, memory), memory.exported) as imported,
                 imported.map(end, "u1", offset=memory.offset) as mapping,
             ):
                 pointer = mapping.pointer
@@ -97,7 +107,8 @@ def wrap_image(
         native = NativeImage(core, record, from_user(handle, "VkImage"), spec, whole_number(usage, "usage"), flags)
         if memory is not None and shared:
             native.memory = _borrow(core, record, memory)
-    image = Image(pool, native, Side.VULKAN if shared else Side.PRIVATE, offset=memory.offset if memory else 0)
+    exported, offset = (memory.exported, memory.offset) if memory else (None, 0)
+    image = Image(pool, native, Side.VULKAN if shared else Side.PRIVATE, handle=exported, offset=offset)
     image._record.layout = None if general else layout
     return image
 

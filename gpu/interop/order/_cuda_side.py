@@ -136,7 +136,7 @@ class CudaSide(Resource):
     def _share(self, timeline: Timeline) -> ExternalSemaphore:
         """Import a timeline, or its twin."""
         source = timeline.twin or timeline
-        with exported(export_handle(source.core, "Semaphore", source._raw), native_kind()) as handle:
+        with exported(export_handle(source.core, "Semaphore", source._raw, source.record), native_kind()) as handle:
             imported = self.context.import_semaphore(handle, label=source.record.label)
         imported._record.need(source.record)
         self._record.own(imported)
