@@ -3,11 +3,13 @@
 import contextlib
 import gc
 import os
+import re
 
 from gpu import _lifetime, _live_objects
 
 from . import layer, standin
 
+_DRIVER_CACHE = re.compile("mesa_shader_cache|GLCache|ComputeCache")
 _inherited = [set()]
 
 
@@ -16,12 +18,16 @@ def controls():
 
 
 def descriptors():
-    """Each open descriptor with its file. Ask only what is new: an earlier test's may be collected at any time."""
+    """Each open descriptor with its file. Call `settle` before the first look, or ask only what is new.
+
+    Drivers' caches are left out. While its cache is cold, Mesa writes an earlier test's shaders there from idle
+    threads, which on a busy machine hold their files open well into the next test.
+    """
     found = set()
     for number in os.listdir("/proc/self/fd"):
         with contextlib.suppress(FileNotFoundError):  # the listing's own
             found.add((int(number), os.readlink(f"/proc/self/fd/{number}")))
-    return found
+    return {(number, path) for number, path in found if not _DRIVER_CACHE.search(path)}
 
 
 def live_objects():
