@@ -80,8 +80,9 @@ def signal(s):
 
 
 def small_write(s):
-    s.x.write(WORDS)
-    s.queued.submit(n=1)
+    for _ in range(3):  # the last is a replay
+        s.x.write(WORDS)
+        s.queued.submit(n=1)
 
 
 def draw(s):
@@ -99,6 +100,7 @@ def close_parts(s):
 
 CALLS = {
     "submit": lambda s: s.queued.submit(n=2).wait(),
+    "submit again": lambda s: [s.queued.submit(n=n) for n in range(4)],
     "mixed submit": lambda s: s.mixed.submit(n=2),
     "record": record,
     "write": lambda s: (s.large.write(MANY), s.image.write(WORDS)),

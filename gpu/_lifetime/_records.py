@@ -174,13 +174,15 @@ class Record:
         self.on_destroy(other._record.disown, repeatable=True)
         other._record.kept = True
 
-    @_bookkeeping
-    def disown(self) -> None:
-        """Give up the wrapper's count, once."""
+    def give_up(self) -> None:
+        """`disown`, as a share for `giving_up`."""
         self.owned = False
         if self._counted:
             self._counted, self._owner = False, None
             _count_down([self])
+
+    disown = _bookkeeping(give_up)
+    """Give up the wrapper's count, once."""
 
     def pending(self) -> tuple[Counter, int] | None:
         """A point that the GPU, or a call, must still reach before the handle may go."""

@@ -67,7 +67,7 @@ class Resource:
             record.owned = False
             dropped.append(record)
         else:
-            finish(record.disown)
+            finish(record.give_up)
 
     def __enter__(self) -> Self:
         self._check_open()

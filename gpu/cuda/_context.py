@@ -23,7 +23,7 @@ from ._memory import Memory, copy, host_array
 from ._module import JitOptions, Module
 from ._native import Native
 from ._shareable import ShareableMemory
-from ._stream import Event, Stream, ours, stream_handle
+from ._stream import Event, Stream, current_stream, ours, stream_handle
 from ._tracking import Loans
 
 if TYPE_CHECKING:
@@ -263,8 +263,8 @@ class Context(Resource):
 
     def _stream(self, stream: object) -> int:
         """`stream_handle`, knowing that other libraries' current streams belong to the primary context."""
-        if stream is None and not self._is_primary:
-            return 0
+        if stream is None:
+            return current_stream(self._device.ordinal) if self._is_primary else 0
         handle = stream_handle(stream, self._device.ordinal)
         if isinstance(stream, Stream) and stream._context._native.id != self._native.id:
             raise ArgumentError(f"{stream._name()} belongs to another context")

@@ -9,6 +9,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
 
 from .._errors import ContextLostError, CudaError, WaitTimeoutError
 from .._libcuda import NOT_READY, Made, call, check, failure
@@ -46,10 +47,11 @@ class Native:
 
     def check_alive(self) -> None:
         """Raise ContextLostError if the context was reset or destroyed. Needs no current context."""
-        word = self._latest_id
-        code = self.raw.cuCtxGetId(self.handle, word)
-        if not code and word[0] == self.id:
-            return
+        code = self.raw.cuCtxGetId(self.handle, self._latest_id)
+        if code or self._latest_id[0] != self.id:
+            self._raise_lost(code)
+
+    def _raise_lost(self, code: int) -> NoReturn:
         if code and code not in _GONE:
             raise failure("cuCtxGetId", code)
         message = f"{self.name} was reset or destroyed by other code, with all it held: open a new context"
@@ -63,6 +65,21 @@ class Native:
             return False
         self.push()
         return True
+
+    def enter_unless_capturing(self, stream: int) -> bool | None:
+        """`enter`, for work on `stream`. If that `is_capturing`, nothing is entered and the result is None."""
+        raw, (word, status) = self.raw, self._scratch.word_and_status
+        current = not raw.cuCtxGetId(0, word) and word[0] == self.id
+        if current and not (raw.cuStreamIsCapturing(stream, status) or status[0]):
+            return False
+        if not current:
+            self.push()
+        capturing = True
+        try:
+            capturing = self.is_capturing(stream)
+        finally:
+            self.leave(capturing and not current)
+        return None if capturing else not current
 
     def push(self) -> None:
         """Put the context on this thread's stack."""

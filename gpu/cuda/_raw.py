@@ -44,6 +44,7 @@ class Scratch(threading.local):
     def __init__(self) -> None:
         self.word = ffi().new("uint64_t *")
         self.status = ffi().new("int *")
+        self.word_and_status = self.word, self.status
         # A semaphore's signal and wait parameters are both 144 bytes, all zero but for the value that comes first.
         self.semaphore = ffi().new("uint64_t[18]")
 

@@ -19,19 +19,21 @@ _NON_BLOCKING = 1
 _MAX_HANDLE = (1 << 64) - 1
 
 
-def stream_handle(stream: Any, ordinal: int) -> int:
-    """The CUstream of anything that stands for a stream on device `ordinal`.
+def current_stream(ordinal: int) -> int:
+    """PyTorch's current stream if PyTorch has started CUDA, else CuPy's if imported, else the legacy default."""
+    torch = sys.modules.get("torch.cuda")
+    if torch is not None and getattr(torch, "_initialized", False):
+        # The public function builds a Stream object, which takes several microseconds.
+        quick = getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", None)
+        return quick(ordinal) if quick else torch.current_stream(ordinal).cuda_stream  # type: ignore[no-any-return]
+    cupy = sys.modules.get("cupy.cuda")
+    return 0 if cupy is None else int(cupy.get_current_stream(ordinal).ptr)
 
-    None is PyTorch's current stream if PyTorch has started CUDA, else CuPy's if imported, else the legacy default.
-    """
+
+def stream_handle(stream: Any, ordinal: int) -> int:
+    """The CUstream of anything that stands for a stream on device `ordinal`. None is the `current_stream`."""
     if stream is None:
-        torch = sys.modules.get("torch.cuda")
-        if torch is not None and getattr(torch, "_initialized", False):
-            # The public function builds a Stream object, which takes several microseconds.
-            quick = getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", None)
-            return quick(ordinal) if quick else torch.current_stream(ordinal).cuda_stream  # type: ignore[no-any-return]
-        cupy = sys.modules.get("cupy.cuda")
-        return 0 if cupy is None else int(cupy.get_current_stream(ordinal).ptr)
+        return current_stream(ordinal)
     if type(stream) is int and 0 <= stream <= _MAX_HANDLE:
         return stream
     if isinstance(stream, Stream):

@@ -7,6 +7,7 @@ stage saves nothing. The access masks set the price.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 from ..work._steps import Access
@@ -41,14 +42,8 @@ class Barriers:
 
     def __init__(self, core: Core, wide: bool = False) -> None:
         self.core, self.wide = core, wide
-        self._made: dict[tuple[int, int], Command] = {}
-
-    def between(self, before: int, after: int) -> Command:
-        """A barrier between steps with these `Access` bits."""
-        command = self._made.get((before, after))
-        if command is None:
-            command = self._made[before, after] = barrier(self.core, self.masks(before, after))
-        return command
+        self.between = cache(self._between)
+        """A barrier between steps with two sets of `Access` bits."""
 
     def masks(self, before: int, after: int) -> tuple[int, int]:
         """The source and destination VkAccessFlags."""
@@ -59,6 +54,9 @@ class Barriers:
             source |= _flags([writes]) if before & access else 0
             destination |= _flags(uses) if after & access else 0
         return source, destination
+
+    def _between(self, before: int, after: int) -> Command:
+        return barrier(self.core, self.masks(before, after))
 
 
 def all_memory() -> tuple[int, int]:

@@ -38,7 +38,7 @@ class Lane(Resource):
         self._uses = record.uses
         self.access = 0
         """The `Access` bits of the steps since the last barrier on all memory, for whoever plans its barriers."""
-        self._batches: dict[object, _Batch] = {}
+        self._batches: dict[object, Batch] = {}
         self._submit = core.fn.vkQueueSubmit
 
     def submit(
@@ -48,18 +48,21 @@ class Lane(Resource):
 
         Both map a `Timeline` or a `Semaphore` to a value. With `share`, CUDA can wait for the point too.
         """
-        timeline = self.timeline
         shape = (len(commands), len(waits), share, len(signals))
-        batch = self._batches.get(shape) or self._new_batch(shape)
-        batch.commands[0 : shape[0]] = commands
-        index = 0
-        for awaited, value in waits.items():
-            batch.waits[index], batch.wait_values[index] = awaited._raw, value
-            index += 1  # noqa: SIM113 (enumerate costs a tenth of this method)
-        if signals:
-            for index, (signalled, value) in enumerate(signals.items(), batch.own):
-                batch.signals[index], batch.signal_values[index] = signalled._raw, value
-        value = batch.signal_values[0] = batch.signal_values[batch.own - 1] = timeline.submitted + 1
+        batch = self._batches.get(shape) or self._batches.setdefault(shape, self.new_batch(*shape))
+        batch.load(commands, waits, signals)
+        self.send(batch, self.timeline.submitted + 1)
+        return self.timeline, self.timeline.submitted
+
+    def new_batch(self, commands: int, waits: int, share: bool, signals: int = 0) -> Batch:
+        """Room for a submission of that shape."""
+        own = [self.timeline, *([self.timeline.twin] if share and self.timeline.twin else [])]
+        return Batch(self.queue._raw, commands, waits, own, signals)
+
+    def send(self, batch: Batch, value: int) -> None:
+        """Enqueue a batch as it stands, to signal `value`, which is the timeline's next."""
+        timeline = self.timeline
+        batch.signal_values[0] = batch.signal_values[batch.last_own] = value
         # Noted just before the call, so that an interrupt finds either both done or neither.
         if self.core.queue_lock is None:
             timeline.submitted = self._uses[timeline] = value
@@ -71,7 +74,6 @@ class Lane(Resource):
         if result:
             timeline.submitted = self._uses[timeline] = value - 1
             self.core.check(result, "vkQueueSubmit")
-        return timeline, value
 
     def submit_with(
         self,
@@ -115,23 +117,17 @@ class Lane(Resource):
             unpacked[semaphore] = value
         return unpacked
 
-    def _new_batch(self, shape: tuple[int, int, bool, int]) -> _Batch:
-        commands, waits, share, signals = shape
-        own = [self.timeline, *([self.timeline.twin] if share and self.timeline.twin else [])]
-        batch = self._batches[shape] = _Batch(self.queue._raw, commands, waits, own, signals)
-        return batch
 
-
-class _Batch:
+class Batch:
     """A VkSubmitInfo of one shape, built once and overwritten for each submission. Its first signals are the lane's."""
 
     def __init__(self, queue: Raw, commands: int, waits: int, own: Sequence[Timeline], signals: int) -> None:
         make, signals = vk.ffi.new, len(own) + signals
-        self.own = len(own)
+        self.last_own = len(own) - 1
         self.commands = make("VkCommandBuffer[]", commands)
         self.waits, self.wait_values = make("VkSemaphore[]", waits), make("uint64_t[]", waits)
         self.signals, self.signal_values = make("VkSemaphore[]", signals), make("uint64_t[]", signals)
-        self.signals[0 : self.own] = [timeline._raw for timeline in own]
+        self.signals[0 : len(own)] = [timeline._raw for timeline in own]
         values = new(
             "VkTimelineSemaphoreSubmitInfo",
             waitSemaphoreValueCount=waits,
@@ -151,3 +147,13 @@ class _Batch:
             pSignalSemaphores=self.signals,
         )
         self.arguments = (queue, 1, info, vk.NULL)
+
+    def load(self, commands: Sequence[Raw], waits: Mapping[Any, int], signals: Mapping[Any, int] = _NONE) -> None:
+        """Fill it in. `waits` and `signals` map a `Timeline` or a `Semaphore` to a value."""
+        self.commands[0 : len(commands)] = commands
+        if waits:
+            for index, (awaited, value) in enumerate(waits.items()):
+                self.waits[index], self.wait_values[index] = awaited._raw, value
+        if signals:
+            for index, (signalled, value) in enumerate(signals.items(), self.last_own + 1):
+                self.signals[index], self.signal_values[index] = signalled._raw, value

@@ -12,7 +12,7 @@ from ._barriers import Command
 from ._core import Core
 from ._timeline import Timeline
 
-_PILE = 8
+_PILE = 16
 
 
 class _Pool(NamedTuple):
@@ -40,50 +40,56 @@ class CommandPools:
         self._once = new("VkCommandBufferBeginInfo", flags=vk.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
         self._again = new("VkCommandBufferBeginInfo", flags=vk.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
         self._begin, self._end = core.fn.vkBeginCommandBuffer, core.fn.vkEndCommandBuffer
-        self._idle = [self._new_pool()]
+        self._for_once = self._new_pool()
+        """The device's lock covers this one."""
+        self._idle: list[_Pool] = []
 
     def for_next_submit(self, commands: Iterable[Command]) -> Raw:
         """Record a command buffer for the lane's very next submission. The caller holds the device's lock."""
-        cmd, spare = self._fill(commands, self._once)
-        spare.append((self._timeline.submitted + 1, cmd))
+        cmd = self._fill(self._for_once, commands, self._once)
+        self._for_once.spare.append((self._timeline.submitted + 1, cmd))
         return cmd
 
     def to_keep(self, commands: Iterable[Command]) -> Recorded:
         """Record a command buffer that is the caller's until it is given back."""
-        return Recorded(*self._fill(commands, self._again))
+        pool = self._take()
+        try:
+            return Recorded(self._fill(pool, commands, self._again), pool.spare)
+        finally:
+            self._idle.append(pool)
 
     def trim(self) -> None:
         """Free the command buffers that are idle."""
         pool = self._take()
         try:
-            while pool.spare and self._timeline.has_reached(pool.spare[0][0]):
-                self._free(pool, pool.spare.popleft()[1])
+            with self._core.lock:
+                for each in (pool, self._for_once):
+                    while each.spare and self._timeline.has_reached(each.spare[0][0]):
+                        self._free(each, each.spare.popleft()[1])
         finally:
             self._idle.append(pool)
 
-    def _fill(self, commands: Iterable[Command], how: Raw) -> tuple[Raw, deque[tuple[int, Raw]]]:
-        core, timeline, cmd = self._core, self._timeline, None
-        pool = self._take()
+    def _fill(self, pool: _Pool, commands: Iterable[Command], how: Raw) -> Raw:
+        cmd = pool.spare.popleft()[1] if pool.spare and pool.spare[0][0] <= self._timeline.reached else self._find(pool)
         try:
-            spare = pool.spare
-            if len(spare) >= _PILE:  # asking the driver only once several have piled up lets one answer free them all
-                timeline.has_reached(spare[0][0])
-            cmd = spare.popleft()[1] if spare and spare[0][0] <= timeline.reached else self._allocate(pool)
             if result := self._begin(cmd, how):
-                core.check(result, "vkBeginCommandBuffer")
+                self._core.check(result, "vkBeginCommandBuffer")
             for function, argument in commands:
                 function(cmd, argument)
             if result := self._end(cmd):
-                core.check(result, "vkEndCommandBuffer")
-            if core.messages:
-                core.raise_messages()
-            return cmd, spare
+                self._core.check(result, "vkEndCommandBuffer")
+            if self._core.messages:
+                self._core.raise_messages()
         except BaseException:
-            if cmd is not None:
-                self._free(pool, cmd)
+            self._free(pool, cmd)
             raise
-        finally:
-            self._idle.append(pool)
+        return cmd
+
+    def _find(self, pool: _Pool) -> Raw:
+        """Asking the driver only once several have piled up lets one answer free them all."""
+        if len(pool.spare) >= _PILE and self._timeline.has_reached(pool.spare[0][0]):
+            return pool.spare.popleft()[1]
+        return self._allocate(pool)
 
     def _take(self) -> _Pool:
         try:

@@ -87,22 +87,15 @@ def split(steps: Iterable[Step], narrowest: Engine = Engine.TRANSFER) -> list[Se
     segments: list[Segment] = []
     segment, graphics, python = None, Engine.GRAPHICS, Engine.PYTHON
     for step in steps:
-        action, uses, _, reads, writes, _, _ = step
-        engine, access = action.engine, action.access
+        engine, access = step.action.engine, step.action.access
         if segment is None or engine is not segment.engine or engine is python:
             if segment is not None and engine <= graphics and segment.engine <= graphics:
                 segment.engine = max(engine, segment.engine)
             else:
                 segments.append(segment := Segment(max(engine, narrowest)))
-                batch = Batch()
-        resources = segment.resources
-        for operand in reads:
-            resources.setdefault(operand._record, False)
-        for use in uses:
+                batch = Batch(segment.resources)
+        for use in step.uses:
             access |= use.access
-            resources[use.operand._record] = use.writes or resources.get(use.operand._record, False)
-        for operand in writes:
-            resources[operand._record] = True
         if hazard := batch.add(step):
             segment.accesses.append(access)
         else:

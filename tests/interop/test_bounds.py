@@ -94,7 +94,7 @@ def test_nobody_can_tell_that_a_small_write_waited(bridge, add, then):
     x[1:3].write(np.int32([3, 4]))
     if then == "on_cuda":
         with bridge.on_cuda(x):
-            assert not bridge._tracker.uploads.steps
+            assert not bridge._tracker.uploads.tracks
     elif then == "launch":
         launch.submit()
     elif then == "close":

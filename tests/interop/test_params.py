@@ -21,7 +21,7 @@ def test_a_submit_records_only_the_steps_that_hold_params(bridge, shader, monkey
     for _ in range(2):
         work.submit(first=1000, last=0)
     commands, fill = [], CommandPools._fill
-    monkeypatch.setattr(CommandPools, "_fill", lambda pools, new, how: commands.extend(new) or fill(pools, new, how))
+    monkeypatch.setattr(CommandPools, "_fill", lambda *given: commands.extend(given[2]) or fill(*given))
     work.submit(first=0, last=50_000)
     assert len(commands) <= 5  # two dispatches, and the barriers at their sides
     assert x.numpy().tolist() == [52_000 + 3 * between] * 64

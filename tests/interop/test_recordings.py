@@ -269,3 +269,37 @@ def test_only_the_steps_with_params_are_recorded_again(bridge, shader, late, mon
     work.submit(n=100)
     assert len(calls) == len(late) == work.explain(limit=None).count("recorded again at each submit, for n")
     assert x.numpy().tolist() == [110 * len(late) + 3 * (100 - len(late))] * 64
+
+
+@pytest.mark.parametrize("between", ["write", "other write", "copy", "lend", "launch", "signal", "tensor"])
+def test_a_submit_that_has_become_routine_notices_what_came_between(bridge, shader, add, between):
+    x, y, semaphore = bridge.zeros(64, "i4"), bridge.zeros(64, "i4"), bridge.semaphore()
+    work = recorded(bridge, "dispatch", shader, 1, x, push=(gpu.param("n"),))
+    copy = recorded(bridge, "copy", src=y, dst=x)
+    launch = recorded(bridge, "launch", add, 1, 64, x, 1000, 64, route=bridge.routes[-1])
+    model = other = 0
+    for turn, disturbed in enumerate([0, 0, 0, 1, 0, 0, 1, 1, 1, 1, 0, 1, 0, 0, 1], 1):
+        match between * disturbed:
+            case "write":
+                x.write(np.full(64, model := 50 * turn, "i4"))
+            case "other write":
+                y.write(np.full(64, other := turn, "i4"))
+            case "copy":
+                copy.submit()
+                model = 0
+            case "lend":
+                with bridge.on_cuda(x), pytest.raises(gpu.ArgumentError, match="lent to on_cuda"):
+                    work.submit(n=1)
+            case "launch":
+                launch.submit()
+                model += 1000
+            case "signal":
+                bridge.signal(semaphore, x, value=turn)
+            case "tensor":
+                x.__dlpack__()
+        work.submit(n=turn)
+        model += turn
+    assert (x.numpy().tolist(), y.numpy().tolist()) == ([model] * 64, [other] * 64)
+    bridge.close()
+    with pytest.raises(gpu.ClosedError):
+        work.submit(n=1)

@@ -137,6 +137,8 @@ class Scalar(Slot):
         self._dtype = dtype
         self._encode = encoder(dtype, what)
         self._multiple = multiple
+        if multiple == 1:  # a gpu.param is encoded at every submit
+            self.encode = self._encode  # type: ignore[assignment,method-assign]
         self.wanted = f"a scalar ({dtype})"
         self.takes_images = dtype.kind in "iu" and self.size == 8
 

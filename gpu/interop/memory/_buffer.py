@@ -131,7 +131,7 @@ class Buffer(BufferRange, Shared):
         tracker, track, data = self._pool.tracker, self._record, source.tobytes()
         if track.on_write is not None:
             written([track])
-        if not tracker.when_free((track,), tracker.uploads.add, (tracker, self, data), timeout, (), False):
+        if not tracker.when_free((track,), tracker.uploads.add, (self, data), timeout, (), False):
             self._require("TRANSFER_DST")
             with holding(self):
                 run_once(tracker, [update(self, data)], "write", timeout)

@@ -48,6 +48,8 @@ class CudaSide(Resource):
         self._signallers: dict[tuple[int, int], Timeline] = {}
         """A timeline for each stream's id and thread. Two on one timeline could signal out of order."""
         self._record = record = Record("CUDA side of a bridge", needs=[context])
+        with self.native.bound():
+            self._legacy_stream = self.native.stream_id(0)
         self._watch = partial(_check_healthy, self.native, self._new_stream(), record)
         self.idle_streams = [self._new_stream()]
         """Where recorded launches go. A submit takes one, so that it holds up no other if the stream fills."""
@@ -72,11 +74,10 @@ class CudaSide(Resource):
     def begin_use(self, claim: Claim, tracks: Sequence[Track], stream: int | None, timeout: float | None) -> None:
         native = self.native
         assert stream is not None
-        pushed = native.enter()
+        if (pushed := native.enter_unless_capturing(stream)) is None:
+            raise ArgumentError(_CAPTURE)
         try:
-            if native.is_capturing(stream):
-                raise ArgumentError(_CAPTURE)
-            claim.ticket = key = native.stream_id(stream), claim.thread
+            claim.ticket = key = native.stream_id(stream) if stream else self._legacy_stream, claim.thread
             for other, value in waits_for(tracks, self._signallers.get(key) or self._new_signaller(key)).items():
                 (self._semaphores.get(other) or self._share(other))._wait(stream, value)
         finally:
@@ -87,10 +88,9 @@ class CudaSide(Resource):
         native, stream = self.native, claim.stream
         assert stream is not None
         key = claim.ticket[0], get_ident()
-        pushed = native.enter()
+        if (pushed := native.enter_unless_capturing(stream)) is None:
+            raise ArgumentError(f"{_CAPTURE}: end the capture inside the block")
         try:
-            if native.is_capturing(stream):
-                raise ArgumentError(f"{_CAPTURE}: end the capture inside the block")
             while True:
                 with self._lock:
                     if (timeline := self._signallers.get(key)) is not None:

@@ -34,12 +34,11 @@ class Outcome(NamedTuple):
 
 def with_barriers(queues: Queues, segment: Segment, commands: Sequence[Command]) -> list[Command]:
     """The commands of a segment's steps, with the planned barriers between them."""
-    between, accesses, batch = queues.barriers.between, segment.accesses, 0
+    barriers = map(queues.barriers.between, segment.accesses, segment.accesses[1:])
     program = []
     for command, hazard in zip(commands, segment.barriers, strict=True):
         if hazard:
-            program.append(between(accesses[batch], accesses[batch + 1]))
-            batch += 1
+            program.append(next(barriers))
         program.append(command)
     return program
 
@@ -83,10 +82,10 @@ def enqueue(
         commands = tracker.trace.around(lane, commands, name, waits)
     try:
         lane.submit(commands, waits, outcome.moves.release != ())
-        _publish(tracker, lane, outcome, keeper, point)
+        publish(tracker, lane, outcome, keeper, point)
     except BaseException:
         if timeline.submitted == point[1]:  # an interrupt came after the driver had the work
-            _publish(tracker, lane, outcome, keeper, point)
+            publish(tracker, lane, outcome, keeper, point)
         raise
     return point
 
@@ -130,7 +129,8 @@ def join(
     return point
 
 
-def _publish(tracker: Tracker, lane: Lane, outcome: Outcome, keeper: Record | None, point: Point) -> None:
+def publish(tracker: Tracker, lane: Lane, outcome: Outcome, keeper: Record | None, point: Point) -> None:
+    """Note what a submission that ends at `point` leaves behind. May be repeated."""
     moves, lane.access, takes_uploads = outcome
     if keeper is not None:
         keeper.uses[point[0]] = point[1]

@@ -9,7 +9,7 @@ from ..._array import Operand
 from ..._errors import ContextLostError, UnsupportedError
 from ..._lifetime import Block, Resource, hold, let_go, requests, watched
 from ...vk._timeline import Point
-from ...work._plan import AFTER_STREAM, Side
+from ...work._plan import Side
 from ._enqueue import release
 from ._track import Claim, Track, tracks_of
 from ._tracker import Tracker, claiming
@@ -22,7 +22,8 @@ def lend(
 ) -> None:
     """Have the far side follow the last uses of some claimed tracks. Unless `take_back` follows, they are aborted."""
     for track in tracks:
-        if track.side is _VULKAN:
+        if track.side <= _VULKAN:
+            check_shared(tracker, tracks)
             release(tracker, tracks)
             break
     tracker.side.begin_use(claim, tracks, stream, timeout)
@@ -38,7 +39,7 @@ def take_back(tracker: Tracker, claim: Claim) -> Point | None:
         trace.ending(claim)
     point = tracker.side.end_use(claim)
     if point is not None:
-        tracker.commit([(track, AFTER_STREAM[track.side]) for track in claim.lent], point)
+        tracker.returned(claim, point)
         if trace is not None:
             trace.ended(claim, point)
     claim.lent = ()
@@ -79,8 +80,7 @@ class Loan(Block):
             for resource in self._resources:
                 if resource._view_closed or not resource._record.owned:
                     resource._check_open()
-            check_shared(tracker, tracks)
-            if isinstance(self._given, Resource) or not tracks:
+            if self._given is not None or not tracks:
                 hold(watch, [tracker.queues._record, *([self._given] if isinstance(self._given, Resource) else [])])
             lend(tracker, claim, tracks, stream, "on_cuda")
         except BaseException:

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import compress, groupby
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from ..._lifetime import Record
 from ..._waiting import Deadline
-from ...vk._api import Raw
 from ...vk._barriers import Command
 from ...vk._lane import Lane
 from ...vk._pools import Recorded
@@ -19,6 +18,7 @@ from ...work._plan import Segment, vulkan_moves
 from ...work._steps import Access, Step
 from ._bounds import wait_at_bound
 from ._enqueue import Outcome, bracket, enqueue, enqueue_once, with_barriers
+from ._replay import Replay, Variant
 from ._track import Track, written
 from ._tracker import Tracker
 
@@ -36,14 +36,6 @@ _Piece: TypeAlias = list[Any] | Recorded
 """Commands that are still to be recorded, or a command buffer."""
 
 
-class _Variant(NamedTuple):
-    """The command buffers for one state of the tracks. Those in `fresh` are recorded for each submit."""
-
-    commands: list[Raw]
-    fresh: list[tuple[int, list[Command]]]
-    outcome: Outcome
-
-
 class QueueWork:
     """A segment for a Vulkan queue. Only the steps that hold a `gpu.param` are recorded again at a submit."""
 
@@ -58,7 +50,10 @@ class QueueWork:
         late = [bool(step.late) for step in segment.steps] if self.late_steps else []
         marked: list[Any] = [_Late(each) if is_late else each for each, is_late in zip(commands, late, strict=False)]
         self._late = list(compress(marked, late))
-        self._variants: dict[tuple[int, ...], _Variant] = {}
+        self._variants: dict[tuple[int, ...], Variant] = {}
+        self._replays: dict[object, Replay | None] = {}
+        """For each state that a submit has met. A replay is made when one is met again."""
+        self._replay: Replay | None = None
         self._of_variants: list[Recorded] = []
         self._for_good: list[Recorded] = []
         keeper.on_destroy(partial(_give_back, 0, self._of_variants, self._for_good), repeatable=True)
@@ -72,6 +67,11 @@ class QueueWork:
         blocks = [step.filled(values) for step in self.late_steps] if values else ()
         if timeline.submitted - timeline.reached >= tracker.max_submissions:
             timeout = make_way(tracker, self._lane, timeout)
+        with tracker.lock:
+            if blocks:
+                self._fill_in(blocks)
+            if self._replay is not None and (point := self._replay.run()):
+                return [point]
         written(self.written)
         return [tracker.when_free(self.tracks, self._enqueue, blocks, timeout, (), False)]
 
@@ -86,20 +86,26 @@ class QueueWork:
     def _enqueue(self, blocks: Sequence[bytes]) -> Point:
         tracker, lane, tracks = self._tracker, self._lane, self.tracks
         uploads = tracker.uploads
-        if uploads.steps and not uploads.fit(self._segment.resources):
+        if not uploads.tracks <= self._segment.resources.keys():
             uploads.flush(tracker)
-        along = uploads.steps != []
-        earlier = Access.TRANSFER if along else lane.access
-        key = (earlier | self._segment.accesses[0], along, *map(_side, tracks))
-        commands, fresh, outcome = self._variants.get(key) or self._prepare(key)
-        if blocks:
-            for command, block in zip(self._late, blocks):  # noqa: B905 (the keyword doubles the cost)
-                command[1] = block
-            for slot, program in fresh:
-                commands[slot] = lane.pools.for_next_submit(program)
-        if along:
-            commands = [lane.pools.for_next_submit(uploads.commands(tracker, lane.access)), *commands]
+        key = (lane.access | self._segment.accesses[0], bool(uploads.tracks), *map(_side, tracks))
+        commands, fresh, outcome = variant = self._variants.get(key) or self._prepare(key)
+        state = key, *[track.last and track.last[0] for track in tracks]
+        if state not in self._replays:
+            if len(self._replays) >= _MAX_VARIANTS:
+                self._replays.clear()
+            self._replays[state] = None
+        elif None not in state:
+            replay = self._replays[state] or Replay(tracker, lane, self._keeper, variant, self._segment.accesses[0])
+            self._replay = self._replays[state] = replay
+        self._fill_in(blocks)
+        for slot, program in fresh:
+            commands[slot] = lane.pools.for_next_submit(program)
         return enqueue(tracker, lane, commands, tracks, outcome, self._name, self._keeper)
+
+    def _fill_in(self, blocks: Sequence[bytes]) -> None:
+        for command, block in zip(self._late, blocks):  # noqa: B905 (the keyword doubles the cost)
+            command[1] = block
 
     def _cut(self, program: list[Command], late_steps: list[bool]) -> list[_Piece]:
         """Part the late commands from the rest, and record whatever no opening or closing barrier will join."""
@@ -116,18 +122,25 @@ class QueueWork:
             pieces.append(run if is_late or joins else self._keep(run, self._for_good))
         return pieces
 
-    def _prepare(self, key: tuple[int, ...]) -> _Variant:
+    def _prepare(self, key: tuple[int, ...]) -> Variant:
         if len(self._variants) >= _MAX_VARIANTS:
+            self._replay = None
+            self._replays.clear()
             self._variants.clear()
             _give_back(self._lane.timeline.submitted, self._of_variants)
         earlier, along = key[:2]
         moves = vulkan_moves(self.tracks, self._segment.stream_next)
-        opening, closing, access = bracket(self._tracker.queues, self._segment, moves, earlier)
+        follows = Access.TRANSFER if along else earlier
+        opening, closing, access = bracket(self._tracker.queues, self._segment, moves, follows)
         pieces = list(self._pieces)
         pieces[:1] = [opening + pieces[0]] if isinstance(pieces[0], list) else [opening, pieces[0]]
         if closing:
             pieces[-1:] = [pieces[-1] + closing] if isinstance(pieces[-1], list) else [pieces[-1], closing]
-        variant = _Variant([], [], Outcome(moves, access, bool(along)))
+        variant = Variant([], [], Outcome(moves, access, bool(along)))
+        if along:
+            before = self._tracker.queues.barriers.between(earlier | Access.TRANSFER, Access.TRANSFER)
+            variant.fresh.append((0, [before, (self._tracker.uploads.record, None)]))
+            variant.commands.append(None)
         for piece in pieces:
             if isinstance(piece, Recorded):
                 variant.commands.append(piece.raw)

@@ -129,10 +129,10 @@ def tracks_of(bridge: Record, resources: Sequence[Any], what: str) -> list[Track
     """The distinct tracks of buffers and images, which must be this bridge's."""
     tracks = []
     for resource in resources:
-        if not isinstance(resource, Operand):
-            refuse(resource, what, "buffers and images")
-        track = resource._record
+        track = getattr(resource, "_record", None)
         if type(track) is not Track or track.group is not bridge:
+            if not isinstance(resource, Operand):
+                refuse(resource, what, "buffers and images")
             raise ArgumentError(f"{resource._name()} was not made by this bridge")
         tracks.append(track)
     return tracks if len(tracks) < 2 else list(dict.fromkeys(tracks))

@@ -46,12 +46,12 @@ class Tracker(Resource):
         self.core = queues.core
         self.lock = queues.core.lock
         """The ordering lock. Nothing that can take long, and none of the user's code, runs under it."""
-        self.uploads = Uploads()
+        self.uploads = Uploads(queues.barriers)
         self.open_recordings = OpenRecordings()
         self.max_submissions = MAX_SUBMISSIONS
         self.trace: Trace | None = None
         self._claims: set[Claim] = set()
-        self._line: dict[object, Sequence[Track]] = {}
+        self.line: dict[object, Sequence[Track]] = {}
         """What each call that waits for a passing claim wants, first come first."""
         self._record = self.record = Record("Bridge", label)
         self.record.own(queues)
@@ -71,36 +71,52 @@ class Tracker(Resource):
         timeout: float | None = None,
         idle: Sequence[Track] = (),
         flush: bool = True,
-        settle: bool = True,
     ) -> T:
         """Call `action(argument)` under the lock, once nobody else has `tracks` and `idle` have no GPU work.
 
         It blocks for at most `timeout`, and raises for a resource that is lent. Without `flush`, the action sees to
-        the uploads. Without `settle`, it follows aborted work unordered, as one tensor may follow another.
+        the uploads.
         """
         try:
             with self.lock:
                 self.check()
-                if not (self._line or idle or (flush and self.uploads.steps)):
+                if not (self.line or idle or (flush and self.uploads.tracks)):
                     for track in tracks:
                         if track.claim is not None or track.escape is not None:
                             break
                     else:
                         return action(argument)
-            return self._in_turn(tracks, partial(action, argument), Deadline(timeout), idle, settle)
+            return self._in_turn(tracks, partial(action, argument), Deadline(timeout), idle, True)
         finally:
             if requests:
                 collect()
 
     def begin(self, claim: Claim, timeout: float | None, idle: Sequence[Track] = (), settle: bool = True) -> None:
-        """Wait as `when_free` does, and give the claim its resources. One that is closed now stays until `end`."""
-        self.when_free(claim.tracks, self._grant, claim, timeout, idle, True, settle)
+        """Wait as `when_free` does, and give the claim its resources. One that is closed now stays until `end`.
+
+        Without `settle`, it follows aborted work unordered, as one tensor may follow another.
+        """
+        with self.lock:
+            if self.record.owned and not (self.line or idle or self.uploads.tracks or self.core.lost):
+                for track in claim.tracks:
+                    if track.claim or track.escape:
+                        break
+                else:
+                    return self._grant(claim)
+        return self._in_turn(claim.tracks, partial(self._grant, claim), Deadline(timeout), idle, settle)
 
     def commit(self, sides: Iterable[tuple[Any, Side]], point: Point | None) -> None:
         """Make `point` the last use of some resources, and give each its new side. May be repeated."""
         with self.lock:
             for track, side in sides:
                 track.last, track.side = point, side
+
+    def returned(self, claim: Claim, point: Point) -> None:
+        """`commit`, for the far side's use of what a claim has lent it."""
+        with self.lock:
+            for track in claim.lent:
+                track.last, track.side = point, AFTER_STREAM[track.side]
+            claim.lent = ()
 
     def abort(self, tracks: Iterable[Track]) -> None:
         """Note that the far side may be using `tracks` in work that we cannot follow."""
@@ -217,7 +233,7 @@ class Tracker(Resource):
                         return action()
                 wait(deadline)
         finally:
-            self._line.pop(place, None)
+            self.line.pop(place, None)
 
     def _obstacle(
         self, tracks: Sequence[Track], idle: Sequence[Track], settle: bool, place: object
@@ -234,9 +250,9 @@ class Tracker(Resource):
             else:
                 raise ArgumentError(f"{track} is lent to {claim.holder}: leave that block first")
         if claims or (ahead := self._ahead_of(place, tracks)):
-            self._line.setdefault(place, tracks)  # or a thread that submits in a loop would keep the others out
+            self.line.setdefault(place, tracks)  # or a thread that submits in a loop would keep the others out
             return partial(_wait_for_claims, claims) if claims else partial(self._wait_for_turn, ahead)
-        self._line.pop(place, None)
+        self.line.pop(place, None)
         if settle and any(track.escape is not None for track in tracks):
             return partial(self.settle, tracks)
         running = [point for track in idle if (point := track.running())]
@@ -244,8 +260,8 @@ class Tracker(Resource):
 
     def _ahead_of(self, place: object, tracks: Sequence[Track]) -> object | None:
         """An earlier call that waits for one of `tracks`. It may be waiting for this thread, if that has a claim."""
-        if self._line and not self.has_passing_claim():
-            for other, wanted in list(self._line.items()):
+        if self.line and not self.has_passing_claim():
+            for other, wanted in list(self.line.items()):
                 if other is place:
                     break
                 if not set(wanted).isdisjoint(tracks):
@@ -253,7 +269,7 @@ class Tracker(Resource):
         return None
 
     def _wait_for_turn(self, ahead: object, deadline: Deadline) -> None:
-        if not poll(lambda: ahead not in self._line, deadline.left, 0):
+        if not poll(lambda: ahead not in self.line, deadline.left, 0):
             raise WaitTimeoutError("the time ran out behind other threads that are waiting for the same memory")
 
 

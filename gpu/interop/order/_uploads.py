@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from ..._lifetime import Watch
-from ...vk._barriers import Command
-from ...vk._transfer_commands import encode_update
+from ...vk._api import Raw
+from ...vk._barriers import Barriers
 from ...work._actions import Update
 from ...work._plan import Side
 from ...work._steps import Access, Step, Use
@@ -31,42 +30,41 @@ class Uploads:
     This is a part of the tracker, and its methods need the ordering lock.
     """
 
-    def __init__(self) -> None:
-        self.steps: list[tuple[Buffer, bytes]] = []
-        self._claim: Claim | None = None
+    def __init__(self, barriers: Barriers) -> None:
+        self.tracks: set[Track] = set()
+        """Those that have a write waiting."""
+        self._writes: list[tuple[Buffer, bytes]] = []
+        self._update = barriers.core.fn.vkCmdUpdateBuffer
+        self._barrier = barriers.between(Access.TRANSFER, Access.TRANSFER)
+        self._claim = Claim("a write", (), Watch(self), True)
+        """Keeps their memory, for as long as the bridge is there to send them."""
 
-    def add(self, write: tuple[Tracker, Buffer, bytes]) -> bool:
+    def add(self, write: tuple[Buffer, bytes]) -> bool:
         """Take a write, unless a renderer could see that it is late, or it needs an ownership transfer."""
-        tracker, buffer, data = write
-        track, full = buffer._record, len(self.steps) >= _MAX_WAITING
-        if full or tracker.core.borrowed or track.last is None or track.side not in _WITH_VULKAN:
+        buffer = write[0]
+        track, full = buffer._record, len(self._writes) >= _MAX_WAITING
+        if full or buffer._storage.core.borrowed or track.last is None or track.side not in _WITH_VULKAN:
             return False
-        buffer._check_open()
-        if self._claim is None:
-            self._claim = Claim("a write", (), Watch(self), True)
+        self.tracks.add(track)
         track.upload = self._claim  # first, so that a close from now on leaves the memory
-        buffer._check_open()
-        self.steps.append((buffer, data))
+        if buffer._view_closed or not track.owned:
+            buffer._check_open()
+        self._writes.append(write)
         return True
 
-    def fit(self, tracks: Collection[Track]) -> bool:
-        """Whether a submission that uses `tracks` can take them all along, with no more to wait for."""
-        return all(buffer._record in tracks for buffer, _ in self.steps)
-
-    def commands(self, tracker: Tracker, earlier: int) -> list[Command]:
-        """The commands that make the writes, after steps with the `Access` bits `earlier`."""
-        commands: list[Command] = []
-        for buffer, data in self.steps:
-            commands.append(tracker.queues.barriers.between(earlier | Access.TRANSFER, Access.TRANSFER))
-            commands.append((encode_update(tracker.core, Update(buffer)), data))
-            earlier = 0
-        return commands
+    def record(self, cmd: Raw, _: object) -> None:
+        """As a `Command`: make the writes, with barriers between them."""
+        barrier, info = self._barrier
+        for index, (buffer, data) in enumerate(self._writes):
+            if index:
+                barrier(cmd, info)
+            self._update(cmd, buffer._storage.raw, buffer._start, len(data), data)
 
     def flush(self, tracker: Tracker) -> None:
         """Submit them by themselves: each buffer's apart, since another's may be waiting for a semaphore."""
-        if self._claim is not None:
+        if self.tracks:
             by_track: dict[Track, list[Step]] = {}
-            for buffer, data in self.steps:
+            for buffer, data in self._writes:
                 by_track.setdefault(buffer._record, []).append(update(buffer, data))
             for track, steps in by_track.items():
                 enqueue_once(tracker, steps, "write", tracker.queues.last_lane([track]))
@@ -74,10 +72,10 @@ class Uploads:
 
     def clear(self) -> None:
         """They have been submitted, or never will be."""
-        self.steps = []
-        if self._claim is not None:
-            self._claim.watch = None
-            self._claim = None
+        self._writes.clear()
+        for track in self.tracks:
+            track.upload = None
+        self.tracks.clear()
 
 
 def update(buffer: Buffer, data: bytes) -> Step:

@@ -14,7 +14,7 @@ from ...work._actions import Launch
 from ...work._steps import Step
 from ..kernels._weighing import CROSSING, Trial, weigh
 from ..memory._buffer import Buffer
-from ._builder import Builder, Cut
+from ._launching import Cut, LaunchingBuilder
 from ._running import Runner
 from ._timing import Timers
 
@@ -22,7 +22,7 @@ from ._timing import Timers
 class Balance:
     """The launches of one recording that the queue may slow down, and its runner for each choice of routes."""
 
-    def __init__(self, builder: Builder, timed: Sequence[int]) -> None:
+    def __init__(self, builder: LaunchingBuilder, timed: Sequence[int]) -> None:
         self._tracker, self._keeper, self._steps = builder._tracker, builder._record, builder._steps
         self._cuts, self._for_stream, self._timed = builder._cuts, builder._for_stream, timed
         self._trials: dict[int, Trial] = {}
@@ -32,7 +32,7 @@ class Balance:
         for index in self._for_stream:
             step = self._steps[index]
             assert isinstance(step.action, Launch)
-            function, occupancy = self._cuts[step.action]
+            function, occupancy, _ = self._cuts[step.action]
             sizes = [each.nbytes for each in (*step.reads, *step.writes) if isinstance(each, Buffer)]
             key = function._kernel.symbol, step.action.geometry, *sizes
             self._trials[index] = function._module._trials.get_or_start(key, occupancy)

@@ -11,11 +11,11 @@ from ...vk._image import ImageRange, ImageSpec
 from ...vk._storage import BufferRange
 from ...work._steps import Engine
 from ..memory._image import Image, new_image
-from ._builder import Builder
+from ._launching import LaunchingBuilder
 from ._repacking import from_texels, to_texels
 
 
-class BlittingBuilder(Builder):
+class BlittingBuilder(LaunchingBuilder):
     """Adds blits."""
 
     def blit(

@@ -24,7 +24,11 @@ class Recording(DrawingBuilder):
     def __init__(self, pool: Pool, label: str | None, timed: bool) -> None:
         super().__init__(pool, label)
         self._timed = timed
-        self._latest: tuple[Runner, list[Point]] | None = None
+        self._settled_names: set[str] | None = None
+        """The names of its params, once it is finished and its routes are final."""
+        self._latest: list[Point] | None = None
+        self._earlier: tuple[Runner, list[Point]] | None = None
+        """The latest submit that may not have been `_runner`'s."""
 
     def submit(self, /, *, timeout: float | None = None, **values: object) -> Submission:
         """Enqueue the work, from any thread, with a value for each `gpu.param`. No other use comes between its steps.
@@ -36,24 +40,20 @@ class Recording(DrawingBuilder):
         record = self._record
         record.calls += 1
         try:
-            if not (self._finished and record.owned):
-                self._check_finished()
-            if (values or self._names) and values.keys() != self._names:
-                raise ArgumentError(f"{self._name()} takes the values {sorted(self._names)}, not {sorted(values)}")
-            if self._settled and self._tracker.trace is None:
-                latest = self._runner, self._runner.submit(values, timeout)
+            if values.keys() == self._settled_names and record.owned and self._tracker.trace is None:
+                points = self._runner.submit(values, timeout)
             else:
-                latest = self._submit_watching(values, timeout)
+                points = self._submit_slowly(values, timeout)
         finally:
             record.calls -= 1
             if not record.owned:
                 finish()
             elif dropped or in_flight or requests:
                 collect()
-        self._latest = latest
+        self._latest = points
         if self._core.messages:
             self._core.raise_messages()
-        return Submission(latest[1])
+        return Submission(points)
 
     def explain(self, limit: int | None = 40) -> str:
         """The plan: each segment's queue, waits and transfers if submitted now, and each step's route and why.
@@ -75,7 +75,8 @@ class Recording(DrawingBuilder):
         with holding(self):
             if not self._timed or self._latest is None:
                 raise ArgumentError("timings need a recording made with bridge.record(timed=True), and submitted")
-            runner, points = self._latest
+            points, earlier = self._latest, self._earlier
+            runner = earlier[0] if earlier and earlier[1] is points else self._runner
             wait_for(points, timeout)
             measured = runner.timers.read() if runner.timers else {}
         seconds: dict[str, float] = {}
@@ -93,21 +94,25 @@ class Recording(DrawingBuilder):
             labelled = {index: str(step.label) for index, step in enumerate(steps) if step.label is not None}
             self._timed_names = labelled or {index: f"{index}: {step.action}" for index, step in enumerate(steps)}
         self._balance = Balance(self, list(self._timed_names))
-        self._settled = False
         self._choose_runner()
 
     def _choose_runner(self) -> None:
-        if not self._settled:
-            self._runner, self._settled = self._balance.choose()
+        if self._settled_names is None:
+            self._runner, final = self._balance.choose()
+            self._settled_names = self._names if final else None
 
-    def _submit_watching(self, values: Mapping[str, object], timeout: float | None) -> tuple[Runner, list[Point]]:
-        """A submit that is traced, or whose routes are still being weighed."""
+    def _submit_slowly(self, values: Mapping[str, object], timeout: float | None) -> list[Point]:
+        """A submit that is wrong, or traced, or whose routes are still being weighed."""
+        self._check_finished()
+        if values.keys() != self._names:
+            raise ArgumentError(f"{self._name()} takes the values {sorted(self._names)}, not {sorted(values)}")
         with self._tracker.span(f"submit {self.label}" if self.label else "submit"):
-            if not self._settled:
+            probe = None
+            if self._settled_names is None:
                 with holding(self):
                     collect()  # which takes in the times of the last probe, if that has ended
-                    if probe := self._balance.probe(values, timeout):
-                        return probe
-                    self._choose_runner()
+                    if not (probe := self._balance.probe(values, timeout)):
+                        self._choose_runner()
             runner = self._runner
-            return runner, runner.submit(values, timeout)
+            self._earlier = probe or (runner, runner.submit(values, timeout))
+            return self._earlier[1]
