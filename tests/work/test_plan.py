@@ -194,7 +194,7 @@ def test_readers_and_strangers_need_no_barrier():
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.booleans(), spans), max_size=8))
 def test_a_barrier_comes_only_where_ranges_conflict(accesses):
-    x, batch, since = SimpleNamespace(_record="x"), _hazards.Batch(), []
+    x, batch, since = SimpleNamespace(_record="x"), _hazards.Batch({}), []
     for writes, ranges in accesses:
         use = Use(x, Access.TRANSFER, writes, [(start, start + length) for start, length in ranges])
         needed = any(conflict(earlier, use) for earlier in since)
