@@ -8,7 +8,7 @@ import pytest
 
 import gpu
 from tests.interop.helpers import ADD, child, latched, recorded, run
-from tests.support import layer
+from tests.support import layer, standin
 
 spy = pytest.importorskip("slangpy")
 pytestmark = pytest.mark.routes("nvx", "stream", "cpu")
@@ -111,6 +111,8 @@ def test_a_kernel_outside_the_queue_works_on_a_copy(theirs, module, bridge):
     for _ in range(3):
         twice.dispatch([64, 1, 1], x=source)
         work.submit()
+        if standin.active():  # its kernels need the GIL, which SlangPy keeps while it waits
+            bridge.synchronize()
     assert source.to_numpy().view("i4").tolist() == [15] * 64
 
 
