@@ -175,16 +175,21 @@ def main():
     parser.add_argument("--calls", nargs="+", choices=CALLS, default=list(CALLS))
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--sample", type=int, help="try only this many points of each call, for each kind")
+    parser.add_argument("--once", action="store_true", help="try each instruction only once for each of its callers")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     layer.enable()
     warnings.simplefilter("error", ResourceWarning)
     chance, tried, failed = random.Random(options.seed), 0, 0
+    seen = set()
     with gpu.Bridge(route=options.route, validate=True) as anchor:
         run = partial(attempt, anchor.device, options.route)
         for name in options.calls:
             for kind in options.kinds:
-                points = range(1, min(run(name, kind, None)[0].points for _ in range(2)) + 1)
+                places = min((run(name, kind, None)[0].places for _ in range(2)), key=len)
+                points = [nth for nth, place in enumerate(places, 1) if not options.once or (kind, place) not in seen]
+                points = list({places[nth - 1]: nth for nth in points}.values()) if options.once else points
+                seen.update((kind, place) for place in places)
                 for nth in chance.sample(points, min(options.sample, len(points))) if options.sample else points:
                     faulthandler.dump_traceback_later(100, exit=True)
                     countdown, problems = run(name, kind, nth)

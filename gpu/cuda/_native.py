@@ -220,6 +220,7 @@ class Native:
         """Destroy the pooled events, as the wrapper's last act."""
         with lock:
             self.released = True
+            self.spare_events, self._unused[:] = [], ()  # a close that is interrupted and repeated takes a new one
         if any(self._events):
             with suppress(ContextLostError), self.bound():
                 for event in self._events:

@@ -35,18 +35,18 @@ def _in_driver(frame):
 
 
 class Countdown:
-    """Calls `action` at point number `nth` of a `run`. `points` counts those met, and `where` names that one."""
+    """Calls `action` at point number `nth` of a `run`. `places` lists those met, and `where` names that one."""
 
     def __init__(self, nth=None, action=None):
         self._nth, self._action = nth, action
         self._running = False
-        self.points = 0
+        self.places = []
         self.where = None
 
     def _meet(self, frame):
         if self._running and frame is not None and frame.f_code.co_filename.startswith(_OURS) and not _in_driver(frame):
-            self.points += 1
-            if self.points == self._nth:
+            self.places.append(hash((frame.f_code, frame.f_lasti, frame.f_back.f_code, frame.f_back.f_lasti)))
+            if len(self.places) == self._nth:
                 self._running = False
                 self.where = f"{frame.f_code.co_filename}:{frame.f_lineno}"
                 self._action()

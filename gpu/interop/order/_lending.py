@@ -22,8 +22,7 @@ def lend(
 ) -> None:
     """Have the far side follow the last uses of some claimed tracks. Unless `take_back` follows, they are aborted."""
     for track in tracks:
-        if track.side <= _VULKAN:
-            check_shared(tracker, tracks)
+        if track.side is _VULKAN:
             release(tracker, tracks)
             break
     tracker.side.begin_use(claim, tracks, stream, timeout)
@@ -80,6 +79,7 @@ class Loan(Block):
             for resource in self._resources:
                 if resource._view_closed or not resource._record.owned:
                     resource._check_open()
+            check_shared(tracker, tracks)
             if self._given is not None or not tracks:
                 hold(watch, [tracker.queues._record, *([self._given] if isinstance(self._given, Resource) else [])])
             lend(tracker, claim, tracks, stream, "on_cuda")

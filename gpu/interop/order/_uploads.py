@@ -36,8 +36,9 @@ class Uploads:
         self._writes: list[tuple[Buffer, bytes]] = []
         self._update = barriers.core.fn.vkCmdUpdateBuffer
         self._barrier = barriers.between(Access.TRANSFER, Access.TRANSFER)
-        self._claim = Claim("a write", (), Watch(self), True)
-        """Keeps their memory, for as long as the bridge is there to send them."""
+        self._watch = Watch(self)
+        self._claim = Claim("a write", (), self._watch, True)
+        """Active while any wait and the bridge is there to send them, and so long it keeps their memory."""
 
     def add(self, write: tuple[Buffer, bytes]) -> bool:
         """Take a write, unless a renderer could see that it is late, or it needs an ownership transfer."""
@@ -46,7 +47,7 @@ class Uploads:
         if full or buffer._storage.core.borrowed or track.last is None or track.side not in _WITH_VULKAN:
             return False
         self.tracks.add(track)
-        track.upload = self._claim  # first, so that a close from now on leaves the memory
+        self._claim.watch, track.upload = self._watch, self._claim  # first, so that a close leaves the memory
         if buffer._view_closed or not track.owned:
             buffer._check_open()
         self._writes.append(write)
@@ -73,6 +74,7 @@ class Uploads:
     def clear(self) -> None:
         """They have been submitted, or never will be."""
         self._writes.clear()
+        self._claim.watch = None
         for track in self.tracks:
             track.upload = None
         self.tracks.clear()
