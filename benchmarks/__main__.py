@@ -94,6 +94,11 @@ def measure(field: Field, row: Row, outcomes: dict[Case, Outcome], options: argp
     for case in row.cases * samples:
         if (figure := ask(case, "next")) is not None:
             outcomes[case].samples.append(figure)
+    if row.host_bound and avoided:
+        field.keep_off(os.sched_getaffinity(0) - avoided, [row.ours.contender])
+        figures = [ask(row.ours, "next") for _ in range(samples)]
+        outcomes[row.ours].on_interrupt_core = [figure for figure in figures if figure is not None]
+        field.keep_off(avoided, [row.ours.contender])
     if options.profile and (text := ask(row.ours, "profile")):
         print(f"Profile of {row.name}\n{text}\n", flush=True)
     for case in row.cases:

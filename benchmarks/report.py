@@ -50,6 +50,8 @@ class Row:
     ours: Case
     targets: Sequence[Target]
     samples: int = 11
+    host_bound: bool = False
+    """Whether our side is also timed on the core that takes the card's interrupts."""
 
     @property
     def cases(self) -> list[Case]:
@@ -63,6 +65,7 @@ class Outcome:
     samples: list[float] = field(default_factory=list)
     error: str | None = None
     skipped: str | None = None
+    on_interrupt_core: list[float] = field(default_factory=list)
 
     @property
     def figure(self) -> float | None:
@@ -94,6 +97,8 @@ def judge(row: Row, outcomes: Mapping[Case, Outcome]) -> dict[str, Any]:
         )
     contenders = {case.contender.name: {"figure": each.figure, **vars(each)} for case, each in outcomes.items()}
     result = {"name": row.name, "title": row.title, "unit": row.unit, "figure": ours}
+    if ours is not None and (there := outcomes[row.ours].on_interrupt_core):
+        result["on_interrupt_core"] = statistics.median(there)
     return result | {"comparisons": comparisons, "contenders": contenders}
 
 
@@ -105,6 +110,8 @@ def format_table(results: Sequence[Mapping[str, Any]]) -> str:
             theirs, ratio = _number(each["figure"], result["unit"]), _number(each["ratio"], "×")
             lines.append([*start, each["against"], theirs, ratio, each["target"], each["verdict"]])
             start = ["", ""]
+        if "on_interrupt_core" in result:
+            lines.append(["  on the interrupt core", _number(result["on_interrupt_core"], result["unit"]), *[""] * 5])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map("{:{}{}}".format, line, "<><>><<", widths)).rstrip() for line in lines)
 

@@ -34,7 +34,7 @@ def product_row(size: int, kib: int) -> Row:
     return Row(f"auto-{size}-{kib}", "gpu", title, "µs", ours, [Target("better route", named, "at most", 1.1)], 5)
 
 
-PRODUCTS = [(64, 0), (128, 32), (1024, 0), (1024, 16), (1536, 47), (2048, 4), (2048, 32), (4096, 32)]
+PRODUCTS = [(64, 4), (128, 32), (1024, 0), (1024, 16), (1536, 47), (2048, 4), (2048, 32), (4096, 32)]
 SLANGPY_SHADER = [SLANGPY.python(peers.slangpy_round, "shader")]
 SLANGPY_COPY = [SLANGPY.python(peers.slangpy_round, "copy")]
 CORE_LAUNCH = [CUDA_CORE.python(peers.cuda_core_launch)]
@@ -48,17 +48,17 @@ ROWS = [
     Row("submitted", "gpu", "the same, one submit() a round", "µs", OURS.python(bridge.submitted), [
         Target("floor", floor("submitted"), "at most", 1.2),
         Target("SlangPy", SLANGPY_SHADER, "faster", 30),
-    ]),
+    ], host_bound=True),
     Row("parameter", "gpu", "the same, with a gpu.param that changes", "µs", OURS.python(bridge.with_parameter), [
         Target("floor, recording", floor("rerecorded"), "at most", 1.5),
-    ]),
+    ], host_bound=True),
     Row("parameters-apart", "gpu", "host time of two params with 200 steps between", "µs",
         OURS.python(bridge.two_parameters, 200), [
         Target("side by side", [PEER.python(bridge.two_parameters, 0)], "at most", 1.5),
-    ]),
+    ], host_bound=True),
     Row("write", "gpu", "a write of 256 bytes, then a submit", "µs", OURS.python(bridge.write_and_submit, 256), [
         Target("the submit alone", [PEER.python(bridge.write_and_submit, 0)], "at most", 2),
-    ]),
+    ], host_bound=True),
     *(product_row(*each) for each in PRODUCTS),
     Row("torch-shader", "gpu", "torch op in on_cuda, then a shader", "µs",
         OURS_WITH_TORCH.python(bridge.torch_round, "shader"), [
@@ -73,7 +73,7 @@ ROWS = [
         OURS_WITH_TORCH.python(bridge.torch_round, "copy"), [
         Target("floor", floor("stream_then_copy", "transfer")),
         Target("SlangPy", SLANGPY_COPY, "faster", 12),
-    ]),
+    ], host_bound=True),
     Row("bandwidth-queue", "gpu", "1 GiB copy kernel, in the queue", "GB/s", OURS.python(bridge.bandwidth), [
         Target("floor", floor("bandwidth_in_queue"), "at least", 0.98),
     ]),
@@ -104,7 +104,7 @@ ROWS = [
     Row("tensor-image", "gpu", "1920×1080 RGBA8 frame from a tensor to an image", "µs",
         OURS_WITH_TORCH.python(frames.tensor_to_image, "direct"), [
         Target("through pinned memory", [PEER_WITH_TORCH.python(frames.tensor_to_image, "pinned")], "faster", 5),
-    ], samples=7),
+    ], host_bound=True, samples=7),
     Row("wave-frame", "gpu", "a frame of the wave mesh sample", "µs", OURS.python(frames.wave_frame), [
         Target("stream route", [PEER.python(frames.wave_frame, "stream")], "faster"),
     ], samples=7),
@@ -115,7 +115,7 @@ ROWS = [
     Row("triton-submitted", "gpu", "the same, one submit() a round", "µs",
         OURS_WITH_TRITON.python(frames.triton_round, "submitted"), [
         Target("stream route", [PEER_WITH_TRITON.python(frames.triton_round, "submitted", "stream")], "faster", 10),
-    ], samples=7),
+    ], host_bound=True, samples=7),
     Row("saxpy", "cpu", "16M saxpy on the cpu route", "ms", HOST.python(host.saxpy), [
         Target("loop in C", [HOST_PEER.python(host.saxpy_in_c)], "at most", 2),
     ], samples=7),
