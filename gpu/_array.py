@@ -125,8 +125,8 @@ class DeviceArray(Operand):
             raise ArgumentError(f"{self._name()} of shape {self._shape} cannot take the shape {tuple(given)}")
         return self._derive(0, tuple(sizes), self._dtype)
 
-    def __repr__(self) -> str:
-        return f"<{self._name()} {self._dtype}{list(self._shape)}{' (closed)' if self.closed else ''}>"
+    def _details(self) -> str:
+        return f"{self._dtype}{list(self._shape)}"
 
     def _span(self, item: SupportsIndex | slice, size: int) -> tuple[int, int]:
         try:

@@ -47,7 +47,9 @@ class Reference:
         self.names = {}
         """The public name of each public object, by its place in the source."""
         for name, module in self.modules.items():
-            for member in sorted(map(str, module.exports), key=str.lower):
+            for member in sorted(
+                map(str, module.exports), key=lambda each: (each.removeprefix("Inline").lower(), len(each))
+            ):
                 self.names.setdefault(self._find(f"{name}.{member}").path, f"{name}.{member}")
         self.unexported = set()
         """The private classes that public signatures name."""
@@ -67,8 +69,8 @@ class Reference:
         return _resolved(self.package[path.removeprefix("gpu.")]) if path != "gpu" else self.package
 
     def _plain(self, name, thing):
-        head = self._signature(name, thing) if thing.is_function else f"{name} = {self._type(thing.value)}"
-        return [_fenced(head), *self._docstring(thing)]
+        forms = [self._signature(name, each) for each in thing.overloads or [thing]] if thing.is_function else None
+        return [_fenced("\n".join(forms or [f"{name} = {self._type(thing.value)}"])), *self._docstring(thing)]
 
     def _class(self, name, cls):
         members = {key: _resolved(value) for key, value in cls.all_members.items()}
@@ -81,8 +83,12 @@ class Reference:
         yield from self._docstring(cls)
         if bases and not name.endswith("Error"):
             yield f"It is a kind of {_link(bases[0])}."
-        shown = {key: value for key, value in sorted(members.items()) if self._is_shown(key, value, cls)}
-        if rows := [self._attribute(key, value) for key, value in shown.items() if not value.is_function]:
+        sections = (section.value for section in cls.docstring.parsed if section.kind.value == "attributes")
+        notes = {each.name: each for section in sections for each in section}
+        shown = {key: each for key, each in sorted(members.items()) if key in notes or self._is_shown(key, each, cls)}
+        if rows := [
+            self._attribute(key, value, notes.get(key)) for key, value in shown.items() if not value.is_function
+        ]:
             yield "\n".join(rows)
         methods = {key: value for key, value in shown.items() if value.is_function}
         if shared := [
@@ -99,9 +105,11 @@ class Reference:
         undeclared = member.is_attribute and not (member.annotation or member.docstring or key.isupper())
         return not (key.startswith("_") or inherited or undeclared)
 
-    def _attribute(self, name, attribute):
-        kind = f": {self._type(attribute.annotation)}" if attribute.annotation else ""
-        return f"- `{name}{kind}` {_one_line(attribute.docstring.value if attribute.docstring else '')}".rstrip()
+    def _attribute(self, name, attribute, note):
+        """`note` is its entry among the class's `Attributes:`, which stands in for a docstring of its own."""
+        annotation = attribute.annotation or (note and note.annotation)
+        text = note.description if note else attribute.docstring.value if attribute.docstring else ""
+        return f"- `{name}{f': {self._type(annotation)}' if annotation else ''}` {_one_line(text)}".rstrip()
 
     def _signature(self, name, function, returns=True):
         kinds, words = griffe.ParameterKind, []
@@ -158,9 +166,10 @@ class Reference:
                     yield _table(
                         "Raises", "When", [(_link(known[e], e) if e in known else f"`{e}`", w) for e, w in rows]
                     )
-                case "parameters" | "attributes" as kind:
-                    title = "Argument" if kind == "parameters" else "Attribute"
-                    yield _table(title, "Meaning", [(f"`{each.name}`", each.description) for each in section.value])
+                case "parameters":
+                    yield _table("Argument", "Meaning", [(f"`{e.name}`", e.description) for e in section.value])
+                case "attributes":
+                    pass  # they are listed with the class's others
                 case other:
                     raise ValueError(f"the docstring of {thing.path} has a section of the kind {other!r}")
 

@@ -79,7 +79,7 @@ class Resource:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<{self._name()}{' (closed)' if self.closed else ''}>"
+        return f"<{' '.join(filter(None, [self._name(), self._details(), '(closed)' * self.closed]))}>"
 
     def __reduce__(self) -> str | tuple[object, ...]:
         raise TypeError(f"{self._name()} owns a native handle, so it cannot be copied or pickled")
@@ -87,6 +87,10 @@ class Resource:
     def _name(self) -> str:
         name = type(self).__name__
         return f"{name} {self.label!r}" if self.label else name
+
+    def _details(self) -> str:
+        """What the repr says after the name. It calls no driver, since the object may be closed."""
+        return ""
 
     def _check_open(self) -> None:
         if self.closed:

@@ -54,6 +54,9 @@ class ContextSet:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __repr__(self) -> str:
+        return f"<ContextSet {list(self._contexts)}>"
+
     def _index(self, device: int) -> int:
         return whole_number(device, f"the ordinal of one of {len(self)} devices", 0, len(self) - 1)
 

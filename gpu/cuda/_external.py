@@ -113,6 +113,9 @@ class ExternalMemory(Resource):
         memory._history, memory._record = self._history, record
         return memory
 
+    def _details(self) -> str:
+        return f"{self._nbytes:,} bytes"
+
     def _map_whole(self) -> int:
         """Mappings that overlap need not be coherent, so there is only ever one."""
         native = self._context._native
@@ -189,6 +192,9 @@ class ExternalSemaphore(Resource):
         """
         with holding(self, *ours(stream)), self._context._native.bound():
             self._wait(*self._checked(stream, value))
+
+    def _details(self) -> str:
+        return "timeline" if self._timeline else "binary"
 
     def _checked(self, stream: object, value: int | None) -> tuple[int, int]:
         if (value is None) == self._timeline:

@@ -81,6 +81,9 @@ class Module(Resource):
             self._handle = allocate(partial(self._load, made, jit or JitOptions(), version), size)
         self._record = record
 
+    def _details(self) -> str:
+        return f"with {list(self.kernel_names)}"
+
     def _load(self, made: Made, jit: JitOptions, version: int) -> int:
         notes, errors = bytearray(_LOG_BYTES), bytearray(_LOG_BYTES)
         options = jit._for_driver()
@@ -205,6 +208,9 @@ class Function(Resource):
             with holding(*arrays):
                 self._enqueue(handle, geometry, data)
                 note_use(context, handle, arrays, self._history)
+
+    def _details(self) -> str:
+        return self._kernel.signature
 
     def _resolve(self, value: object, index: int, stream: int, cleanup: ExitStack) -> object:
         if isinstance(value, int | float):

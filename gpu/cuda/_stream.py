@@ -78,6 +78,9 @@ class Stream(Resource):
     _context: Context
     _handle: int
 
+    def _details(self) -> str:
+        return f"{self._handle:#x} on device {self._context.device.ordinal}"
+
     @classmethod
     @creation
     def _create(cls, context: Context, priority: int, label: str | None) -> Self:
@@ -170,6 +173,9 @@ class Event(Resource):
     _handle: int
     _timing: bool
     _recorded = False
+
+    def _details(self) -> str:
+        return f"{'with' if self._timing else 'without'} timing"
 
     @classmethod
     @creation

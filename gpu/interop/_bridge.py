@@ -498,8 +498,8 @@ class Bridge(Resource):
         """
         self._close_waiting(self._close_steps, timeout)
 
-    def __repr__(self) -> str:
-        return f"<{self._name()} on {self._device.info.name}, route {self.route}{' (closed)' if self.closed else ''}>"
+    def _details(self) -> str:
+        return f"on {self._device.info.name}, route {self.route}"
 
     def _check_usable(self) -> None:
         self._tracker.check()

@@ -166,6 +166,9 @@ class CudaModule(Child):
                     payload = bytes(vk.ffi.buffer(data, size[0]))
                     return _seal(self._binary.data, payload) + payload
 
+    def _details(self) -> str:
+        return f"with {list(self._binary.kernel_names)}, route {self._route}"
+
 
 class CudaFunction(Child):
     """Owns a VkCudaFunctionNV or VkCuFunctionNVX, and keeps its module alive. Made by `CudaModule.function`."""
@@ -186,6 +189,9 @@ class CudaFunction(Child):
             self._launch = getattr(core.fn, names.launch)
         self._record = record
         self._launches = _Launches(names.launch_info, self._raw, kernel)
+
+    def _details(self) -> str:
+        return f"{self._kernel.signature}, route {self._route}"
 
     def _record_launch(self, cmd: Raw, geometry: tuple[int, ...], arguments: bytes) -> None:
         """The driver copies the arguments while recording, so one block serves all of a thread's launches."""

@@ -296,6 +296,10 @@ class Device(Resource):
         """
         self._close_waiting(self._close_steps, timeout)
 
+    def _details(self) -> str:
+        routes = " and ".join(self.cuda_routes) or "none"
+        return f"{'adopted' if self._core.borrowed else self.info.kind}, CUDA routes: {routes}"
+
     def _close_steps(self, deadline: Deadline) -> None:
         try:
             with suppress(DeviceLostError):

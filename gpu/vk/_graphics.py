@@ -112,6 +112,9 @@ class Pipeline(Program):
             self._linker = Linker(core, record, self._interface)
         self._record = record
 
+    def _details(self) -> str:
+        return f"{self._state.topology}, bindings {[each.name for each in self.bindings]}"
+
     def _lay_out(self, vertices: Sequence[BufferRange], instances: Sequence[BufferRange]) -> VertexLayout:
         return lay_out(self._core, self._vertex, vertices, instances)
 

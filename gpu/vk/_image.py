@@ -249,8 +249,8 @@ class ImageRange(Operand):
             raise ArgumentError(f"compare= is for depth images, unlike {self!r}")
         return Texture(self, Sampling(self._is_linear(filter, compares=bool(compare)), address, compare))
 
-    def __repr__(self) -> str:
-        return f"<{self._name()} {self.format}{list(self.shape[:-1])}{' (closed)' if self.closed else ''}>"
+    def _details(self) -> str:
+        return f"{self.format}{list(self.shape[:-1])}"
 
     @property
     def _extent(self) -> tuple[int, int, int]:
@@ -330,6 +330,9 @@ class Texture(Operand):
         self._base = self._image = image
         self._record = image._record
         self._sampling = sampling
+
+    def _details(self) -> str:
+        return f"{self._image._details()}, {self._sampling}"
 
 
 def _widest_use(core: Core, spec: ImageSpec) -> tuple[int, int]:

@@ -51,6 +51,9 @@ class ComputePipeline(Program, Child):
         """The invocations in one work group, along x, y and z."""
         return self._local_size
 
+    def _details(self) -> str:
+        return f"local size {self._local_size}, bindings {[each.name for each in self.bindings]}"
+
     def _variant(self, linked: Linked, record: Record) -> Raw:
         """The VkPipeline of those modules. The caller holds `record`, which is this shader's."""
         if linked.layout not in self._variants:

@@ -115,6 +115,10 @@ class Recorder(Resource, Block, ABC):
         else:
             self._add(_transfers.fill_buffer(target, value, self._stage), label)
 
+    def _details(self) -> str:
+        state = "" if self._finished else ", being recorded" if self._recording else ", not recorded"
+        return f"{len(self._steps)} step{'s' * (len(self._steps) != 1)}{state}"
+
     def _begin(self, watch: Watch) -> None:
         """The `with` block has begun."""
 

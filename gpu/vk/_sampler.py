@@ -43,6 +43,9 @@ class Sampling(NamedTuple):
             "borderColor": _BORDERS[self.border] + integer,
         }
 
+    def __str__(self) -> str:
+        return ", ".join(filter(None, ["linear" if self.linear else "nearest", self.address, self.compare]))
+
 
 class Sampler(AnySampler, Child):
     """A VkSampler, for a shader that declares its sampler apart from its textures. Made by `Bridge.sampler`."""
@@ -74,3 +77,6 @@ class Sampler(AnySampler, Child):
             self._raw = core.create(record, "Sampler", info)
             core.name_object(self._raw, vk.OBJECT_TYPE_SAMPLER, label)
         self._record = record
+
+    def _details(self) -> str:
+        return str(self._sampling)

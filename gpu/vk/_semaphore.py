@@ -109,6 +109,9 @@ class TimelineSemaphore(Semaphore):
                 raise ArgumentError(f"{self._name()} has a pending signal of {self._timeline.submitted}: wait for it")
             self._timeline.signal(value)
 
+    def _details(self) -> str:
+        return f"last seen at {self._timeline.reached}" if self._record.alive else ""
+
     def _check_wait(self, value: object) -> int:
         number, known = whole_number(value, "a timeline's value"), self._highest()
         if number > known and not self._outside:
@@ -144,6 +147,9 @@ class BinarySemaphore(Semaphore):
     def __init__(self, device: Device, **options: Any) -> None:
         super().__init__(device, None, **options)
         self._signalled = False
+
+    def _details(self) -> str:
+        return "shared" if self._outside else "signalled" if self._signalled else "unsignalled"
 
     def _check_wait(self, value: object) -> int:
         return self._check(value, self._signalled, "has no submitted signal to wait for")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from .. import _lifetime
-from .._errors import WaitTimeoutError
+from .._errors import Error, WaitTimeoutError
 from .._lifetime import Record, check_usable, collect
 from .._waiting import Deadline, poll, wait_in_slices
 from ._api import DEVICE_LOST, Raw, new, vk
@@ -157,3 +157,9 @@ class Submission:
     def wait(self, timeout: float | None = None) -> None:
         """Block until the work has finished, or raise `WaitTimeoutError` after `timeout` seconds."""
         wait_for(self._points, timeout)
+
+    def __repr__(self) -> str:
+        try:
+            return f"<Submission {'done' if self.done else 'in flight'}>"
+        except Error:
+            return "<Submission lost>"

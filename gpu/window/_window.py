@@ -145,9 +145,9 @@ class Window(Resource):
         finally:
             super().close()
 
-    def __repr__(self) -> str:
-        state = " (closed)" if self.closed or self._canvas.get_closed() else ", reading back" * self.reads_back
-        return f"<{self._name()} {self.size[0]}×{self.size[1]}{state}>"
+    def _details(self) -> str:
+        dismissed = self._canvas.get_closed() and not self.closed
+        return "{}×{}".format(*self.size) + ", reading back" * self.reads_back + ", closed by the user" * dismissed
 
     def _pump(self) -> bool:
         """Take in the window system's events. False if the user has closed the window."""

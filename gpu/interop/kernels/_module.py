@@ -109,6 +109,9 @@ class Module(Resource):
             raise ArgumentError(f"variable {name!r} has {nbytes} bytes, which is not a whole number of {element}")
         return self._access(name, None, timeout).view(element)
 
+    def _details(self) -> str:
+        return f"with {list(self.kernel_names)}"
+
     def _symbol_size(self, name: str) -> int:
         self._check_open()
         nbytes = self._binary.symbol(name).nbytes
@@ -218,3 +221,6 @@ class Function(Resource):
     def name(self) -> str:
         """The kernel's name."""
         return self._kernel.name
+
+    def _details(self) -> str:
+        return self._kernel.signature

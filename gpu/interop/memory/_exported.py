@@ -82,6 +82,9 @@ class Exported(Resource):
 
         return _rebuild, (self._description, DupFd(self.handle))
 
+    def _details(self) -> str:
+        return f"{self._description.get('kind', 'of no kind')}, descriptor {self._handle}"
+
 
 def require_descriptors() -> None:
     """Raise on Windows."""

@@ -88,6 +88,12 @@ class Network(Resource):
         starts = zip(code.weights, code.weight_starts, strict=False)
         _file.save(path, code, {weight.name: array_of(weight, memory, start) for weight, start in starts})
 
+    def _details(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{dtype}{list(shape)}" for shape, dtype in each) for each in (self.inputs, self.outputs)
+        )
+        return f"from {inputs} to {outputs}"
+
     def _write(self, values: Mapping[int, Any], timeout: float | None) -> None:
         side = self._pool.tracker.side
         ordinal = side.context.device.ordinal if isinstance(side, CudaSide) else None

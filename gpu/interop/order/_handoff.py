@@ -138,6 +138,9 @@ class Handoff(Block):
                 "the submission lacked acquire() or release(), so its resources' contents are undefined"
             )
 
+    def __repr__(self) -> str:
+        return f"<Handoff of {list(self._resources)}, {self._stage}>"
+
     def _claim(self, tracks: list[Track], timeout: float | None = None) -> None:
         self._claims.append(claim := Claim("on_vulkan", tracks, self._watch, False))
         self._tracker.begin(claim, timeout)

@@ -100,6 +100,9 @@ class Loan(Block):
         finally:
             self._end(claim)
 
+    def __repr__(self) -> str:
+        return f"<Loan of {list(self._resources)}{'' if self.stream is None else f' to stream {self.stream:#x}'}>"
+
     def _end(self, claim: Claim) -> None:
         tracker, watch = self._tracker, claim.watch
         tracker.end(claim)
