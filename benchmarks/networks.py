@@ -29,9 +29,11 @@ def round_row(name: str, title: str, kind: Any, bound: float, *requires: str) ->
     return Row(name, "gpu", title, "µs", ours, [Target("PyTorch's fastest", theirs, kind, bound)], samples=7)
 
 
-SAVED, COMPILED = (contender(f"start, {way}").python(networks.first_result, way) for way in ("saved", "compiled"))
+SAVED, COMPILED, EAGER = (
+    contender(f"start, {way}").python(networks.first_result, way) for way in ("saved", "compiled", "eager")
+)
 STEP, *STEP_ON_CUDA = (contender(f"step, {way}").python(rovers.step, way) for way in ("ours", "eager", "default"))
-WARM = "PyTorch, warm cache"
+WARM, PLAIN = "Compiled, warm cache", Target("Eager PyTorch", [EAGER])
 ROWS = [
     round_row("policy", "Policy", "faster", 14),
     round_row("shading", "Shading", "faster", 4),
@@ -40,9 +42,11 @@ ROWS = [
     round_row("resnet-1", "ResNet-18, one image", "at most", 1.05, "torchvision"),
     round_row("resnet-64", "ResNet-18, 64 images", "at most", 1.05, "torchvision"),
     Row("step", "gpu", "A step of the policy sample", "µs", STEP, [Target("on_cuda", STEP_ON_CUDA, "faster")], 7),
-    Row("start", "gpu", "A saved network's first result", "s", SAVED, [Target(WARM, [COMPILED], "faster", 5)], 3),
+    Row(
+        "start", "gpu", "A saved network's first result", "s", SAVED, [Target(WARM, [COMPILED], "faster", 5), PLAIN], 3
+    ),
 ]
-MEMORY = Row("memory", "gpu", "its GPU memory", "MiB", SAVED, [Target(WARM, [COMPILED])])
+MEMORY = Row("memory", "gpu", "its GPU memory", "MiB", SAVED, [Target(WARM, [COMPILED]), PLAIN])
 """The second figure of each sample of the last row."""
 
 

@@ -15,7 +15,8 @@ import gpu
 
 from . import KERNELS, WORDS, Figures, Stopwatch, expect, open_bridge
 
-ROUNDS = 100
+ROUNDS = {"policy": 500, "resnet-64": 30}
+"""In a sample, where not 100. Each sample starts with one switch between the APIs, which must not count for much."""
 
 
 def build(name: str) -> tuple[Callable[..., Any], Any]:
@@ -70,7 +71,7 @@ def rounds(name: str, way: str) -> Figures:
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = way != "ours"
     model, example = build(name)
-    wanted = model(example)
+    wanted, repeats = model(example), ROUNDS.get(name, 100)
     with open_bridge() as bridge:
         # The shader counts in the buffer that holds the result, so it must follow the network as a reader would.
         x, memory = bridge.array(example), bridge.zeros(4 * WORDS + wanted.nbytes, "u1")
@@ -86,15 +87,15 @@ def rounds(name: str, way: str) -> Figures:
             y.write(torch.zeros_like(wanted))
             bridge.synchronize()
             with Stopwatch() as watch:
-                for _ in range(ROUNDS):
+                for _ in range(repeats):
                     if graph:
                         with bridge.on_cuda(x, y):
                             graph.replay()
                     last = work.submit()
                 last.wait()
-            expect(counter.numpy(), 2 * sample * ROUNDS)
+            expect(counter.numpy(), 2 * sample * repeats)
             torch.testing.assert_close(gpu.torch.tensor(y), wanted, rtol=0, atol=0.01 * wanted.abs().max().item())
-            yield watch.microseconds / ROUNDS
+            yield watch.microseconds / repeats
 
 
 def captured(bridge: gpu.Bridge, model: Callable[..., Any], x: gpu.Buffer, y: gpu.Buffer, way: str) -> Any:
@@ -117,7 +118,7 @@ def captured(bridge: gpu.Bridge, model: Callable[..., Any], x: gpu.Buffer, y: gp
 def first_result(way: str) -> Iterator[tuple[float, float]]:
     """Seconds from the start of a process to the convolutions' result, and the MiB of GPU memory that it holds then.
 
-    `way` is "saved", or "compiled" for `gpu.torch.compile` with a warm cache.
+    `way` is "saved", "compiled" for `gpu.torch.compile` with a warm cache, or "eager" for the model as it is.
     """
     _start("prepare")
     while True:
@@ -144,13 +145,17 @@ def _used_memory() -> float:
 def _child(way: str) -> None:
     with open_bridge(cuda=way != "saved") as bridge:
         x, y = (bridge.array(np.full((1, 360, 640, 16), 0.5, "f2")) for _ in range(2))
-        if way == "saved":
-            net = bridge.network("saved.vkn")
-        else:
-            model, _ = build("convolutions")
-            net = gpu.torch.compile(bridge, model, x)
         with bridge.record() as work:
-            work.run(net, x, out=y)
+            if way == "saved":
+                work.run(bridge.network("saved.vkn"), x, out=y)
+            elif way == "eager":
+                import torch
+
+                model, _ = build("convolutions")
+                work.call(lambda x, y: torch.from_dlpack(y).copy_(model(torch.from_dlpack(x)).detach()), x, y)
+            else:
+                model, _ = build("convolutions")
+                work.run(net := gpu.torch.compile(bridge, model, x), x, out=y)
         work.submit()
         result = y.numpy()
         print(flush=True)
