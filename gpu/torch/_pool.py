@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._dtypes import as_dtype
 from .._errors import ArgumentError, ClosedError
-from .._lifetime import Record, Resource, creation, make_room
+from .._lifetime import Record, Resource, allocate, creation
 from .._lifetime._interrupts import request
 from ..code._scalars import show
 from ..interop._bridge import Bridge
@@ -41,12 +41,21 @@ class _Segment(Resource):
 
     @creation
     def __init__(self, pool: Pool, nbytes: int) -> None:
-        make_room()
-        self.pool = weakref.ref(pool)
-        with Slab(pool.tracker, "vulkan", nbytes, "PyTorch's pool") as self.slab:
-            self._record = Record(
-                "exported tensor", "PyTorch's pool", needs=[self.slab], stalls=pool.tracker.side.scope
-            )
+        self.pool, label = weakref.ref(pool), "PyTorch's pool"
+        with allocate(partial(Slab, pool.tracker, "vulkan", nbytes, label), nbytes, pool.trim) as self.slab:
+            scope = pool.tracker.side.scope
+            self._record = Record("exported tensor", label, needs=[self.slab], nbytes=nbytes, stalls=scope)
+
+
+class _MemPool:
+    """Destroying PyTorch's own object aborts the process during a graph capture or in any pool's block. So that object
+    is immortal, and dropping this one releases the pool."""
+
+    def __init__(self, device: Any) -> None:
+        with torch.cuda.device(device):
+            torch.cuda.init()
+            self.native = _immortal(torch.cuda.MemPool(_allocator()))
+        weakref.finalize(self, torch._C._cuda_releasePool, device.index, self.native.id).atexit = False
 
 
 class _Shown(NamedTuple):
@@ -59,8 +68,8 @@ class _Shown(NamedTuple):
 _segments: dict[int, _Segment] = {}
 _shown: weakref.WeakKeyDictionary[Any, _Shown] = weakref.WeakKeyDictionary()
 _on_host: weakref.WeakKeyDictionary[Any, Buffer] = weakref.WeakKeyDictionary()
-_mem_pools: weakref.WeakKeyDictionary[Pool, list[Any]] = weakref.WeakKeyDictionary()
-"""The `MemPool`s of each bridge that no block is using. PyTorch lets only one block at a time use each."""
+_mem_pools: weakref.WeakKeyDictionary[Pool, list[_MemPool]] = weakref.WeakKeyDictionary()
+"""Those of each bridge that no block is using. PyTorch lets only one block at a time use each."""
 _showing = threading.RLock()
 _current = threading.local()
 
@@ -123,21 +132,19 @@ def _using_mem_pool(bridge: Bridge) -> Iterator[None]:
     bridge._tracker.side.cuda()
     device, idle = device_of(bridge), _mem_pools.setdefault(bridge._pool, [])
     bridge._pool.empty_caches = partial(_empty_cache, idle)
-    with torch.cuda.device(device):
-        torch.cuda.init()
-        try:
-            mem_pool = idle.pop()
-        except IndexError:
-            mem_pool = torch.cuda.MemPool(_allocator())
     try:
-        with torch.cuda.use_mem_pool(mem_pool, device):
+        mem_pool = idle.pop()
+    except IndexError:
+        mem_pool = _MemPool(device)
+    try:
+        with torch.cuda.use_mem_pool(mem_pool.native, device):
             yield
     finally:
         if not bridge.closed:
             idle.append(mem_pool)
 
 
-def _empty_cache(idle: list[Any]) -> None:
+def _empty_cache(idle: list[_MemPool]) -> None:
     idle.clear()
     with suppress(RuntimeError):  # a lost context must not keep a bridge from closing
         torch.cuda.empty_cache()
@@ -151,9 +158,13 @@ def _allocator() -> Any:
         ctypes.CFUNCTYPE(pointer, size, number, pointer)(_allocate),
         ctypes.CFUNCTYPE(None, pointer, size, number, pointer)(lambda at, *_, pop=_segments.pop: pop(at, None)),
     )
-    allocator = torch._C._cuda_customAllocator(*(ctypes.cast(each, pointer).value for each in callbacks))
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((callbacks, allocator)))
-    return allocator
+    addresses = [ctypes.cast(each, pointer).value for each in _immortal(callbacks)]
+    return _immortal(torch._C._cuda_customAllocator(*addresses))
+
+
+def _immortal(thing: Any) -> Any:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
 
 
 def _allocate(nbytes: int, ordinal: int, stream: int) -> int:

@@ -1,6 +1,7 @@
 """`work.call`: Python code as a step."""
 
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -99,6 +100,15 @@ def test_it_may_close_everything(bridge, add):
     with pytest.raises(gpu.ClosedError):
         around(bridge, add, x, lambda _: bridge.close()).submit()
     assert x.closed
+
+
+def test_it_is_timed_and_traced(bridge, tmp_path):
+    with bridge.record(timed=True) as work:
+        work.call(lambda _: time.sleep(0.02), bridge.zeros(1, "i4"), label="nap")
+    with bridge.trace(tmp_path / "trace.json"):
+        work.submit()
+    assert list(work.timings()) == ["nap"] and work.timings()["nap"] > 0
+    assert '"nap"' in (tmp_path / "trace.json").read_text()
 
 
 def test_wrong_arguments(bridge):

@@ -125,6 +125,18 @@ def test_tensors_outlive_their_bridge(bridge, torch, where):
             use()
 
 
+def test_bridges_may_close_inside_a_block(bridge, torch, where):
+    others = [gpu.Bridge(bridge.device, route=bridge.route) for _ in range(2)]
+    with gpu.torch.pool(others[0]):
+        torch.ones(1, device=where)
+    with gpu.torch.pool(others[1]):
+        tensor = torch.ones(2, device=where)
+        for each in others:
+            each.trim()
+            each.close()
+    assert tensor.sum() == 2
+
+
 @pytest.mark.routes("nvx")
 def test_trim_gives_back_what_pytorch_has_cached(bridge, torch):
     def segments():

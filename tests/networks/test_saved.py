@@ -56,6 +56,15 @@ def test_one_network_in_several_recordings(bridge, net, route):
 
 
 @WITH_KERNELS
+def test_a_label_times_the_whole_network(bridge, net):
+    x, skip, *outputs = buffers(bridge)
+    with bridge.record(timed=True) as work:
+        work.run(net, x, skip, out=outputs, label="net")
+    work.submit()
+    assert list(work.timings()) == ["net"] and work.timings()["net"] > 0
+
+
+@WITH_KERNELS
 def test_an_update_is_ordered_between_runs(bridge, net):
     (x, skip, *before), (_, _, *after) = buffers(bridge), buffers(bridge)
     works = [recorded(bridge, "run", net, x, skip, out=each) for each in (before, after)]
