@@ -10,6 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from . import interrupts
 from .__main__ import complain, describe_machine, reason_to_skip
 from .cases import networks, rovers
 from .contender import Case, Contender, Failure, Field
@@ -74,7 +75,11 @@ def main() -> int:
 
     with closing(field), ThreadPoolExecutor(options.jobs) as pool:
         field.start(case.contender for case, outcome in outcomes.items() if not outcome.skipped)
+        before = interrupts.counts()
         list(pool.map(lambda case: (ask(case, case.request), ask(case, "next")), outcomes))
+        host["avoided cores"] = sorted(
+            field.keep_off(interrupts.busy_cores(interrupts.counts() - before), [case.contender for case in outcomes])
+        )
         for row in rows:
             samples = [(case, ask(case, "next")) for case in row.cases * row.samples]
             for which, shown in enumerate([row, MEMORY] if row.ours == SAVED else [row]):
