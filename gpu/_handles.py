@@ -16,7 +16,7 @@ import enum
 import operator
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -64,9 +64,8 @@ def exported(handle: int, kind: HandleKind) -> Iterator[int]:
         close_handle(handle, kind)
 
 
-@contextmanager
-def importing(handle: int, kind: HandleKind) -> Iterator[int]:
-    """Give the value to pass to a driver's import call, which must be all that the block does.
+def import_with(handle: int, kind: HandleKind, call: Callable[[int], object]) -> None:
+    """Give `call` the value for a driver's import. As a context manager, an interrupt could leave the lock held.
 
     The caller keeps `handle` whatever happens: a descriptor is duplicated, and the copy closed only on failure.
     """
@@ -79,12 +78,12 @@ def importing(handle: int, kind: HandleKind) -> Iterator[int]:
     if kind is not HandleKind.FD:
         if not handle:
             raise ArgumentError("the handle is null")
-        yield handle
+        call(handle)
         return
     with _importing:
         copy = duplicate(handle, _OUT_OF_THE_WAY)
         try:
-            yield copy
+            call(copy)
         except Exception:  # not KeyboardInterrupt, which may follow a successful import
             with suppress(OSError):
                 if os.path.sameopenfile(copy, handle):

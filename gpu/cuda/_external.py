@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, show
-from .._handles import HandleKind, importing, native_kind
+from .._handles import HandleKind, import_with, native_kind
 from .._libcuda import Made, bindings, failure
 from .._lifetime import Record, Resource, allocate, creation, holding, make_room
 from ._image import MipmappedArray
@@ -48,12 +48,15 @@ def _as_kind(kind: HandleKind | str | None) -> HandleKind:
 
 
 def _import(made: Made, name: str, description: Any, handle: int, kind: HandleKind) -> int:
-    with importing(handle, kind) as value:
+    def call(value: int) -> None:
         if kind is HandleKind.FD:
             description.handle.fd = value
         else:
             description.handle.win32.handle = value
-        return int(made.by(name, description))
+        made.by(name, description)
+
+    import_with(handle, kind, call)
+    return made.value
 
 
 class ExternalMemory(Resource):

@@ -1,8 +1,8 @@
-"""Exporting and importing memory and semaphores through this platform's kind of handle."""
+"""Exporting and import_with memory and semaphores through this platform's kind of handle."""
 
 from __future__ import annotations
 
-from .._handles import HandleKind, close_handle, duplicate_nt, importing, native_kind
+from .._handles import HandleKind, close_handle, duplicate_nt, import_with, native_kind
 from .._lifetime import Record
 from ._api import Raw, new, to_int, vk
 from ._core import Core
@@ -37,16 +37,19 @@ def export_handle(core: Core, noun: str, raw: Raw, record: Record) -> int:
 
 
 def memory_import(handle: int) -> Raw:
-    """The struct that makes vkAllocateMemory import `handle`, which comes from `importing`."""
+    """The struct that makes vkAllocateMemory import `handle`, which comes from `import_with`."""
     return new(f"VkImportMemory{_word()}InfoKHR", handleType=opaque_type(), **_field(handle))
 
 
 def import_semaphore(core: Core, raw: Raw, handle: int) -> None:
     """Replace a semaphore's payload. The caller keeps `handle`."""
     word = _word()
-    with importing(handle, native_kind()) as given:
+
+    def call(given: int) -> None:
         info = new(f"VkImportSemaphore{word}InfoKHR", semaphore=raw, handleType=opaque_type(), **_field(given))
         core.call(f"vkImportSemaphore{word}KHR", info)
+
+    import_with(handle, native_kind(), call)
 
 
 def _export(core: Core, noun: str, raw: Raw, result: str) -> Raw:

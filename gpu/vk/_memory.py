@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
 from .._errors import ArgumentError, OutOfMemoryError, UnavailableError
-from .._handles import importing, native_kind
+from .._handles import import_with, native_kind
 from .._lifetime import Record
 from ._api import Raw, chain, new, to_int, vk
 from ._core import Core, handle_for
@@ -84,10 +83,16 @@ def allocate(core: Core, owner: Record, placement: Placement, needed: Raw, **tar
         record.on_destroy(partial(core.allocations.discard, record), repeatable=True)
         core.allocations.add(record)
         out = handle_for(record, "VkDeviceMemory", core.fn.vkFreeMemory, core.raw)
-        with nullcontext() if placement.handle is None else importing(placement.handle, native_kind()) as handle:
+
+        def call(handle: int | None) -> None:
             info = new("VkMemoryAllocateInfo", allocationSize=size, memoryTypeIndex=memory_type)
             info = chain(info, *extras, None if handle is None else memory_import(handle))
             core.make("vkAllocateMemory", info, vk.NULL, out, subject=owner)
+
+        if placement.handle is None:
+            call(None)
+        else:
+            import_with(placement.handle, native_kind(), call)
         memory = Memory(core, record, out[0], size, dedicated=placement.dedicated)
         memory.memory_type = memory_type
         if placement.mapped:

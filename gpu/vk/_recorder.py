@@ -53,6 +53,7 @@ class Recorder(Resource, Block, ABC):
             hold(watch, [self])  # steps write to its descriptor pools, whatever another thread closes
             self._begin(watch)
             self._recording = True
+            return self  # if it has been closed since, its first step or its end says so, and `__exit__` lets go
         return super().__enter__()
 
     @watched
