@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from .._callers import warn
 from .._errors import ArgumentError, ClosedError, CompileError, KernelError, UnsupportedError
 from ..code.cuda._binary import Binary
 from ..code.cuda._compile import compile_source
@@ -121,13 +122,22 @@ class HostModule:
         """The sanitizer needs unoptimised PTX: the optimiser removes accesses that race, and adds harmless ones."""
         unoptimised = sanitize and self._code.kind == "source"
         if unoptimised not in self._sources:
-            binary, text = self.binary, self.binary.ptx or ""
-            if unoptimised:
-                code = replace(self._code, options=(*self._code.options[:-1], "-G"))  # in place of -lineinfo
-                code = replace(code, compiler="nvcc") if (binary.compiler or "").startswith("nvcc") else code
-                text = clean(compile_source(code, binary.architecture.number, ptx_only=True).ptx)
-            self._sources[unoptimised] = Source(text, self.name, binary.files)
+            text = self._unoptimised_ptx() if unoptimised else self.binary.ptx
+            self._sources[unoptimised] = Source(text or "", self.name, self.binary.files)
         return self._sources[unoptimised]
+
+    def _unoptimised_ptx(self) -> str | None:
+        binary = self.binary
+        code = replace(self._code, options=(*self._code.options[:-1], "-G"))  # in place of -lineinfo
+        code = replace(code, compiler="nvcc") if (binary.compiler or "").startswith("nvcc") else code
+        try:
+            return clean(compile_source(code, binary.architecture.number, ptx_only=True).ptx)
+        except CompileError as error:  # some intrinsics need a constant that only the optimiser works out
+            warn(
+                f"{self.name} does not compile with -G ({str(error).splitlines()[0]}), so the sanitizer sees its "
+                "optimised code, which may have other loads and stores than the source"
+            )
+            return binary.ptx
 
 
 class HostFunction:

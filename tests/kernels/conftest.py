@@ -8,7 +8,9 @@ from tests.conftest import machine_routes
 
 
 def pytest_generate_tests(metafunc):
-    if "sanitize" in metafunc.fixturenames and machine_routes() == ("cpu",):
+    # A sweep of intrinsics takes seconds to build, and each of its threads has its own elements.
+    is_sweep = metafunc.definition.path.stem == "test_intrinsics"
+    if "sanitize" in metafunc.fixturenames and machine_routes() == ("cpu",) and not is_sweep:
         metafunc.parametrize("sanitize", [False, True], ids=["plain", "sanitized"])
 
 

@@ -130,3 +130,22 @@ def test_it_needs_the_cpu_route(device, route):
     if route != "cpu":
         with CheckedBridge(device, route=route) as bridge, pytest.raises(gpu.ArgumentError, match="cpu route only"):
             bridge.sanitize = True
+
+
+def test_code_with_no_debug_build_is_still_checked(bridge):
+    source = "#ifdef __CUDACC_DEBUG__\n#error\n#endif\n__global__ void k(int* x) { *x = threadIdx.x; }"
+    with pytest.warns(UserWarning, match="optimised code"), pytest.raises(gpu.KernelError, match=":4: a race"):
+        run(bridge, bridge.module(source=source).function(), 1, 2, bridge.zeros(1, "i4"))
+
+
+def test_the_heap_has_bounds(bridge):
+    source = """__global__ void k(int* x, int n) {
+        int* own = (int*)__nv_aligned_device_malloc(16, 512);
+        own[n] = size_t(own) % 512 + 7, *x = own[n];
+        free(own);
+    }"""
+    function, x = bridge.module(source=source).function(), bridge.zeros(1, "i4")
+    run(bridge, function, 1, 1, x, 3)
+    assert x.numpy() == 7
+    with pytest.raises(gpu.KernelError, match="offset 16, outside an allocation from malloc"):
+        run(bridge, function, 1, 1, x, 4)

@@ -15,7 +15,9 @@ MAX_PARAMETER_BYTES = 32764
 DEVICE_RUNTIME = re.compile(r"(__)?cuda[A-Z]")
 """The names of functions in CUDA's device runtime, which must be linked into a module that launches kernels."""
 
-FROM_THE_DRIVER = frozenset({"vprintf", "__assertfail", "malloc", "free", "__nv_aligned_device_malloc"})
+FROM_THE_DRIVER = frozenset(
+    {"vprintf", "__assertfail", "malloc", "free", "__nv_aligned_device_malloc", "__cuda_syscall_aligned_malloc"}
+)
 """Functions that a module may leave undefined."""
 
 # Calls that the driver supplies inside a Vulkan queue too.

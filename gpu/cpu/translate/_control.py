@@ -15,7 +15,7 @@ _OUTSIDE = {
     "vprintf": "print({1}, {2})",
     "__assertfail": "(fail_assertion({1}, {2}, {3}), 0)",
     "malloc": "allocate({1}, 16)",
-    "__nv_aligned_device_malloc": "allocate({1}, {2})",
+    **dict.fromkeys(("__nv_aligned_device_malloc", "__cuda_syscall_aligned_malloc"), "allocate({1}, {2})"),
     "free": "deallocate({1}, {0})",
     "cudaMalloc": "(*(u64*){1} = allocate({2}, 256)) ? 0 : 2",
     "cudaFree": "deallocate({1}, {0})",
