@@ -48,7 +48,13 @@ class KernelError(Error):
 
 
 class CompileError(Error):
-    """A kernel or shader did not build or load. `file` and `line` locate the first error, where `log` gives one."""
+    """A kernel or shader did not build or load.
+
+    Attributes:
+        file (str | None): The file of the first error, where the log names one.
+        line (int | None): Its line.
+        log (str): All that the compiler said.
+    """
 
     def __init__(self, message: str, file: str | None = None, line: int | None = None, log: str = "") -> None:
         super().__init__(message)
@@ -58,7 +64,12 @@ class CompileError(Error):
 
 
 class DriverError(Error):
-    """A driver call failed: `call` is its name and `code` what it returned."""
+    """A driver call failed.
+
+    Attributes:
+        call (str): The function's name.
+        code (int): What it returned.
+    """
 
     def __init__(self, message: str, call: str = "", code: int = 0) -> None:
         super().__init__(message)

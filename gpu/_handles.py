@@ -28,7 +28,15 @@ _importing = new_lock()
 
 
 class HandleKind(enum.Enum):
-    """What an exported handle is. All but `FD` exist on Windows only, and are provisional."""
+    """What an exported handle is. All but `FD` exist on Windows only, and are provisional.
+
+    Attributes:
+        FD: An opaque file descriptor.
+        WIN32: An opaque NT handle.
+        WIN32_KMT: An opaque KMT handle, which is a global name that holds nothing.
+        D3D11: The NT handle of a Direct3D 11 resource or fence.
+        D3D11_KMT: The KMT handle of a Direct3D 11 resource.
+    """
 
     FD = "fd"
     WIN32 = "win32"

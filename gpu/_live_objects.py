@@ -11,7 +11,15 @@ from ._lifetime import Record, collect, lock, records, waiting
 
 @dataclass(frozen=True)
 class LiveObject:
-    """A native handle that is still held."""
+    """A native handle that is still held.
+
+    Attributes:
+        kind: What it is, such as "Buffer" or "VkDeviceMemory".
+        label: The name that it was given.
+        nbytes: The memory behind it, or 0.
+        held_by: What keeps it alive: its owner, other objects, or work in flight.
+        made_at: The file and line of the call that made it.
+    """
 
     kind: str
     label: str | None
@@ -26,7 +34,12 @@ class LiveObject:
 
 
 def live_objects() -> list[LiveObject]:
-    """List every native handle still held, oldest first, with what keeps it alive."""
+    """List every native handle still held, oldest first, with what keeps it alive.
+
+    Examples:
+        kept = bridge.empty(4, "f4", label="kept")
+        assert "kept" in [each.label for each in gpu.live_objects()]
+    """
     collect()
     return describe(records())
 

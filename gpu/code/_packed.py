@@ -15,13 +15,25 @@ Locate: TypeAlias = Callable[[Operand], int]
 
 @dataclass(frozen=True)
 class Param:
-    """A placeholder for a value that each `submit()` supplies by name. Made by `gpu.param`."""
+    """A placeholder for a value that each `submit()` supplies by name. Made by `gpu.param`.
+
+    Attributes:
+        name: The keyword that `submit` takes.
+    """
 
     name: str
 
 
 def param(name: str) -> Param:
-    """Stand in for a scalar or struct argument whose value is given later, as `work.submit(name=value)`."""
+    """Stand in for a scalar or struct argument whose value is given later, as `work.submit(name=value)`.
+
+    Examples:
+        x = bridge.empty(2, "i4")
+        with bridge.record() as work:
+            work.fill(x, gpu.param("number"))
+        work.submit(number=5)
+        assert x.numpy().tolist() == [5, 5]
+    """
     if not isinstance(name, str) or not name.isidentifier():
         raise ArgumentError(f"a parameter's name must be a Python identifier, not {show(name)}")
     return Param(name)

@@ -41,6 +41,17 @@ class Context(Resource):
 
     `Context(ordinal)` shares the device's primary context with PyTorch, CuPy and the rest of the process. `create`
     makes a private one; `current` and `from_handle` borrow someone else's. None of them changes what is current.
+
+    Raises:
+        UnavailableError: There is no NVIDIA driver.
+
+    Examples:
+        for info in gpu.cuda.devices():
+            with gpu.cuda.Context(info.ordinal) as context:
+                module = context.load_module(source="__global__ void f(int *x) { *x += 1; }")
+                x = context.array([41], "i4")
+                module.function().launch(1, 1, x)
+                assert x.numpy().tolist() == [42]
     """
 
     @creation
@@ -228,7 +239,11 @@ class Context(Resource):
         label: str | None = None,
         **options: Unpack[CompileOptions],
     ) -> Module:
-        """Load CUDA C++, PTX, a cubin or a fatbin, from a file or from `source`, or another library's compiled code."""
+        """Load CUDA C++, PTX, a cubin or a fatbin, from a file or from `source`, or another library's compiled code.
+
+        Raises:
+            CompileError: It does not build or load.
+        """
         from ..code.cuda._module import load
 
         self._check_open()

@@ -22,7 +22,15 @@ _NOT_A_CUDA_DEVICE = (100, 500)  # CUDA_ERROR_NO_DEVICE and CUDA_ERROR_NOT_FOUND
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """One CUDA device. Its `ordinal` depends on CUDA_VISIBLE_DEVICES; its `uuid` is the same for every API."""
+    """One CUDA device.
+
+    Attributes:
+        ordinal: Its number in this process, which depends on CUDA_VISIBLE_DEVICES.
+        name: What the driver calls it.
+        uuid: Its identity, which is the same for every API.
+        compute_capability: The major and minor version, such as (9, 0).
+        total_memory: Its memory, in bytes.
+    """
 
     ordinal: int
     name: str

@@ -35,7 +35,15 @@ _REFUSALS = frozenset({200, 209, 218, 221, 222, 223, 300, 302, 303, 500})
 
 @dataclass(frozen=True, kw_only=True)
 class JitOptions:
-    """How the driver compiles PTX. They do not change a cubin."""
+    """How the driver compiles PTX. They do not change a cubin.
+
+    Attributes:
+        max_registers: The most registers for each thread, from 1 to 255.
+        optimization_level: From 0 to 4.
+        debug_info: Whether to keep information for a debugger.
+        line_info: Whether to keep line numbers, for a profiler.
+        verbose: Whether to say more in `Module.log`.
+    """
 
     max_registers: int | None = None
     optimization_level: int | None = None

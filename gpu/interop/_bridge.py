@@ -60,13 +60,23 @@ Path: TypeAlias = str | os.PathLike[str]
 class Bridge(Resource):
     """One GPU, opened through Vulkan and CUDA. Any thread may use it, and closing it closes all that it made.
 
-    `device` is a CUDA ordinal, a UUID or a `gpu.vk.Device`, and `context` a `gpu.cuda.Context` in place of the primary
-    one; those given stay the caller's to close. `route` says where kernels run: "auto" picks, for each launch, the
-    first of "nv", "nvx" and "stream" that can run it, and a named route is that route or an error. Without a usable
-    GPU, `allow_cpu` warns and takes "cpu". With `validate`, the validation layer's messages are raised.
+    Args:
+        device: A CUDA ordinal, a UUID, or a `gpu.vk.Device`, which stays the caller's to close. The default is the
+            first GPU.
+        route: Where kernels run. "auto" picks, for each launch, the first of "nv", "nvx" and "stream" that can run it.
+            A named route is that route or an error.
+        allow_cpu: Without a usable GPU, warn and take the cpu route.
+        validate: Turn the Vulkan validation layer on, and raise its messages as `ValidationError`.
+        context: A CUDA context to use in place of the primary one. It stays the caller's to close.
+        cuda: With False, no CUDA context is made, and kernels run in the queue only.
+        barriers: "wide" makes every barrier cover all memory, in place of the accesses on its two sides.
 
-    With `cuda=False` it makes no CUDA context, and kernels run in the queue only. `barriers="wide"` makes every
-    barrier cover all memory, in place of the accesses on its two sides.
+    Raises:
+        UnavailableError: No GPU is seen by both APIs, it lacks the named route, or the validation layer is missing.
+
+    Examples:
+        with gpu.Bridge(allow_cpu=True) as other:
+            print(other.device.info.name, other.route)
     """
 
     @creation
@@ -148,8 +158,18 @@ class Bridge(Resource):
     ) -> Buffer:
         """A buffer with undefined contents.
 
-        `memory` says who allocates: "vulkan", "cuda" (cuMemCreate), or "host" (pinned, and seen by the CPU too). An
-        `exportable` buffer has an allocation to itself, for `export`.
+        Args:
+            dtype: A NumPy dtype or its name, a record dtype, a PyTorch dtype, or "bfloat16".
+            memory: Who allocates it.
+            exportable: Gives it an allocation to itself, so that `export` can share it with another process.
+            label: The name that errors, debuggers and `gpu.live_objects` show.
+
+        Raises:
+            OutOfMemoryError: There is no room, even after cached memory has been freed.
+
+        Examples:
+            points = bridge.empty((1000, 3), "f4", label="points")
+            assert points.nbytes == 12_000
         """
         return self._pool.buffer(shape, dtype, memory, exportable, label)
 
@@ -181,7 +201,17 @@ class Bridge(Resource):
         exportable: bool = False,
         label: str | None = None,
     ) -> Buffer:
-        """As `empty`, with a copy of a host array, CUDA tensor, buffer or image. Host data is converted to `dtype`."""
+        """A buffer with a copy of a host array, CUDA tensor, buffer or image. The keywords are as for `empty`.
+
+        Args:
+            dtype: What host data is converted to. Floats may round. Data on the GPU must have this dtype already.
+
+        Raises:
+            ArgumentError: A value does not fit `dtype`.
+
+        Examples:
+            assert bridge.array([[1, 2], [3, 4]], "f2").numpy().sum() == 10
+        """
         like: Any = host_copy_if_foreign(self._pool, data)
         data = like
         if not isinstance(data, Shared):
@@ -255,8 +285,19 @@ class Bridge(Resource):
     ) -> Module:
         """Load CUDA C++, PTX, a cubin or a fatbin, or a kernel compiled by Triton, CuPy or `cuda.core`.
 
-        `symbols` names the `__constant__` and `__device__` variables that the host reads or writes, with their first
-        values if it is a mapping. Such a module runs on the stream.
+        Args:
+            path: A file, or another library's compiled kernel. Give this or `source`.
+            source: The text or bytes of what a file would hold.
+            symbols: The `__constant__` and `__device__` variables that the host reads or writes, with their first
+                values if it is a mapping. Such a module runs on the stream.
+
+        Raises:
+            CompileError: It does not build or load.
+            UnsupportedError: The bridge's route cannot run it.
+
+        Examples:
+            source = "__global__ void scale(float *x, float gain) { x[threadIdx.x] *= gain; }"
+            assert bridge.module(source=source).kernel_names == ("scale",)
         """
         self._check_usable()
         code = load(path, source=source, **options)
@@ -276,9 +317,26 @@ class Bridge(Resource):
         include_dirs: Iterable[Path] = (),
         label: str | None = None,
     ) -> ComputePipeline:
-        """Load a compute shader from GLSL, HLSL, Slang or SPIR-V. `language` is "glsl", "hlsl" or "slang".
+        """Load a compute shader from GLSL, HLSL, Slang or SPIR-V, for `work.dispatch`.
 
-        `constants` sets specialization constants, by name or id.
+        Args:
+            path: A file. Give this or `source`.
+            source: The text, or the bytes of SPIR-V.
+            constants: Specialization constants, by name or id.
+            entry: The function to run.
+            language: "glsl", "hlsl" or "slang". By default the suffix or the text decides.
+            defines: Macros.
+            include_dirs: Folders to search after the file's own.
+
+        Raises:
+            CompileError: It does not compile, or is not valid SPIR-V.
+            UnavailableError: The compiler for its language is not installed.
+
+        Examples:
+            source = '''#version 460
+            layout(local_size_x = SIZE) in;
+            void main() {}'''
+            assert bridge.shader(source=source, defines={"SIZE": 64}).local_size == (64, 1, 1)
         """
         self._check_usable()
         code = load_shader(
@@ -310,9 +368,18 @@ class Bridge(Resource):
     ) -> Pipeline:
         """Load a vertex shader for `work.draw`, and a fragment shader unless it draws only depth.
 
-        `topology` is "points", "lines", "line_strip", "triangles" or "triangle_strip". `blend` is None, "alpha",
-        "premultiplied" or "add", or a list with one for each target. `depth_test` may name a comparison. By default,
-        depth is written only if `blend` is None or "alpha". `cull` is "back" or "front".
+        Each stage comes from a file or from source, and is loaded as `shader` loads one.
+
+        Args:
+            topology: "points", "lines", "line_strip", "triangles" or "triangle_strip".
+            blend: None, "alpha", "premultiplied" or "add", or a list with one for each target.
+            depth_test: True for "less_equal", False for no test, or another comparison, such as "greater".
+            depth_write: By default, depth is written only if `blend` is None or "alpha".
+            cull: The faces to leave out: "back" or "front".
+            front: How a front face runs in the image: "counter_clockwise" or "clockwise".
+
+        Raises:
+            CompileError: A stage does not compile.
         """
         self._check_usable()
         load = partial(load_shader, language=language, defines=defines, include_dirs=include_dirs)
@@ -354,20 +421,47 @@ class Bridge(Resource):
             return load_network(self._pool, path, label)
 
     def record(self, *, timed: bool = False, label: str | None = None) -> Recording:
-        """Start a recording; use it in a `with` block. With `timed`, its labelled steps are timed, or else all."""
+        """Start a recording, whose steps are added in a `with` block and run at each `submit`.
+
+        Args:
+            timed: Time its labelled steps, or all of them if none has a label, for `Recording.timings`.
+
+        Examples:
+            x = bridge.empty(4, "i4")
+            with bridge.record() as work:
+                work.fill(x, 7)
+            work.submit()
+            assert x.numpy().tolist() == [7] * 4
+        """
         return Recording(self._pool, label, timed)
 
     def on_cuda(self, *resources: Operand, stream: object = None, timeout: float | None = None) -> Loan:
         """Lend buffers and images to a CUDA stream for a `with` block, with no host wait.
 
         The stream waits for earlier work on entry, and later work waits for the stream on exit, exceptions included.
-        It defaults to PyTorch's or CuPy's current stream, else the legacy default. On the cpu route, entry waits for
-        at most `timeout` and tensors are CPU tensors.
+
+        Args:
+            stream: A stream of any library's, or its handle. It defaults to PyTorch's or CuPy's current stream, else
+                the legacy default.
+            timeout: Limits the wait on entry, which the cpu route needs. There, tensors are CPU tensors.
+
+        Raises:
+            ArgumentError: A resource is already lent.
+            UnsupportedError: CUDA cannot see a resource, such as a depth image, or the bridge has `cuda=False`.
+
+        Examples:
+            x = bridge.array([1, 2, 3], "f4")
+            if bridge.route == "cpu":  # on a GPU, use torch.from_dlpack or cupy.from_dlpack in the same way
+                with bridge.on_cuda(x):
+                    assert np.from_dlpack(x).sum() == 6
         """
         return Loan(self._tracker, resources, stream, timeout)
 
     def on_vulkan(self, *resources: Operand, timeout: float | None = None) -> Handoff:
-        """Lend buffers and images to the caller's own command buffer for a `with` block, with no host wait."""
+        """Lend buffers and images to the caller's own command buffer for a `with` block, with no host wait.
+
+        `Handoff` says what to call inside the block.
+        """
         return Handoff(self._tracker, resources, timeout, partial(InlineRecording, self._pool))
 
     def wrap_buffer(
@@ -384,6 +478,14 @@ class Bridge(Resource):
         """Borrow a range of a renderer's VkBuffer, created with `usage`. CUDA sees it too, given its `memory`.
 
         The renderer must keep it until the wrapper and its recordings are closed and their work has ended.
+
+        Args:
+            handle: The VkBuffer, as an integer or a cffi or ctypes handle.
+            usage: Its VkBufferUsageFlags.
+            offset: Where the range starts in it, in bytes.
+
+        Raises:
+            ArgumentError: The bridge is not on an adopted device, or the range does not fit the buffer.
         """
         self._check_usable()
         return _wrapping.wrap_buffer(self._pool, handle, shape, dtype, usage, offset, memory, label)
@@ -407,6 +509,16 @@ class Bridge(Resource):
         """Borrow a renderer's VkImage, described as it was created, which is in `layout` whenever our work meets it.
 
         With its exportable `memory`, and layout GENERAL, CUDA sees it too.
+
+        Args:
+            handle: The VkImage, as an integer or a cffi or ctypes handle.
+            format: One of the names that `image` takes, or a VkFormat.
+            usage: Its VkImageUsageFlags.
+            layout: A VkImageLayout other than UNDEFINED. Our steps move it to GENERAL and back.
+            flags: Its VkImageCreateFlags.
+
+        Raises:
+            ArgumentError: The bridge is not on an adopted device.
         """
         self._check_usable()
         spec = ImageSpec(find_format(format), width, height, depth, layers, levels, _wrapping.is_cube(flags))
@@ -420,7 +532,16 @@ class Bridge(Resource):
     def signal(
         self, semaphore: TimelineSemaphore | BinarySemaphore, *resources: Operand, value: int | None = None
     ) -> Submission:
-        """Signal a semaphore once the work so far on `resources` has ended. Does not wait for the GPU."""
+        """Signal a semaphore once the work so far on `resources` has ended. Does not wait for the GPU.
+
+        Args:
+            value: The value for a timeline semaphore, which must be above any before it. A binary one takes none.
+
+        Examples:
+            x, done = bridge.zeros(4, "f4"), bridge.semaphore()
+            bridge.signal(done, x, value=1)
+            done.wait(1)
+        """
         tracks, tracker = tracks_of(self._record, resources, "signal"), self._tracker
         with holding(self, *resources):
             return Submission([tracker.when_free(tracks, lambda _: join(tracker, tracks, (), [(semaphore, value)]))])
@@ -446,22 +567,43 @@ class Bridge(Resource):
             written(tracks)
 
     def export(self, resource: Buffer | Image | TimelineSemaphore | BinarySemaphore) -> Exported:
-        """A description and a descriptor for another process. The resource was made with `exportable=True`."""
+        """A description and a descriptor for another process. The resource was made with `exportable=True`.
+
+        Raises:
+            UnavailableError: This is Windows.
+
+        Examples:
+            shared = bridge.array([1, 2], "i4", exportable=True)
+            with bridge.export(shared) as exported:  # which multiprocessing can send
+                assert exported.description["shape"] == [2]
+        """
         self._check_usable()
         return _sharing.export(self._pool, resource)
 
     def import_buffer(self, exported: Exported, *, label: str | None = None) -> Buffer:
-        """Open another process's buffer. `exported` stays the caller's to close."""
+        """Open another process's buffer. `exported` stays the caller's to close.
+
+        Raises:
+            ArgumentError: The description is damaged, or is of another kind of thing or another device.
+        """
         self._check_usable()
         return _sharing.import_buffer(self._pool, exported, label)
 
     def import_image(self, exported: Exported, *, label: str | None = None) -> Image:
-        """Open another process's image. `exported` stays the caller's to close."""
+        """Open another process's image. `exported` stays the caller's to close.
+
+        Raises:
+            ArgumentError: The description is damaged, or is of another kind of thing or another device.
+        """
         self._check_usable()
         return _sharing.import_image(self._pool, exported, label)
 
     def import_semaphore(self, exported: Exported, *, label: str | None = None) -> TimelineSemaphore | BinarySemaphore:
-        """Open another process's semaphore. `exported` stays the caller's to close."""
+        """Open another process's semaphore. `exported` stays the caller's to close.
+
+        Raises:
+            ArgumentError: The description is damaged, or is of another kind of thing or another device.
+        """
         self._check_usable()
         return _sharing.import_semaphore(self._pool, exported, label)
 
@@ -475,6 +617,10 @@ class Bridge(Resource):
 
         It shows host calls, each queue and stream, hand-offs and the gaps between them, on one clock. Leaving the
         block waits at most `timeout` for the work, and leaves out what has not ended.
+
+        Examples:
+            with bridge.trace("frame.json"):
+                bridge.zeros(1024, "f4").numpy()
         """
         from .recording._trace import Trace
 

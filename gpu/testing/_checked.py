@@ -35,6 +35,13 @@ class CheckedBridge(Bridge):
 
     With `sanitize`, the bridge takes the cpu route and checks each load and store of its kernels. `submit` then raises
     `KernelError` for a race, an access that is out of bounds or misaligned, or a read of memory that nobody wrote.
+
+    Examples:
+        with gpu.testing.CheckedBridge(allow_cpu=True) as checked:
+            try:
+                checked.empty(4, "f4").numpy()
+            except gpu.testing.CheckError as error:
+                print(error)  # nothing has written it
     """
 
     def __init__(

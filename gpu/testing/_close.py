@@ -38,9 +38,17 @@ def assert_close(
 ) -> None:
     """Raise `CheckError` unless each element is within `atol + rtol * abs(expected)`, or within `ulps` steps. Blocks.
 
-    Both sides may be buffers, images, arrays or tensors. `expected` may also be one number, or the path of a golden
-    file, which `update` rewrites in place of failing. With no tolerance given, floats get one that suits their type
-    and integers must be equal. `diff` is where to draw wrong pixels; an image's golden file gets that picture anyway.
+    With no tolerance given, floats get one that suits their type, and integers must be equal.
+
+    Args:
+        actual: A buffer, image, array or tensor.
+        expected: One of those, one number, or the path of a golden file.
+        equal_nan: Whether a NaN matches a NaN.
+        update: Rewrite the golden file in place of failing.
+        diff: Where to draw the wrong pixels. An image's golden file gets that picture anyway.
+
+    Examples:
+        gpu.testing.assert_close(bridge.array([0.1, 0.2], "f4"), [0.1, 0.2], atol=1e-6)
     """
     __tracebackhide__ = True
     tolerance = Tolerance(atol, rtol, ulps, equal_nan)

@@ -16,7 +16,12 @@ from ..vk._timeline import Submission
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds. `samples` are whole runs by the host's clock; `steps` has each labelled step's median on the GPU."""
+    """What `measure` found, in seconds.
+
+    Attributes:
+        samples: Whole runs, by the host's clock.
+        steps: Each labelled step's median on the GPU.
+    """
 
     samples: tuple[float, ...] = field(repr=False)
     steps: Mapping[str, float]
@@ -44,6 +49,11 @@ def measure(
 
     A recording is submitted with `values` for its parameters, and gives `steps` if it was made with `timed=True`.
     A function must wait for its own work, or return the `gpu.Submission` to wait for.
+
+    Examples:
+        with bridge.record() as work:
+            work.fill(bridge.empty(1024, "f4"), 0)
+        print(gpu.testing.measure(work, repeats=5))
     """
     warmup, repeats = whole_number(warmup, "warmup"), whole_number(repeats, "repeats", 1)
     if isinstance(work, Recording):

@@ -39,12 +39,26 @@ if TYPE_CHECKING:
 class Device(Resource):
     """A VkDevice with its queues. It needs no CUDA context.
 
-    `selector` is an index into `gpu.vk.devices()`, a UUID or part of a name; by default, the most capable device.
-    With `validate`, the validation layer's messages are raised as `gpu.ValidationError`. Without `graphics` it
-    cannot draw, blit or use depth images, and NVIDIA's GPUs switch between it and CUDA a little faster.
+    Whatever shaders can use is enabled if the device offers it.
 
-    Whatever shaders can use is enabled if the device offers it. `extensions` and `features` ask for more, by their
-    Vulkan names. Without `launch_extension`, CUDA kernels cannot run in its queues.
+    Args:
+        selector: An index into `gpu.vk.devices()`, a UUID or part of a name. The default is the most capable device.
+        validate: Turn the validation layer on, and raise its messages as `gpu.ValidationError`.
+        graphics: Without it, the device cannot draw, blit or use depth images, and NVIDIA's GPUs switch between it and
+            CUDA a little faster.
+        launch_extension: Without it, CUDA kernels cannot run in its queues.
+        extensions: More extensions to enable, by their Vulkan names.
+        features: More features to enable, by the names of their structs' members.
+
+    Raises:
+        UnavailableError: There is no such device, or it lacks Vulkan 1.2 or something that was asked for.
+
+    Examples:
+        with gpu.vk.Device() as device, device.buffer(4, "i4") as x:
+            with device.record() as commands:
+                commands.fill(x, 7)
+            commands.submit().wait()
+            assert x.numpy().tolist() == [7] * 4
     """
 
     @creation
@@ -105,8 +119,12 @@ class Device(Resource):
     ) -> Self:
         """Adopt a renderer's device, given as integers, cffi or ctypes handles. Nothing of the renderer's is destroyed.
 
-        `extensions` and `features` name what it enabled; `features` defaults to those of `gpu.vk.requirements`.
-        `lock` is held around each of our calls to vkQueueSubmit.
+        Args:
+            queue: The one queue that all our work goes to. It must be able to compute.
+            family: The index of that queue's family.
+            extensions: The device extensions that the renderer enabled.
+            features: The features that it enabled. They default to those of `gpu.vk.requirements`.
+            lock: Held around each of our calls on the queue.
         """
         physical = Physical(from_user(physical_device, "VkPhysicalDevice"))
         needed = requirements_of(physical, launches=True)
@@ -252,8 +270,15 @@ class Device(Resource):
     ) -> CudaModule:
         """Load CUDA C++, PTX, a cubin or a fatbin for this device's queues.
 
-        `route` insists on "nv" or "nvx". `target` is the compute capability (90), by default the device's own.
-        `cache` comes from `CudaModule.cache()`, and is ignored when stale. `allocator` is a VkAllocationCallbacks.
+        Args:
+            route: Insists on one extension.
+            target: The compute capability, such as 90. The default is the device's own.
+            cache: What `CudaModule.cache` gave. It is ignored when it is stale.
+            allocator: A VkAllocationCallbacks.
+
+        Raises:
+            UnavailableError: The device has no launch extension enabled.
+            CompileError: The code does not build or load.
         """
         self._check_open()
         *earlier, last = self._routes_for(route)

@@ -24,7 +24,13 @@ REQUIRED_FEATURES = ("timelineSemaphore", "bufferDeviceAddress")
 
 @dataclass(frozen=True)
 class Requirements:
-    """What to enable on a VkDevice so that this library can adopt it. Features go by their Vulkan member names."""
+    """What to enable on a VkDevice so that this library can adopt it.
+
+    Attributes:
+        api_version: The least version of Vulkan to ask for.
+        extensions: Device extensions.
+        features: Features, by the names of their structs' members.
+    """
 
     api_version: tuple[int, int]
     extensions: tuple[str, ...]

@@ -239,8 +239,10 @@ class ImageRange(Operand):
     def texture(self, *, filter: str | None = None, address: str = "clamp", compare: str | None = None) -> Texture:
         """This image with a sampler, at normalized coordinates, for a shader's sampler or a kernel's texture object.
 
-        `filter` is "linear" (the default, where the format allows it) or "nearest". `address` is "clamp", "repeat",
-        "mirror" or "border". `compare`, such as "less_equal", makes a depth image a shadow sampler.
+        Args:
+            filter: "linear", which is the default where the format allows it, or "nearest".
+            address: What lies beyond the edges: "clamp", "repeat", "mirror" or "border".
+            compare: A comparison, such as "less_equal", which makes a depth image a shadow sampler.
         """
         self._check_open()
         one_of(address, ADDRESS_MODES, "address")

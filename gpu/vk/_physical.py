@@ -18,7 +18,17 @@ _PREFERENCE = ("discrete", "integrated", "virtual", "cpu", "other")
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """A physical device. `kind` is "discrete", "integrated", "virtual", "cpu" or "other"."""
+    """A physical device.
+
+    Attributes:
+        name: What its driver calls it.
+        kind: "discrete", "integrated", "virtual", "cpu" or "other".
+        uuid: Its identity, which is the same in CUDA.
+        driver: The driver's name and version.
+        driver_uuid: The identity of that driver.
+        api_version: The major and minor version of Vulkan that it offers.
+        extensions: The device extensions that it offers.
+    """
 
     name: str
     kind: str

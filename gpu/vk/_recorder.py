@@ -87,10 +87,30 @@ class Recorder(Resource, Block, ABC):
         label: str | None = None,
         **named: object,
     ) -> None:
-        """Run a compute shader. Resources go by binding order or by name, and a buffer in `push` passes its address.
+        """Run a compute shader.
 
-        A uniform block also takes a dict or tuple of values. With a uint32 buffer in `groups`, the GPU decides them.
-        `uses` lists buffers that the shader reaches only through addresses stored in other buffers.
+        Args:
+            groups: The number of work groups, as one to three integers. With a uint32 buffer in it, the GPU decides.
+            *resources: A buffer, image, texture or sampler for each binding, in order. A uniform block also takes a
+                dict or tuple of values.
+            push: The push constants, in order or by name. A buffer among them passes its address.
+            uses: The buffers that the shader reaches only through addresses stored in other buffers.
+            **named: Resources by the names of their bindings.
+
+        Raises:
+            ArgumentError: A binding has no resource, or one of the wrong kind, or a push constant does not fit.
+
+        Examples:
+            source = '''#version 460
+            layout(local_size_x = 4) in;
+            layout(binding = 0) buffer Values { float x[]; };
+            layout(push_constant) uniform Push { float offset; };
+            void main() { x[gl_LocalInvocationIndex] += offset; }'''
+            x = bridge.zeros(4, "f4")
+            with bridge.record() as work:
+                work.dispatch(bridge.shader(source=source), 1, x, push={"offset": 2})
+            work.submit()
+            assert x.numpy().tolist() == [2] * 4
         """
         self._check_recording()
         if not isinstance(shader, ComputePipeline):
@@ -103,12 +123,21 @@ class Recorder(Resource, Block, ABC):
         self._add_after(before, dispatch(shader, groups, arguments), label, uses)
 
     def copy(self, *, src: Operand, dst: Operand, label: str | None = None) -> None:
-        """Copy between buffers and images of the same element type and shape, bit for bit."""
+        """Copy between buffers and images of the same element type and shape, bit for bit.
+
+        Raises:
+            ArgumentError: The two differ in dtype or shape, or overlap.
+        """
         self._check_recording()
         self._add(_transfers.copy(self._memory(src, "src"), self._memory(dst, "dst")), label)
 
     def fill(self, dst: Operand, value: object, *, label: str | None = None) -> None:
-        """Set every element of a buffer to a value, or every texel of an image to a colour."""
+        """Set every element of a buffer to a value, or every texel of an image to a colour.
+
+        Args:
+            value: For a buffer, a number or a record. For an image, one number or one for each channel, from 0 to 1 in
+                a normalized format.
+        """
         self._check_recording()
         target = self._memory(dst, "fill")
         if isinstance(target, ImageRange):

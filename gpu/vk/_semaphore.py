@@ -80,7 +80,13 @@ class Semaphore(Child, ABC):
 
 
 class TimelineSemaphore(Semaphore):
-    """A counter that work and the host raise and wait for. Made by `Device.timeline_semaphore`."""
+    """A counter that work and the host raise and wait for. Made by `Device.timeline_semaphore`.
+
+    Examples:
+        with bridge.device.timeline_semaphore() as counter:
+            counter.signal(3)
+            assert counter.value == 3
+    """
 
     @creation
     def __init__(self, device: Device, initial: int = 0, **options: Any) -> None:

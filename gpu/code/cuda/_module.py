@@ -28,7 +28,15 @@ _SHADER_SUFFIXES = (".spv", ".comp", ".vert", ".frag", ".glsl")
 
 
 class CompileOptions(TypedDict, total=False):
-    """How CUDA C++ is compiled."""
+    """How CUDA C++ is compiled: the keywords that every loader of CUDA code takes.
+
+    Attributes:
+        options: The compiler's own flags, such as "--use_fast_math".
+        defines: Macros. None and True give 1.
+        include_dirs: Folders to search after that of the including file.
+        templates: The instances of template kernels to compile, such as "clamp<float>".
+        compiler: Insists on NVRTC or nvcc.
+    """
 
     options: Iterable[str]
     defines: Mapping[str, object] | None

@@ -18,7 +18,11 @@ QUEUE_SHARED_BYTES = 47 << 10
 
 @dataclass(frozen=True)
 class KernelInfo:
-    """What one kernel takes and needs. Made by `gpu.compile`."""
+    """What one kernel takes and needs. Made by `gpu.compile`.
+
+    Attributes:
+        symbol: Its name in the binary, which is mangled unless it is `extern "C"`.
+    """
 
     name: str
     """What `Module.function` takes."""
@@ -39,7 +43,13 @@ class KernelInfo:
 
 @dataclass(frozen=True)
 class CompiledModule:
-    """CUDA code built for one architecture. Made by `gpu.compile`; `Bridge.module` takes it."""
+    """CUDA code built for one architecture. Made by `gpu.compile`; `Bridge.module` takes it.
+
+    Attributes:
+        name: The name of its file, for messages.
+        format: What `binary` is.
+        kernels: What each kernel takes and needs.
+    """
 
     name: str
     target: str
@@ -64,7 +74,14 @@ def compile(
 ) -> CompiledModule:
     """Build CUDA code for `target`, such as "sm_90", and describe its kernels. Needs no GPU and no driver.
 
-    It takes the inputs and settings of `Bridge.module`. Blocks; raises `CompileError`.
+    It takes the inputs and settings of `Bridge.module`, and blocks.
+
+    Raises:
+        CompileError: It does not build.
+
+    Examples:
+        built = gpu.compile(source="__global__ void f(float *x) { *x = 1; }", target="sm_90")
+        assert built.kernel("f").in_queue
     """
     match = re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)([af]?)", str(target)) if isinstance(target, str | int) else None
     if match is None:

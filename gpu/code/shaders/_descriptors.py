@@ -46,11 +46,20 @@ _PARAMETER = "entryPointParams."
 class BindingInfo:
     """One entry of `shader.bindings`. Made by reflection.
 
-    `kind` is "storage_buffer", "uniform_buffer", "storage_texel_buffer", "uniform_texel_buffer", "storage_image",
-    "sampled_image" (a texture and its sampler in one), "texture" or "sampler". `count` is the length of an array of
-    them, 1 for no array, and None for an array with no length. One that is not `used` needs no resource. An image has
-    a `dim` ("1d", "2d", "3d" or "cube"), a `sampled_kind` ("f", "i" or "u") and perhaps a declared `image_format`.
-    `names` are all that it answers to.
+    Attributes:
+        set: Its descriptor set.
+        binding: Its number in that set.
+        name: The keyword that `dispatch` and `draw` take for it.
+        names: All the names that it answers to.
+        kind: What it takes. A "sampled_image" is a texture and its sampler in one.
+        count: The length of an array of them, 1 for no array, and None for an array with no length.
+        writes: Whether the shader may write to it.
+        used: Whether the shader uses it. One that is not used needs no resource.
+        dim: For an image, "1d", "2d", "3d" or "cube".
+        arrayed: Whether an image has layers.
+        multisampled: Whether an image has several samples.
+        image_format: The format that an image is declared with, if any.
+        sampled_kind: What is read from an image: "f", "i" or "u".
     """
 
     set: int

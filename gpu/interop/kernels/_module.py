@@ -85,7 +85,11 @@ class Module(Resource):
         return self._binary.kernel_names
 
     def function(self, name: str | None = None) -> Function:
-        """A kernel by its plain, template or mangled name, or the only one. It keeps the module loaded."""
+        """A kernel by its plain, template or mangled name, or the only one. It keeps the module loaded.
+
+        Raises:
+            ArgumentError: It has no such kernel, or several and no name was given.
+        """
         self._check_open()
         return Function(self, name)
 
@@ -93,6 +97,12 @@ class Module(Resource):
         """Set a `__constant__` or `__device__` variable that `symbols=` named, from NumPy data of its size.
 
         Blocks until the module's earlier launches have ended.
+
+        Examples:
+            source = "__constant__ float gain; __global__ void f(float *x) { *x *= gain; }"
+            module = bridge.module(source=source, symbols=["gain"])
+            module.write_symbol("gain", np.float32(3))
+            assert module.read_symbol("gain", "f4").tolist() == [3]
         """
         if isinstance(data, list | tuple | int | float) and not isinstance(data, np.generic):
             raise ArgumentError(f"variable {name!r} does not tell its type: pass NumPy data, such as np.float32(2)")

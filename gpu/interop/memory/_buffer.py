@@ -32,6 +32,11 @@ class Buffer(BufferRange, Shared):
 
     All its uses through this library are ordered, whichever side they run on. Slices and views share the memory and
     that ordering. Tensors made from it keep the memory alive.
+
+    Examples:
+        x = bridge.array(np.arange(6, dtype="i4").reshape(3, 2))
+        x[1:].write([[7, 7], [8, 8]])  # a slice is a view
+        assert x.numpy().tolist() == [[0, 1], [7, 7], [8, 8]]
     """
 
     if TYPE_CHECKING:
@@ -54,6 +59,9 @@ class Buffer(BufferRange, Shared):
         """The memory itself as an array, for `memory="host"`. Blocks until earlier work on this buffer has ended.
 
         The array stays valid for as long as it lives. Ordering its later use against later work is up to the caller.
+
+        Raises:
+            ArgumentError: The buffer is in GPU memory.
         """
         with holding(self):
             if not self._storage.mapped:

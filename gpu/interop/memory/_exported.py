@@ -59,7 +59,11 @@ class Exported(Resource):
 
     @classmethod
     def receive(cls, connection: socket.socket, timeout: float | None = None) -> Self:
-        """Read what `send` wrote. Blocks for at most `timeout`."""
+        """Read what `send` wrote. Blocks for at most `timeout`.
+
+        Raises:
+            ArgumentError: The socket closed early, or what came is no export.
+        """
         _check_socket(connection)
         deadline = Deadline(timeout)
         handles: list[int] = []

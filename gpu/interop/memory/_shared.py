@@ -53,6 +53,9 @@ class Shared(Operand):
 
         Host data may be changed as soon as this returns. A CUDA tensor is read on `stream`, as `on_cuda` chooses it.
         It waits, for at most `timeout`, only when `Bridge.max_staging_bytes` or `max_submissions` are in flight.
+
+        Raises:
+            ArgumentError: The shape or the dtype differs, or the buffer is lent.
         """
         tracker = self._pool.tracker
         if tracker.open_recordings:
@@ -77,7 +80,15 @@ class Shared(Operand):
     @overload
     def read(self, *, out: T, stream: object = None, timeout: float | None = None) -> T: ...
     def read(self, *, out: Any = None, stream: object = None, timeout: float | None = None) -> object:
-        """Copy into `out`, or a new array, after earlier work. Blocks unless `out` is on the GPU."""
+        """Copy into `out`, or a new array, after earlier work. Blocks unless `out` is on the GPU.
+
+        Args:
+            out: A writable host array, CUDA tensor, buffer or image of this shape and dtype.
+            stream: The stream on which a CUDA tensor is written, as `Bridge.on_cuda` chooses it.
+
+        Returns:
+            `out`, or the new array.
+        """
         __tracebackhide__ = True
         tracker = self._pool.tracker
         if tracker.open_recordings:

@@ -23,6 +23,8 @@ class Handoff(Block):
 
     Call `acquire` before the commands that use the resources and `release` after them, both outside render passes.
     Submit with `waits` and `signals`, then call `submitted`. Without that call the earlier state stands.
+
+    A call that is out of that order raises `ArgumentError`.
     """
 
     def __init__(

@@ -56,7 +56,11 @@ def check_shared(tracker: Tracker, tracks: Sequence[Track]) -> None:
 
 
 class Loan(Block):
-    """The block of `Bridge.on_cuda`. `stream` is the CUstream that has the resources, or None on the cpu route."""
+    """The block of `Bridge.on_cuda`.
+
+    Attributes:
+        stream: The CUstream that has the resources, or None on the cpu route.
+    """
 
     stream: int | None = None
 

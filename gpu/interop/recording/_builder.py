@@ -92,6 +92,16 @@ class Builder(Recorder):
 
         It runs on the submitting thread, with that thread's current stream. If it raises, so does the submit: the
         steps before it have run, and those after it do not.
+
+        Raises:
+            UnsupportedError: This is a renderer's command buffer, or the bridge has `cuda=False`.
+
+        Examples:
+            x, seen = bridge.zeros(4, "f4"), []
+            with bridge.record() as work:
+                work.call(lambda buffer: seen.append(buffer.shape), x)
+            work.submit()
+            assert seen == [(4,)]
         """
         self._check_recording()
         if not callable(function):

@@ -60,12 +60,39 @@ class DrawingBuilder(BlittingBuilder):
         label: str | None = None,
         **named: object,
     ) -> None:
-        """Draw into colour and depth targets. With `clear`, one value or one for each, they are first cleared.
+        """Draw into colour and depth targets. Resources, `push` and `uses` are as for `dispatch`.
 
-        The vertex shader's inputs are dealt, in order of location, along the rows of `vertices` and then `instances`.
-        `count` and `instance_count` default to the number of rows, or of `indices`; with a uint32 buffer for either,
-        or a buffer of whole `commands`, the GPU decides. Multisampled targets are averaged into `resolve`, and
-        `viewport` is (x, y, width, height).
+        Args:
+            target: An image, or a list by the fragment shader's output locations. If the vertex shader sets `gl_Layer`,
+                they may be layered.
+            depth: A depth image.
+            vertices: Buffers with a row for each vertex. The vertex shader's inputs are dealt along those rows, in
+                order of location.
+            instances: Buffers with a row for each instance, for the inputs that are left.
+            indices: A buffer of uint16, uint32 or int32.
+            count: The number of vertices. It defaults to the number of rows, or of `indices`. With a uint32 buffer, the
+                GPU decides.
+            instance_count: The number of instances, in the same way.
+            commands: A buffer of whole indirect draw commands. `count` is then how many of those to draw.
+            clear: A number or a colour that every target starts from, or a list with one for each. Without it, the draw
+                adds to what is there.
+            clear_depth: The depth to start from. With `clear` it defaults to 1, or to 0 for a "greater" test.
+            resolve: The images that multisampled targets are averaged into.
+            viewport: The x, y, width and height of the area to draw in.
+
+        Examples:
+            vertex = '''#version 460
+            layout(location = 0) in vec2 at;
+            void main() { gl_Position = vec4(at, 0, 1); }'''
+            fragment = '''#version 460
+            layout(location = 0) out vec4 colour;
+            void main() { colour = vec4(1, 0, 0, 1); }'''
+            red = bridge.pipeline(vertex_source=vertex, fragment_source=fragment)
+            corners, picture = bridge.array([(-1, -1), (1, -1), (-1, 1)], "f4"), bridge.image(width=8, height=8)
+            with bridge.record() as work:
+                work.draw(red, vertices=corners, target=picture, clear=0)
+            work.submit()
+            assert picture.numpy()[0, 0].tolist() == [255, 0, 0, 255]
         """
         self._check_recording()
         if not isinstance(pipeline, Pipeline):

@@ -24,7 +24,12 @@ _REMEDY = "which cannot run inside a command buffer: submit it with bridge.recor
 
 
 class InlineRecording(DrawingBuilder):
-    """Steps that go straight into a renderer's command buffer when the `with` block ends. Made by `Handoff.record`."""
+    """Steps that go straight into a renderer's command buffer when the `with` block ends. Made by `Handoff.record`.
+
+    It takes the steps of a `Recording`, but has no `submit`. The steps are recorded anew each time, so they take values
+    in place of `gpu.param`. They may use only what the hand-off has been lent. One that would have to leave the queue,
+    such as `call` or a launch on the stream, raises `UnsupportedError`.
+    """
 
     _may_cross = False
 

@@ -71,8 +71,27 @@ class LaunchingBuilder(Builder):
     ) -> None:
         """Run a CUDA kernel. Its arguments are checked and packed from its own signature.
 
-        `route` insists on one. A kernel that follows addresses stored in buffers must name its route, since addresses
-        differ between routes, and list what they point to in `uses`.
+        Args:
+            grid: The number of blocks, as one to three integers. A `gpu.param` may stand for it, or for any of them.
+            block: The threads in a block, as one to three integers. None takes those that the kernel fixes for itself.
+            *arguments: A buffer for each pointer, and a number, sequence, record or `gpu.param` for each value.
+            shared_bytes: The dynamic shared memory for each block.
+            route: Insists on one. A kernel that follows addresses stored in buffers must give it, since addresses
+                differ between routes.
+            uses: The buffers that it reaches only through such addresses.
+            label: Its name in `explain`, `timings` and traces.
+
+        Raises:
+            ArgumentError: An argument does not fit its parameter, or the grid or block is beyond a limit.
+            UnsupportedError: The route cannot run it.
+
+        Examples:
+            scale = bridge.module(source="__global__ void f(float *x, float k) { x[threadIdx.x] *= k; }").function()
+            x = bridge.array([1, 2], "f4")
+            with bridge.record() as work:
+                work.launch(scale, 1, 2, x, 10.0)
+            work.submit()
+            assert x.numpy().tolist() == [10, 20]
         """
         if not (type(function) is Function and function._record.owned and self._recording and self._record.owned):
             self._check_recording()

@@ -36,6 +36,10 @@ class Recording(DrawingBuilder):
         It waits only before a step on the cpu route, after a tensor was made outside `on_cuda`, while another thread's
         call has the same memory, and when `Bridge.max_submissions` are in flight. `timeout` limits those waits; if one
         runs out, the steps from there on do not run.
+
+        Raises:
+            ArgumentError: A `gpu.param` has no value or one that does not fit, or a resource is lent.
+            KernelError: A kernel failed on the cpu route.
         """
         record = self._record
         record.calls += 1
@@ -71,6 +75,12 @@ class Recording(DrawingBuilder):
         """The seconds that each labelled step took in the latest submit, which this waits for. Needs `timed=True`.
 
         Where no step has a label, all are timed, under names such as "0: launch blur".
+
+        Examples:
+            with bridge.record(timed=True) as work:
+                work.fill(bridge.empty(1 << 20, "f4"), 0, label="clear")
+            work.submit()
+            print(f"{work.timings()['clear'] * 1e6:.0f} microseconds")
         """
         with holding(self):
             if not self._timed or self._latest is None:
