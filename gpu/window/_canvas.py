@@ -26,6 +26,11 @@ _open: WeakSet[Any] = WeakSet()
 def open_canvas(backend: str | None, title: str, size: Size) -> Any:
     """A canvas whose `parts` are closed just before its native window goes, whoever closes it."""
     module = _load(backend)
+    # Qt's and wx's windows only wrap the canvas, and hide its closing. rendercanvas picks them where they are in use.
+    if issubclass(module.RenderCanvas, import_module("rendercanvas.base").WrapperRenderCanvas):
+        if backend:
+            raise ArgumentError(f"a Window cannot use the {backend} backend: use 'glfw', which works beside it")
+        module = _load("glfw")
     if module.RenderCanvas.__module__ == "rendercanvas.glfw":
         _start_glfw(module.glfw)
     canvas = _extended(module.RenderCanvas)(size=size, title=title)
@@ -62,12 +67,11 @@ def _load(backend: str | None) -> ModuleType:
 
 def _start_glfw(glfw: Any) -> None:
     """rendercanvas does not look at the result, and GLFW would then abort the process."""
-    with warnings.catch_warnings(record=True) as complaints:
-        warnings.simplefilter("always")
+    with warnings.catch_warnings(action="ignore"):
         started = glfw.init()
     if not started:
-        cause = f" ({complaints[-1].message})" if complaints else ""
-        raise UnavailableError(f"there is no display to open a window on{cause}. {_WITHOUT_A_DISPLAY}")
+        cause = (glfw.get_error()[1] or b"GLFW did not start").decode(errors="replace")
+        raise UnavailableError(f"there is no display to open a window on ({cause}). {_WITHOUT_A_DISPLAY}")
 
 
 @cache

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -198,6 +199,19 @@ def test_two_windows_and_a_dropped_one(open_window, bridge, desktop):
         assert [each.kind for each in gpu.live_objects()].count("VkSurfaceKHR") == 1
         desktop.until(lambda: not desktop.do("search", "--name", "dropped"))
         desktop.expect(window, zoomed(PICTURE, 10))
+
+
+def test_glfw_serves_where_rendercanvas_would_take_qt(open_window, desktop, monkeypatch):
+    from rendercanvas.base import WrapperRenderCanvas
+
+    qt = types.SimpleNamespace(RenderCanvas=type("QRenderCanvas", (WrapperRenderCanvas,), {}))
+    monkeypatch.setitem(sys.modules, "rendercanvas.qt", qt)
+    monkeypatch.setitem(sys.modules, "rendercanvas.auto", types.SimpleNamespace(module=qt, **vars(qt)))
+    with gpu.Window(size=(80, 60)) as window:
+        window.show(PICTURE)
+        desktop.expect(window, zoomed(PICTURE, 10))
+    with pytest.raises(gpu.ArgumentError, match="use 'glfw'"):
+        gpu.Window(backend="qt")
 
 
 def test_another_thread_is_refused(window):
