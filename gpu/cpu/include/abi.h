@@ -109,30 +109,46 @@ i64 nanoseconds();
 // The sanitizer
 
 // `origin` counts from 1 through the launch's views, and is 0 if the address could be in any.
-struct alignas(8) Site {
-    u16 size, origin, place;
+struct Site {
+    u16 size, origin;
+    u32 place;
 };
 
 // Accesses that never race with each other. A peek reads, and learns nothing from it.
 enum class Access { peek, acquire, release, update, update_and_acquire };
 
-struct Span {
+// From the top: the time, the thread's rank, the place, and flags. Stamps compare as their times do.
+using Stamp = u64;
+constexpr u32 place_shift = 3, thread_shift = 18, time_shift = 28;
+constexpr Stamp is_atomic = 1;
+constexpr Stamp has_company = 2;  // A `Pair` has its second, or another thread wrote the same value.
+constexpr Stamp is_settled = 4;   // A `Pair` is from two blocks, or in shared memory from two warps.
+
+// Who last wrote and first read each cell of a buffer or variable, indexed by address / `bytes`. Either may be null.
+struct Cells {
+    Stamp *writers = nullptr, *readers = nullptr;
+    u32 bytes = 0;  // Zero once there are atomics to consider too.
+};
+
+// One of the launch's views, as far as checks.h needs it.
+struct Window {
     u64 start = 0, size = 0;
+    bool is_only_read = false;
+    bool* written = nullptr;  // For poisoned memory, a flag for each byte from `start`.
+    const Cells* cells = nullptr;
+    const Stamp *now = nullptr, *turn_start = nullptr;
+    const Stamp* horizon = nullptr;      // Accesses before this cannot race.
+    const Stamp* valid_since = nullptr;  // Writes before this do not count, as those of an earlier block to shared memory.
 
     __attribute__((always_inline)) bool holds(u64 address, u32 bytes) const {
         return address - start < size && address - start + bytes <= size;
     }
-
-    __attribute__((always_inline)) bool holds_aligned(const char* address, u32 bytes) const {
-        return holds(u64(address), bytes) && !(u64(address) & (bytes - 1));
-    }
 };
 
-// All of an origin that has no poison and that the kernel never writes, so that reading it needs no call. Else nothing.
-Span free_to_read(u32 origin);
-
-void check_read(const char* address, Site site);
-void check_write(const char* address, Site site, const void* value);
+const Window* window(u32 origin);
+void check_any_read(const char* address, Site site);
+void check_any_write(const char* address, Site site, const void* value);
+void add_reader(const char* address, u32 origin, Stamp stamp);
 void check_atomic(const char* address, Site site, Access access, const void* value);
 [[noreturn]] void fail_local(u32 place);
 

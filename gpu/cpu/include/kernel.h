@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi.h"
+#include "checks.h"
 #include "floats.h"
 #include "integers.h"
 #include "memory.h"

@@ -40,13 +40,13 @@ const Bound* find_bound(Watch& watch, const Event& event) {
         if (watch.bounds[i].shadow && consider(watch.bounds[i])) return &(watch.bounds[0] = watch.bounds[i]);
     // A stored address may lead to any buffer. But of one that the launch was given a slice of, it has only that.
     for (Shadow& shadow : watch.sanitizer.shadows) {
-        const Bound whole{shadow.start, shadow.memory->size, &shadow, shadow.memory->name};
+        const Bound whole = watch.bound(shadow.start, shadow.memory->size, shadow, shadow.memory->name);
         if (shadow.memory->is_shared || distance(whole, address) >= near_bytes) continue;
         bool is_given = false;
         for (size_t i = 1; i < watch.bounds.size(); ++i) is_given |= watch.bounds[i].shadow == &shadow;
         if (!is_given && consider(whole)) return &(watch.bounds[0] = whole);
     }
-    Bound allocation{0, 0, nullptr, "an allocation from malloc"};
+    Bound allocation{{}, nullptr, "an allocation from malloc"};
     allocation.size = find_on_heap(address, allocation.start);
     if (allocation.start && consider(allocation)) {
         if (address & ((event.site.size & -event.site.size) - 1)) fail_misaligned(allocation, event);

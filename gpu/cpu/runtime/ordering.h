@@ -13,9 +13,6 @@
 
 namespace __vkcuda {
 
-// From the top: the time, the thread's rank, the place, and flags. Stamps compare as their times do.
-using Stamp = u64;
-constexpr u32 place_shift = 3, thread_shift = 18, time_shift = 28;
 constexpr Stamp tick = 1ull << time_shift;
 
 inline u32 thread_of(Stamp stamp) { return stamp >> thread_shift & (max_threads - 1); }

@@ -8,11 +8,6 @@
 
 namespace __vkcuda {
 
-// A stamp's flags.
-constexpr Stamp is_atomic = 1;
-constexpr Stamp has_company = 2;  // A `Pair` has its second, or another thread wrote the same value.
-constexpr Stamp is_settled = 4;   // A `Pair` is from two blocks, or in shared memory from two warps.
-
 __attribute__((always_inline)) static inline Stamp* plane(Stamp*& slot, Watch& watch, const Shadow& shadow) {
     return __builtin_expect(slot != nullptr, 1) ? slot : slot = watch.sanitizer.planes.take(shadow.cells());
 }
@@ -47,6 +42,10 @@ public:
         end = first + (site.size >> shadow->shift);
         horizon = *shadow->horizon;
         stamp = watch.history.now | u64(thread) << thread_shift | u64(site.place) << place_shift;
+    }
+
+    __attribute__((always_inline)) ~Check() {
+        if (shadow) shadow->publish();
     }
 
     Watch& watch;
@@ -119,7 +118,7 @@ private:
     }
 };
 
-__attribute__((noinline)) static void check_any_read(const char* address, Site site) {
+void check_any_read(const char* address, Site site) {
     const Check check(address, site, "reads");
     if (!check.shadow) return;
     for (u64 cell = check.first; cell < check.end && !check.shadow->memory->is_only_read; ++cell) {
@@ -130,7 +129,7 @@ __attribute__((noinline)) static void check_any_read(const char* address, Site s
     check.require_written();
 }
 
-__attribute__((noinline)) static void check_any_write(const char* address, Site site, const void* value) {
+void check_any_write(const char* address, Site site, const void* value) {
     const Check check(address, site, "writes");
     if (!check.shadow) return;
     for (u64 cell = check.first; cell < check.end; ++cell) {
@@ -153,70 +152,10 @@ __attribute__((noinline)) static void check_any_write(const char* address, Site 
     check.note_written();
 }
 
-// Most accesses are in bounds and to one cell, which no other thread has written since it could matter. What follows
-// deals with that case, and leaves every doubt to the two above.
-
-struct Glance {
-    const Watch& watch = *block->watch;
-    const u64 self = u64(thread_rank()) << thread_shift;
-
-    __attribute__((always_inline)) bool is_own(Stamp stamp) const {
-        return stamp >= watch.turn_start && (stamp & (max_threads - 1) << thread_shift) == self;
-    }
-
-    __attribute__((always_inline)) Stamp stamp(Site site) const { return watch.history.now | self | u64(site.place) << place_shift; }
-};
-
-__attribute__((always_inline)) static inline Shadow* shadow_if_within(const char* address, Site site) {
-    const Bound& bound = block->watch->bounds[site.origin];
-    return bound.holds_aligned(address, site.size) ? bound.shadow : nullptr;
-}
-
-__attribute__((always_inline)) static inline bool is_one_cell(const Shadow& shadow, Site site) {
-    return site.size == 1u << shadow.shift && !shadow.atomics.first;
-}
-
-__attribute__((noinline)) static void add_reader(Shadow& shadow, u64 cell, Stamp stamp) {
-    add_to(shadow.readers, cell, stamp, *block->watch, shadow);
-}
-
-Span free_to_read(u32 origin) {
-    const Bound& bound = block->watch->bounds[origin];
-    return bound.shadow && bound.shadow->memory->is_only_read && !bound.shadow->memory->poison ? Span(bound) : Span();
-}
-
-void check_read(const char* address, Site site) {
-    Shadow* shadow = shadow_if_within(address, site);
-    if (!shadow) return check_any_read(address, site);
-    const Memory& memory = *shadow->memory;
-    if (memory.poison && !memory.written[u64(address) - memory.start]) return check_any_read(address, site);
-    if (memory.is_only_read) return;
-    if (!is_one_cell(*shadow, site) || !shadow->readers.first) return check_any_read(address, site);
-
-    const Glance glance;
-    const u64 cell = shadow->cell_at(u64(address));
-    const Stamp horizon = *shadow->horizon, writer = shadow->writers ? shadow->writers[cell] : 0;
-    if ((writer >= horizon && !glance.is_own(writer)) || (memory.is_shared && writer < glance.watch.block_start))
-        return check_any_read(address, site);
-    Stamp& reader = shadow->readers.first[cell];
-    if (reader < horizon)
-        reader = glance.stamp(site);
-    else
-        add_reader(*shadow, cell, glance.stamp(site));
-}
-
-void check_write(const char* address, Site site, const void* value) {
-    const Shadow* shadow = shadow_if_within(address, site);
-    if (!shadow || !is_one_cell(*shadow, site) || !shadow->writers) return check_any_write(address, site, value);
-
-    const Glance glance;
-    const u64 cell = shadow->cell_at(u64(address));
-    const Stamp horizon = *shadow->horizon;
-    const auto is_harmless = [&](Stamp stamp) { return stamp < horizon || (glance.is_own(stamp) && !(stamp & has_company)); };
-    if (!is_harmless(shadow->writers[cell]) || (shadow->readers.first && !is_harmless(shadow->readers.first[cell])))
-        return check_any_write(address, site, value);
-    shadow->writers[cell] = glance.stamp(site);
-    if (const Memory& memory = *shadow->memory; memory.poison) memset(memory.written + (u64(address) - memory.start), true, site.size);
+void add_reader(const char* address, u32 origin, Stamp stamp) {
+    Watch& watch = *block->watch;
+    Shadow& shadow = *watch.bounds[origin].shadow;
+    add_to(shadow.readers, shadow.cell_at(u64(address)), stamp, watch, shadow);
 }
 
 static u32 channel_for(u64 address) {

@@ -35,11 +35,22 @@ Watch::Watch(Sanitizer& sanitizer, Block& b)
         if (view->memory < 0)
             bounds.push_back({});
         else if (size_t(view->memory) < shared.size())
-            bounds.push_back({u64(b.shared.start) + view->start, view->size, &shared[view->memory], view->name});
+            bounds.push_back(bound(u64(b.shared.start) + view->start, view->size, shared[view->memory], view->name));
         else
-            bounds.push_back({view->start, view->size, &sanitizer.shadows[view->memory], view->name});
+            bounds.push_back(bound(view->start, view->size, sanitizer.shadows[view->memory], view->name));
     }
 }
+
+Bound Watch::bound(u64 start, u64 size, Shadow& shadow, const char* name) const {
+    static const Stamp ever = 0;
+    const Memory& memory = *shadow.memory;
+    bool* written = memory.poison ? memory.written + (start - memory.start) : nullptr;
+    const Stamp* valid_since = memory.is_shared ? &block_start : &ever;
+    const Window window{start, size, bool(memory.is_only_read), written, &shadow.for_kernel, &history.now, &turn_start, shadow.horizon, valid_since};
+    return {window, &shadow, name};
+}
+
+const Window* window(u32 origin) { return &block->watch->bounds[origin]; }
 
 Watch* new_watch(Block& b) {
     Sanitizer& sanitizer = *b.launch->sanitizer;

@@ -6,7 +6,7 @@
 namespace __vkcuda {
 
 // A `View` at its address in one block. One that has no shadow holds nothing.
-struct Bound : Span {
+struct Bound : Window {
     Shadow* shadow = nullptr;
     const char* name = nullptr;
 };
@@ -30,6 +30,8 @@ public:
     std::vector<Shadow> shared;
     std::vector<Bound> bounds;  // By `Site::origin`. The first is where an address of no known origin was last found.
     bool has_begun = false;
+
+    Bound bound(u64 start, u64 size, Shadow& shadow, const char* name) const;
 };
 
 // One access, as it is checked and reported.

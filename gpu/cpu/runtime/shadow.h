@@ -31,10 +31,17 @@ struct Shadow {
     u32 shift = 4;
     Stamp* writers = nullptr;
     Pair readers, atomics;
+    Cells for_kernel;
 
     u64 cell_at(u64 address) const { return (address >> shift) - (start >> shift); }
     u64 cells() const { return cell_at(start + memory->size) + 1; }
     void refine(u32 finer, Planes& planes);
+
+    // After any change to the arrays.
+    void publish() {
+        const auto by_address = [&](Stamp* plane) { return plane ? plane - (start >> shift) : nullptr; };
+        for_kernel = {by_address(writers), by_address(readers.first), atomics.first ? 0 : 1u << shift};
+    }
 };
 
 }  // namespace __vkcuda

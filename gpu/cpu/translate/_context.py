@@ -88,6 +88,7 @@ class Unit:
     places: dict[str, int] = field(default_factory=dict)
     written: set[int] = field(default_factory=set)
     """The origins of the addresses that it writes to, for the sanitizer."""
+    inlines_checks: bool = False
     lock_step: bool = False
     has_fences: bool = False
     acquires: bool = False

@@ -16,6 +16,7 @@ from ._order import Order, order
 from ._syntax import Function, Instruction, Source, Uncovered, Variable, names
 
 _GAP = 1024  # between shared variables under the sanitizer, so that an overrun lands in none of them
+_SHORT = 2000  # instructions, beyond which the sanitizer's inlined checks would take too long to build
 _MOST_PLACES = 1 << 15  # that the sanitizer can tell apart
 
 
@@ -53,6 +54,7 @@ def translate(source: Source, kernel: Kernel, *, sanitize: bool) -> tuple[str, N
     unit.variables = [name for name, each in variables.items() if each.space != "shared" and not each.is_extern]
     shared = {name: each for name, each in variables.items() if each.space == "shared"}
     static_end, dynamic_start = _lay_out(unit, shared)
+    unit.inlines_checks = len(everything) <= _SHORT
     unit.has_fences = any(instruction.op in ("fence", "membar") for instruction in everything)
 
     contexts = [Context(unit, function) for function in graph.functions.values()]

@@ -51,11 +51,15 @@ def check(c: Context, i: Instruction, address: Operand, size: int | str, access:
     origin = c.unit.origin_number(c.flow.origin(address))
     if access not in ("read", "peek", "acquire"):
         c.unit.written.add(origin)
-    site = f"Site{{{size}, {origin}, u16({c.place(i)})}}"
-    if access == "read" and 0 < origin <= len(c.unit.pointers):
-        return f"if (!{c.once(f'free_to_read({origin})')}.holds_aligned(p, {size})) check_read(p, {site});"
+    site = f"Site{{{size}, {origin}, {c.place(i)}}}"
     if access in ("read", "write"):
-        return f"check_read(p, {site});" if access == "read" else f"check_write(p, {site}, {value});"
+        rest = f"p, {site}, {value}" if access == "write" else f"p, {site}"
+        if not c.unit.inlines_checks:
+            return f"check_any_{access}({rest});"
+        thread = (
+            f"thread_x + {c.once('thread_rank() - threadIdx.x')}" if c.function.is_entry else c.once("thread_rank()")
+        )
+        return f"check_{access}({c.once(f'window({origin})')}, {thread}, {rest});"
     return f"check_atomic(p, {site}, Access::{access}, {value});"
 
 
