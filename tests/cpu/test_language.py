@@ -147,3 +147,22 @@ def test_a_kernel_too_long_to_optimise_has_room_for_its_frame(any_compiler, monk
     data = np.r_[0, 0, 0, 0, 0x3210, 0, 0, 0, 0:600].astype("i4")
     host.launch(None, 1, 4, data)
     assert_array_equal(data[:4], np.arange(4) + 599 * 300)
+
+
+@pytest.mark.parametrize(
+    ("operands", "down", "zero", "up"),
+    [
+        ((3, 5, 1), 16, 16, 16),
+        ((2**-40, 2**-40, 1), 1, 1, 1 + 2**-23),
+        ((2**-40, 2**-40, -1), -1, -1 + 2**-24, -1 + 2**-24),
+        ((1, 1, -(2**-80)), 1 - 2**-24, 1 - 2**-24, 1),
+        ((-(2**-13), 2**-13, -1), -1 - 2**-23, -1, -1),
+        ((2**-100, 2**-100, 0), 0, 0, 2**-149),
+        ((2**100, 2**100, 0), 2**128 - 2**104, 2**128 - 2**104, np.inf),
+    ],
+)
+def test_a_fused_sum_rounds_each_way_where_a_double_cannot_tell(operands, down, zero, up):
+    calls = "".join(f"x[{at}] = __fmaf_{mode}(a, b, c);" for at, mode in enumerate(["rd", "rz", "ru"]))
+    host, out = Host(f"__global__ void f(float* x, float a, float b, float c) {{ {calls} }}"), np.zeros(3, "f4")
+    host.launch("f", 1, 1, out, *map(float, operands))
+    assert out.tolist() == [down, zero, up]

@@ -21,15 +21,16 @@ VKCUDA_BUILTINS(double, )
 
 // Every expf has one of these, and changing the processor's mode would take far longer than the rest of it.
 VKCUDA_INLINE float fused(Rounding mode, float a, float b, float c) {
-    // The product is exact, and Knuth's two-sum recovers what the addition loses.
-    const double product = double(a) * b, sum = product + c, part = sum - product;
-    const float nearest = sum;
-    if (__builtin_expect(!__builtin_isnormal(nearest), 0)) return rounded(mode, Operation::fma, a, b, c);
-    const double missing = (sum - nearest) + ((product - (sum - part)) + (c - part));
-    // Which way it missed is unpredictable, so nothing branches on that.
-    const i32 bits = __builtin_bit_cast(i32, nearest), sign = bits >> 31 | 1;
-    const i32 direction = mode == Rounding::rz ? -sign : mode == Rounding::ru ? 1 : -1;
-    return __builtin_bit_cast(float, bits + (missing * direction > 0) * direction * sign);
+    const double product = double(a) * b, sum = product + c;
+    const u64 bits = __builtin_bit_cast(u64, sum), spare = (1 << 29) - 1;
+    if (__builtin_expect(!(magnitude(sum) > __FLT_MIN__ && magnitude(sum) < __FLT_MAX__), 0))
+        return rounded(mode, Operation::fma, a, b, c);
+    // The product is exact. A sum that lies between two floats has the true one between them too.
+    if (bits & spare) {
+        const bool away = mode == (sum > 0 ? Rounding::ru : Rounding::rd);
+        return __builtin_bit_cast(double, (bits & ~spare) + (away ? spare + 1 : 0));
+    }
+    return sum - product == c && sum - c == product ? sum : rounded(mode, Operation::fma, a, b, c);
 }
 
 // Every exponential and power ends in this, and a call would cost more than the series. It is within 0.6 of a step.
