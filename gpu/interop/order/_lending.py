@@ -8,7 +8,7 @@ from typing import Self
 from ..._array import Operand
 from ..._errors import ContextLostError, UnsupportedError
 from ..._lifetime import Block, Resource, hold, let_go, requests, watched
-from ...vk._timeline import Point
+from ...vk._timeline import Point, wait_for
 from ...work._plan import Side
 from ._enqueue import release
 from ._track import Claim, Track, tracks_of
@@ -96,8 +96,9 @@ class Loan(Block):
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
         tracker, claim = self._tracker, self._claim
         try:
-            if tracker.record.owned:
-                take_back(tracker, claim)
+            point = take_back(tracker, claim) if tracker.record.owned else None
+            if not tracker.record.owned and point is not None:  # a close has cut in, and did not see this work
+                wait_for([point], None)
         except ContextLostError:
             if kind is None:
                 raise

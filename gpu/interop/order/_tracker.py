@@ -24,7 +24,7 @@ from ...work._explain import Outlook
 from ...work._plan import AFTER_STREAM, Segment, Side, stream_moves, vulkan_moves, waits_for
 from ._far_side import FarSide
 from ._open_recordings import OpenRecordings
-from ._queues import Queues
+from ._queues import Queues, Timelines
 from ._track import Claim, Track
 from ._uploads import Uploads
 
@@ -185,10 +185,7 @@ class Tracker(Resource):
 
     def everything(self) -> list[Point]:
         """The points after which all work so far has ended."""
-        with self.lock:
-            self.check()
-            self.uploads.flush(self)
-            return self.queues.timelines.everything()
+        return self.when_free((), Timelines.everything, self.queues.timelines)
 
     def drain(self, deadline: Deadline) -> None:
         """Block until other threads' calls and all work have ended, or can no longer run, as closing needs."""
