@@ -212,15 +212,15 @@ class Native:
             call("cuCtxSynchronize")
 
     def quiesce(self, timeout: float | None = None) -> None:
-        """`synchronize`, for closing: a lost context has no work left."""
-        with suppress(ContextLostError):
-            self.synchronize(timeout)
+        """`synchronize`, for closing: a lost context has no work left, and a close may be repeated after `release`."""
+        if not self.released:
+            with suppress(ContextLostError):
+                self.synchronize(timeout)
 
     def release(self) -> None:
         """Destroy the pooled events, as the wrapper's last act."""
         with lock:
             self.released = True
-            self.spare_events, self._unused[:] = [], ()  # a close that is interrupted and repeated takes a new one
         if any(self._events):
             with suppress(ContextLostError), self.bound():
                 for event in self._events:
