@@ -166,3 +166,16 @@ def test_a_fused_sum_rounds_each_way_where_a_double_cannot_tell(operands, down, 
     host, out = Host(f"__global__ void f(float* x, float a, float b, float c) {{ {calls} }}"), np.zeros(3, "f4")
     host.launch("f", 1, 1, out, *map(float, operands))
     assert out.tolist() == [down, zero, up]
+
+
+def test_an_address_tells_its_space():
+    host = Host("""
+        __constant__ int table[2];
+        __global__ void f(int* out) {
+            __shared__ int s[2];
+            int own[2];
+            const int* all[] = {out, s + 1, table + 1, own + 1};
+            const int* p = all[threadIdx.x];
+            out[threadIdx.x] = __isGlobal(p) + 2 * __isShared(p) + 4 * __isConstant(p) + 8 * __isLocal(p);
+        }""")
+    assert_array_equal(host.ints("f", 1, 4), [1, 2, 4, 8])

@@ -1,4 +1,5 @@
 // Kernels for the sanitizer. A comment that names a kernel marks the line at which it must be reported.
+#include <cuda/atomic>
 #include <cuda/barrier>
 
 #define T threadIdx.x
@@ -91,6 +92,11 @@ KERNEL(unwritten_tail) {
     y[T] = s[T];  // unwritten_tail
 }
 
+KERNEL(unwritten_struct) {
+    __shared__ float3 s[2];
+    if (T == 0) *(float3*)y = s[1];  // unwritten_struct
+}
+
 KERNEL(left_by_another_block) {
     __shared__ float s[64];
     if (blockIdx.x == 0) s[T] = x[T];
@@ -181,6 +187,25 @@ KERNEL(arrives_and_waits) {
     s[T] = x[T];
     barrier.arrive_and_wait();
     atomicAdd(y, s[63 - T]);
+}
+
+KERNEL(copies_padding) {
+    struct Padded { char tag; double value; };
+    __shared__ Padded s[64];
+    s[T].tag = 1, s[T].value = x[T];
+    __syncthreads();
+    Padded copy = s[63 - T];
+    atomicAdd(y, copy.tag * copy.value);
+}
+
+KERNEL(rebased) { atomicAdd(y, ((const float*)((char*)y + ((char*)x - (char*)y)))[T]); }
+
+KERNEL(acquires_and_releases) {
+    cuda::atomic_ref<int, cuda::thread_scope_device> turn(*(int*)&y[1]);
+    int me = blockIdx.x * 64 + T;
+    while (turn.load(cuda::memory_order_acquire) != me) {}
+    *y += x[T];
+    turn.store(me + 1, cuda::memory_order_release);
 }
 
 // Either, as their arguments have it

@@ -33,13 +33,14 @@ FAULTY = {
     "beyond_local": (1, r"thread \(4, 0, 0\).*outside its local variables"),
     "never_cleared": (1, "an uninitialised read.* `total`"),
     "unwritten_tail": (1, "an uninitialised read: it reads 4 bytes at offset 200 of the shared variable `s`"),
+    "unwritten_struct": (1, "an uninitialised read: it reads 4 bytes at offset 12"),
     "left_by_another_block": (2, r"block \(1, 0, 0\).*an uninitialised read"),
     "odd_rows": (1, "a misaligned access: it reads 16 bytes at offset 20 of Buffer 'x'"),
     "shifted": (1, "a misaligned access: it reads 16 bytes at offset 4"),
 }
 CORRECT = [
     "shuffles", "synced_warps", "volatile_warp", "locked", "last_block_finishes", "same_value", "compare_and_swap",
-    "neighbouring_bytes", "arrives_and_waits",
+    "neighbouring_bytes", "arrives_and_waits", "copies_padding", "rebased", "acquires_and_releases",
 ]  # fmt: skip
 
 

@@ -110,8 +110,7 @@ i64 nanoseconds();
 
 // `origin` counts from 1 through the launch's views, and is 0 if the address could be in any.
 struct Site {
-    u16 size, origin;
-    u32 place;
+    u16 size, origin, place, may_be_padding;
 };
 
 // Accesses that never race with each other. A peek reads, and learns nothing from it.

@@ -79,6 +79,7 @@ public:
     }
 
     __attribute__((always_inline)) void require_written() const {
+        if (event.site.may_be_padding) return;
         const Memory& memory = *shadow->memory;
         if (memory.poison && !memory.written[event.address - memory.start]) check_against_poison(*bound, Event(event));
         if (!memory.is_shared) return;

@@ -27,7 +27,7 @@ _SPECIAL = {
     **{f"%{name}.{axis}": f"{ours}.{axis}" for axis in "xyz" for name, ours in
        (("tid", "threadIdx"), ("ntid", "blockDim"), ("ctaid", "blockIdx"), ("nctaid", "gridDim"))},
     "%envreg1": "u32(grid_workspace() >> 32)", "%envreg2": "u32(grid_workspace())",
-    "%dynamic_smem_size": "dynamic_shared_bytes()",
+    "%dynamic_smem_size": "dynamic_shared_bytes()", "%total_smem_size": "shared_window.writable",
 }  # fmt: skip
 _CHANGING = {
     "%laneid": "lane()", "%warpid": "(thread_rank() / 32)", "%nwarpid": "64", "WARP_SZ": "32",

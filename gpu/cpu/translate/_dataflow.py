@@ -14,6 +14,7 @@ _WRITE_NO_REGISTER = frozenset(
 )
 _COPIES = ("mov", "cvta")
 _NO_ORIGIN = ""
+_DISTANCE = "-"  # between two pointers: added to a third, it may lead anywhere
 
 
 class Dataflow:
@@ -36,7 +37,8 @@ class Dataflow:
     def origin(self, address: Operand) -> str:
         """The root or local variable that an address surely comes from. Empty if that is not certain."""
         (base,) = names(address)
-        return self._origin(base, self._origins) or _NO_ORIGIN
+        origin = self._origin(base, self._origins)
+        return _NO_ORIGIN if origin in (None, _DISTANCE) else str(origin)
 
     def local(self, address: Operand) -> str:
         """The local variable that an address surely lies in, if any."""
@@ -46,6 +48,23 @@ class Dataflow:
     def is_peek(self, load: Instruction) -> bool:
         """Whether a plain load only guesses at what an atomic will find, as before a loop around atomicCAS."""
         return load in self._peeks
+
+    def may_be_padding(self, load: Instruction) -> bool:
+        """Whether a load copies a later part of a struct. Only the first part is sure to have been written."""
+        return load in self._later_parts
+
+    @functools.cached_property
+    def _later_parts(self) -> set[Instruction]:
+        """A struct is copied by a run of loads, with only additions between them, whose values are only stored."""
+        body, parts, in_run = self._function.body, set(), False
+        operands = (each.args[:1] if each.op == "st" else each.args[bool(_written(each)) :] for each in body)
+        computed_with = {name for each in operands for name in names(each)}
+        for each in body:
+            is_copy = each.op == "ld" and "param" not in each.flags and computed_with.isdisjoint(names(each.args[0]))
+            if is_copy and in_run:
+                parts.add(each)
+            in_run = is_copy or (in_run and each.op == "add")
+        return parts
 
     @functools.cached_property
     def _used(self) -> set[str]:
@@ -90,6 +109,9 @@ class Dataflow:
             return _NO_ORIGIN
         if instruction.op == "ld" and "param" in instruction.flags:
             return next((name for name in names(sources) if name in self._roots), _NO_ORIGIN)
+        if instruction.op == "sub":
+            subtracted = self._origin(next(names(sources[-1])), origins)
+            return subtracted and _DISTANCE
         # A shared address has 32 bits until it is made generic.
         if instruction.op not in (*_COPIES, "add") and instruction.opcode != "cvt.u64.u32":
             return _NO_ORIGIN

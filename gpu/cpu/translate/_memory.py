@@ -51,7 +51,7 @@ def check(c: Context, i: Instruction, address: Operand, size: int | str, access:
     origin = c.unit.origin_number(c.flow.origin(address))
     if access not in ("read", "peek", "acquire"):
         c.unit.written.add(origin)
-    site = f"Site{{{size}, {origin}, {c.place(i)}}}"
+    site = f"Site{{{size}, {origin}, u16({c.place(i)}), {int(c.flow.may_be_padding(i))}}}"
     if access in ("read", "write"):
         rest = f"p, {site}, {value}" if access == "write" else f"p, {site}"
         if not c.unit.inlines_checks:
@@ -158,10 +158,15 @@ def _convert_address(c: Context, i: Instruction) -> str:
     return c.put(i.args[0], i.types[0], value)
 
 
-@translates("isspacep", "global shared local param")
+@translates("isspacep", _SPACES)
 def _is_in_space(c: Context, i: Instruction) -> str:
-    space = min(i.flags)
-    return c.put(i.args[0], "pred", f"space_of({c.get(i.args[1], 'u64')}) == Space::{space}")
+    (space,), address = i.flags, c.get(i.args[1], "u64")
+    constants = (each for name in c.unit.variables if (each := c.unit.source.variables[name]).space == "const")
+    is_constant = " || ".join(
+        [*(f"{address} - {c.get(each.name, 'u64')} < {each.size}" for each in constants), "false"]
+    )
+    test = is_constant if space == "const" else f"space_of({address}) == Space::{space} && !({is_constant})"
+    return c.put(i.args[0], "pred", test)
 
 
 @translates("prefetch prefetchu applypriority", f"global local L1 L2 {_HINTS}")
