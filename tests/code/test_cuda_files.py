@@ -178,7 +178,9 @@ def limit(binary):
 
 @pytest.mark.parametrize("options", [[], ["--maxrregcount=40"], ["--maxrregcount=40", "-arch=compute_90"]])
 def test_ptx_holds_the_driver_to_the_registers_that_are_checked(options):
-    binary = load(source=HUNGRY, options=options).build(90, want="ptx")
+    # Labelled for the first driver of its series, the PTX can be measured by any nvcc of that series.
+    driver = _nvrtc.find_nvrtc().major * 1000
+    binary = load(source=HUNGRY, options=options).build(90, want="ptx", driver_version=driver)
     assert limit(binary) == 40 if options else 0 <= limit(binary) - binary.kernel().registers < 8
     assert (binary.kernel().max_threads == 1024) == bool(options)
 

@@ -107,6 +107,8 @@ def _as_ptx(
         asked = re.findall(r"-maxrregcount[= ]*(\d+)", " ".join(code.options))
         fallback = int(asked[-1]) if asked else _REGISTERS_FOR_ANY_BLOCK
         limits = {each.symbol: counts.get(each.symbol) or fallback for each in unbounded}
+        if asked and not measured:  # PTX does not carry the option, so nvcc measured without it
+            limits = {symbol: min(count, fallback) for symbol, count in limits.items()}
         ptx = with_register_limits(ptx, limits)
         entries = {
             key: replace(each, registers=limits.get(key, each.registers)) for key, each in contents.entries.items()
