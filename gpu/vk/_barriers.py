@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
-from ..work._steps import Access
+from ..work._steps import Access, needs_wide_barrier
 from ._api import Raw, array, new, vk
 from ._core import Core
 from ._image import NativeImage
@@ -47,7 +47,7 @@ class Barriers:
 
     def masks(self, before: int, after: int) -> tuple[int, int]:
         """The source and destination VkAccessFlags."""
-        if self.wide or (before | after) & Access.UNKNOWN:
+        if self.wide or needs_wide_barrier(before, after):
             return all_memory()
         source = destination = 0
         for access, (writes, uses) in _MASKS.items():

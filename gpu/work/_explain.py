@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ._actions import Inference, Launch
 from ._plan import Moves, Segment
-from ._steps import Access
+from ._steps import Access, needs_wide_barrier
 
 _ACCESSES = {name.lower(): bit for name, bit in vars(Access).items() if name.isupper()}
 
@@ -40,7 +40,7 @@ def _steps(segment: Segment, first: int, limit: int | None, wide: bool, note: Ca
     for index, (step, hazard) in enumerate(zip(shown, segment.barriers, strict=False), first):
         if hazard and segment.in_queue:
             before, after = segment.accesses[batch : batch + 2]
-            everything = wide or (before | after) & Access.UNKNOWN
+            everything = wide or needs_wide_barrier(before, after)
             yield "barrier: all memory" if everything else f"barrier: {_names(before)} to {_names(after)}"
             batch += 1
         line = str(step.action) + (f" [{step.label}]" if step.label else "")

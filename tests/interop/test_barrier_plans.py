@@ -7,6 +7,8 @@ from gpu.vk._api import vk
 from gpu.vk._barriers import all_memory
 from gpu.work._steps import Access
 
+UNPROVEN = ("TRANSFER", "VERTEX", "COLOUR", "DEPTH")
+
 
 def barriers(work):
     return [line.strip().removeprefix("barrier: ") for line in work.explain(None).splitlines() if "barrier:" in line]
@@ -60,6 +62,14 @@ def test_launches_get_narrow_barriers_only_where_a_driver_has_run_them(bridge, a
         work.launch(add, 1, 64, x, 1, 64)
         work.dispatch(shader, 1, x, push=(1,))
     assert barriers(work) == [{"nv": "all memory", "nvx": "kernel to storage"}[bridge.route]]
+
+
+@pytest.mark.parametrize("other", ["KERNEL", "STORAGE", "UNIFORM", "SAMPLED", "INDIRECT", *UNPROVEN])
+def test_a_barrier_beside_a_kernel_is_wide_unless_a_gpu_has_proven_it(bridge, other):
+    masks, access = bridge._tracker.queues.barriers.masks, getattr(Access, other)
+    wide = [masks(*pair) == all_memory() for pair in ((Access.KERNEL, access), (access, Access.KERNEL))]
+    assert wide == [other in UNPROVEN] * 2
+    assert masks(Access.STORAGE, access) != all_memory()
 
 
 def test_explain_can_show_every_step(bridge):

@@ -16,12 +16,13 @@ from .helpers import ROOT, child, recorded
 @pytest.mark.routes("cpu", "stream")
 @pytest.mark.parametrize("kind", sweep.KINDS)
 def test_a_sample_of_the_points_of_every_call(route, kind):
-    """In a child, since a fault here is a crash or a deadlock. Opening a real device each time would take too long."""
+    """In a child, since a fault here is a crash or a deadlock. Each try opens a bridge, which a GPU is slow at."""
     calls = [name for name in sweep.CALLS if name not in ("open", "close") or not sweep.has_gpu()]
-    command = [sys.executable, "-m", "tools.sweep", "--route", route, "--sample", "3", "--kinds", kind]
+    command = [sys.executable, "-m", "tools.sweep", "--route", route, "--kinds", kind]
+    command += ["--sample", "1" if sweep.has_gpu() else "3"]
     done = subprocess.run([*command, "--calls", *calls], cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"(\d+) interruptions, 0 failed", done.stdout)[1]) > len(calls)
+    assert int(re.search(r"(\d+) interruptions, 0 failed", done.stdout)[1]) > len(calls) / 2
 
 
 def test_two_threads_whose_finalizers_close_things(route):

@@ -88,7 +88,8 @@ class QueueWork:
         uploads = tracker.uploads
         if not uploads.tracks <= self._segment.resources.keys():
             uploads.flush(tracker)
-        key = (lane.access | self._segment.accesses[0], bool(uploads.tracks), *map(_side, tracks))
+        first = 0 if uploads.tracks else self._segment.accesses[0]  # which saves variants, and costs nothing
+        key = (lane.access | first, bool(uploads.tracks), *map(_side, tracks))
         commands, fresh, outcome = variant = self._variants.get(key) or self._prepare(key)
         state = key, *[track.last and track.last[0] for track in tracks]
         if state not in self._replays:
@@ -96,7 +97,7 @@ class QueueWork:
                 self._replays.clear()
             self._replays[state] = None
         elif None not in state:
-            replay = self._replays[state] or Replay(tracker, lane, self._keeper, variant, self._segment.accesses[0])
+            replay = self._replays[state] or Replay(tracker, lane, self._keeper, variant, first)
             self._replay = self._replays[state] = replay
         self._fill_in(blocks)
         for slot, program in fresh:

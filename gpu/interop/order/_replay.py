@@ -33,7 +33,7 @@ class Replay:
     """A variant, with the state that it is about to be submitted in. It is made under the ordering lock."""
 
     def __init__(self, tracker: Tracker, lane: Lane, keeper: Record, variant: Variant, first: int) -> None:
-        """`first` has the `Access` bits of the segment's first batch."""
+        """`first` has `Access` bits that the opening barrier covers, whether or not the lane's last steps had them."""
         commands, fresh, outcome = variant
         tracks = [track for track, _ in outcome.moves.after]
         waits = waits_for(tracks, lane.timeline)
