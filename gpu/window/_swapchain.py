@@ -239,7 +239,7 @@ def _call(cmd: Raw, function: Any) -> None:
 
 
 def _require_glx(display: int) -> None:
-    """NVIDIA's driver crashes when it is asked about a surface on an X server without GLX."""
+    """NVIDIA's driver uses GLX, and asking it about a surface has crashed on an X server without that."""
     unused = ctypes.byref(ctypes.c_int())
     if not ctypes.CDLL("libX11.so.6").XQueryExtension(ctypes.c_void_p(display), _GLX, unused, unused, unused):
         raise UnavailableError("its driver needs the GLX extension, which this X server lacks")
