@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from ..code._packed import Packed
 from ..work._actions import Dispatch, Launch
 from ..work._counts import COUNTS, counts_at
-from ..work._steps import Access, Step
+from ..work._steps import Access, Step, new_step
 from ._api import Raw, vk
 from ._core import Core
 from ._counts import as_groups
@@ -54,6 +55,13 @@ def dispatch(shader: ComputePipeline, groups: Any, arguments: Arguments) -> Step
     return Step(action, uses, block, reads or (), writes or (), late or ())  # an empty list is one more to collect
 
 
+def dispatch_again(earlier: Step, push: Packed) -> Step:
+    """A dispatch with a plain number of groups once more, with other push constants."""
+    block, reads, writes, late = push
+    block += earlier.data[-COUNTS.size :]
+    return new_step((earlier.action, earlier.uses, block, reads or (), writes or (), late or (), None))
+
+
 def encode_dispatch(core: Core, action: Dispatch) -> Encoder:
     """See `Encoder`."""
     bind, size = binder(core, vk.PIPELINE_BIND_POINT_COMPUTE, action.bound), action.bound.layout.push_size
@@ -71,10 +79,13 @@ def encode_dispatch(core: Core, action: Dispatch) -> Encoder:
 
 def encode_launch(core: Core, action: Launch) -> Encoder:
     """See `Encoder`."""
-    record, geometry = action.function._record_launch, action.geometry
-    if action.late_grid:
-        return lambda cmd, block: record(cmd, *action.split(block))
-    return lambda cmd, block: record(cmd, geometry, block)
+    record = action.function._record_launch
+
+    def with_late_grid(cmd: Raw, block: bytes) -> None:
+        geometry, arguments = action.split(block)
+        record(geometry, cmd, arguments)
+
+    return with_late_grid if action.late_grid else partial(record, action.geometry)
 
 
 def binder(core: Core, bind_point: int, what: Bound) -> Encoder:

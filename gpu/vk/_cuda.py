@@ -193,7 +193,7 @@ class CudaFunction(Child):
     def _details(self) -> str:
         return f"{self._kernel.signature}, route {self._route}"
 
-    def _record_launch(self, cmd: Raw, geometry: tuple[int, ...], arguments: bytes) -> None:
+    def _record_launch(self, geometry: tuple[int, ...], cmd: Raw, arguments: bytes) -> None:
         """The driver copies the arguments while recording, so one block serves all of a thread's launches."""
         launch = self._launches.own
         launch.block[:] = arguments

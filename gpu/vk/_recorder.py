@@ -18,7 +18,7 @@ from ..code._scalars import refuse
 from ..code.shaders._bindings import Values
 from ..work._steps import Step
 from . import _transfers
-from ._compute import Arguments, dispatch
+from ._compute import Arguments, dispatch, dispatch_again
 from ._core import Core
 from ._counts import Gathered, from_buffers
 from ._descriptors import DescriptorSets
@@ -43,6 +43,8 @@ class Recorder(Resource, Block, ABC):
         self._record = record
         self._steps: list[Step] = []
         self._held: set[Record] = set()
+        self._dispatches: dict[object, tuple[Step, Sequence[object]]] = {}
+        """A dispatch for each shader and resources, which the next one like it follows. This keeps their ids."""
         self._recording = self._finished = False
         self._watch: Watch | None = None
 
@@ -61,7 +63,7 @@ class Recorder(Resource, Block, ABC):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         recording, self._recording = self._recording, False
-        watch, self._watch = self._watch, None
+        watch, self._watch, self._dispatches = self._watch, None, {}
         finished = False
         try:
             if recording and kind is None:
@@ -116,11 +118,21 @@ class Recorder(Resource, Block, ABC):
         if not isinstance(shader, ComputePipeline):
             raise ArgumentError(f"dispatch takes a shader, not {show(shader)}")
         self._hold_program(shader, shader._core)
+        plain = type(groups) is int and not named and shader._interface.is_plain
+        key = (shader, groups, *map(id, resources)) if plain else None
+        if key in self._dispatches:
+            earlier = self._dispatches[key][0]
+            for use in earlier.uses:
+                self._hold(use.operand)
+            self._add(dispatch_again(earlier, shader._interface.push.pack(push, self._address)), label, uses)
+            return
         before: list[Step] = []
         if type(groups) is not int:
             groups = self._decided(from_buffers(groups, self._core.limits.maxComputeWorkGroupCount), before)
         arguments = self._arguments(shader, f"shader {shader.label!r}", resources, named, push, _KEYWORDS, before)
-        self._add_after(before, dispatch(shader, groups, arguments), label, uses)
+        self._add_after(before, step := dispatch(shader, groups, arguments), label, uses)
+        if plain and all(isinstance(each, BufferRange | ImageRange) for each in resources):
+            self._dispatches[key] = step, resources
 
     def copy(self, *, src: Operand, dst: Operand, label: str | None = None) -> None:
         """Copy between buffers and images of the same element type and shape, bit for bit.

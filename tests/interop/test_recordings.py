@@ -303,3 +303,22 @@ def test_a_submit_that_has_become_routine_notices_what_came_between(bridge, shad
     bridge.close()
     with pytest.raises(gpu.ClosedError):
         work.submit(n=1)
+
+
+def test_a_dispatch_like_an_earlier_one_is_checked_all_the_same(bridge, shader):
+    x = bridge.zeros(128, "i4")
+    first, second = x[:64], x[64:]
+    with bridge.record() as work:
+        for amount in (1, gpu.param("n"), 100):
+            work.dispatch(shader, 1, first, push=(amount,), label="again")
+        work.dispatch(shader, 1, second, push=(5,))
+        work.dispatch(shader, 2, x, push=(1000,))
+        work.dispatch(shader, 1, x, push=(1000,))
+        with pytest.raises(gpu.ArgumentError, match="amount"):
+            work.dispatch(shader, 1, first, push=(0.5,))
+        first.close()
+        with pytest.raises(gpu.ClosedError):
+            work.dispatch(shader, 1, first, push=(1,))
+    work.submit(n=10)
+    assert x.numpy()[[0, 64]].tolist() == [2111, 1005]
+    assert work.explain().count("[again]") == 3

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from ..._dtypes import DType, whole_number
@@ -57,6 +58,11 @@ class Interface:
             name in each for each in (self._names, self._uniforms, self._parameters, self._groups, self._declared)
         )
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether every argument is a binding or in the push constants, with no uniforms to gather."""
+        return not (self._loose or self._parameters or self._groups or self._declared)
+
     def assign(
         self,
         positional: Sequence[object],
@@ -66,7 +72,7 @@ class Interface:
         keywords: Collection[str],
     ) -> tuple[Matched, object]:
         """As `match`, after gathering the uniforms that were given one by one. Also returns the push constants."""
-        if not (self._loose or self._parameters or self._groups or self._declared):
+        if self.is_plain:
             return match(self.bindings, positional, named, what, keywords), push
         keywords = [*keywords, *self._uniforms, *self._parameters]
         resources, values = {}, {}

@@ -16,7 +16,7 @@ from ..._dlpack import is_on_gpu
 from ..._dtypes import DType
 from ..._errors import ArgumentError
 from ..._host import as_host_array, check_dtype, check_fit, host_data, is_tensor
-from ..._lifetime import holding
+from ..._lifetime import finish, holding, requests
 from ..._waiting import Deadline
 from ...code._scalars import refuse
 from ...cuda import Memory
@@ -62,6 +62,9 @@ class Shared(Operand):
             self._warn_of_overtaking("write()", data, self)
         fits = type(data) is np.ndarray and data.dtype == self.dtype and data.shape == self.shape
         if fits and tracker.trace is None and self._write_small(data, timeout):  # type: ignore[arg-type]
+            return
+        if is_tensor(data) and data.is_cuda and tracker.trace is None:  # type: ignore[attr-defined]
+            self._write_tensor(data, stream, timeout)
             return
         with holding(self), tracker.span("write"):
             data = host_copy_if_foreign(self._pool, data)
@@ -132,6 +135,18 @@ class Shared(Operand):
 
     @abstractmethod
     def _copy_tensor(self, tensor: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None: ...
+
+    def _write_tensor(self, tensor: object, stream: object, timeout: float | None) -> None:
+        """A frame's copy takes so little time that `holding` would be a fifth of it."""
+        track = self._record
+        track.calls += 1
+        try:
+            self._check_open()
+            self._copy_tensor(tensor, stream, timeout, into_tensor=False)
+        finally:
+            track.calls -= 1
+            if not track.owned or requests:
+                finish()
 
     def _write_small(self, source: NDArray[Any], timeout: float | None) -> bool:
         """Write without staging, if the data is small enough for that."""

@@ -99,6 +99,8 @@ class Track(Record):
         Record.__init__(self, kind, label, needs=needs, nbytes=nbytes, group=bridge)
 
     def pending(self) -> tuple[Counter, int] | None:
+        if self.calls:
+            return self, 0
         if (claim := self.claim) is not None:
             if claim.active:
                 return claim, 0
