@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any, Self, SupportsIndex
 
 from ._dtypes import DType, ShapeLike, as_dtype, as_shape
-from ._errors import ArgumentError
+from ._errors import ArgumentError, show
 from ._lifetime import Resource
 
 
@@ -132,7 +132,7 @@ class DeviceArray(Operand):
         try:
             first, stop, step = item.indices(size) if isinstance(item, slice) else (operator.index(item), 0, 0)
         except (TypeError, ValueError):
-            raise ArgumentError(f"{self._name()} takes integers and slices as indices, not {item!r}") from None
+            raise ArgumentError(f"{self._name()} takes integers and slices as indices, not {show(item)}") from None
         if not isinstance(item, slice):
             if not -size <= first < size:
                 raise ArgumentError(f"index {first} is outside {self._name()} of shape {self._shape}")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._dtypes import DType, one_of
-from ._errors import ArgumentError
+from ._errors import ArgumentError, show
 
 Layout: TypeAlias = Literal["hwc", "chw"]
 """The order of a picture's axes: height × width × channels, or channels × height × width."""
@@ -99,7 +99,7 @@ def find_limits(dtype: DType, limits: Any) -> tuple[float, float]:
     except (TypeError, ValueError, OverflowError):
         black = white = math.nan
     if not (1e-35 < abs(white - black) < 1e38 and abs(black) < 1e38):
-        raise ArgumentError(f"limits are two different, finite numbers, for black and for white, not {limits!r}")
+        raise ArgumentError(f"limits are two different, finite numbers, for black and for white, not {show(limits)}")
     return black, white
 
 
@@ -146,7 +146,7 @@ def write_file(path: str | os.PathLike[str], pixels: NDArray[np.uint8]) -> None:
     from PIL import Image
 
     if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"a picture is saved under a path, not {path!r}")
+        raise ArgumentError(f"a picture is saved under a path, not {show(path)}")
     format = Image.registered_extensions().get(Path(path).suffix.lower())
     if format not in Image.SAVE:
         raise ArgumentError(f"the name {str(path)!r} must end in a picture's suffix, such as .png, .jpg or .webp")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from .._errors import ArgumentError
-from ._scalars import plain, show
+from .._errors import ArgumentError, show
+from ._scalars import plain
 
 
 def as_macros(defines: Mapping[str, object] | None) -> dict[str, str]:

@@ -14,8 +14,7 @@ import numpy as np
 from .._array import Operand
 from .._dlpack import is_on_gpu
 from .._dtypes import DType
-from .._errors import ArgumentError
-from .._errors import show as show
+from .._errors import ArgumentError, show
 from .._host import as_host_array, is_tensor
 
 Encoder: TypeAlias = Callable[[object], bytes]

@@ -7,9 +7,8 @@ from typing import Any, Literal
 
 import slangpy
 
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from .._lifetime import Record, creation, request
-from ..code._scalars import show
 from ..interop._bridge import Bridge
 from ..interop._routes import Route
 from ..vk import Device, TimelineSemaphore

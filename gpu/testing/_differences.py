@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._dtypes import DType, whole_number
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from ._poison import Mask
 
 _DEFAULTS = {
@@ -35,7 +35,7 @@ class Tolerance:
     def __post_init__(self) -> None:
         for name, bound in (("atol", self.atol), ("rtol", self.rtol)):
             if bound is not None and not (isinstance(bound, Real) and float(bound) >= 0):
-                raise ArgumentError(f"{name} must be a number that is not negative, not {bound!r}")
+                raise ArgumentError(f"{name} must be a number that is not negative, not {show(bound)}")
         if self.ulps is not None:
             whole_number(self.ulps, "ulps")
 

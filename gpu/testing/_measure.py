@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .._dtypes import whole_number
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from ..interop.recording._recording import Recording
 from ..vk._timeline import Submission
 
@@ -59,7 +59,7 @@ def measure(
     if isinstance(work, Recording):
         run: Callable[[], object] = partial(work.submit, timeout=timeout, **(values or {}))
     elif not callable(work):
-        raise ArgumentError(f"measure takes a recording or a function, not {work!r}")
+        raise ArgumentError(f"measure takes a recording or a function, not {show(work)}")
     elif values:
         raise ArgumentError("values= is for a recording's parameters: a function passes its own to submit()")
     else:

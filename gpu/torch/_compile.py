@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 from .. import cuda
 from .._callers import warn
 from .._dtypes import as_dtype
-from .._errors import ArgumentError, ClosedError, DriverError, UnavailableError, UnsupportedError, ValidationError
+from .._errors import ArgumentError, ClosedError, DriverError, UnavailableError, UnsupportedError, ValidationError, show
 from .._lifetime import creation
-from ..code._scalars import show
 from ..code.networks._code import NetworkCode, Obstacle, Spec, in_words
 from ..code.networks._weights import pack
 from ..interop._bridge import Bridge

@@ -19,10 +19,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._dtypes import as_dtype
-from .._errors import ArgumentError, ClosedError
+from .._errors import ArgumentError, ClosedError, show
 from .._lifetime import Record, Resource, allocate, creation
 from .._lifetime._interrupts import request
-from ..code._scalars import show
 from ..interop._bridge import Bridge
 from ..interop.memory._buffer import Buffer
 from ..interop.memory._pool import Pool

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from ..interop.memory._buffer import Buffer
 from ..interop.memory._image import Image
 
@@ -22,7 +22,7 @@ def tensor(x: Buffer | Image, *, copy: bool = True) -> Any:
     inside `on_cuda`, and each later write by this library raises its version, so that a stale backward pass fails.
     """
     if not isinstance(x, Buffer | Image):
-        raise ArgumentError(f"gpu.torch.tensor takes a buffer or an image, not {x!r}")
+        raise ArgumentError(f"gpu.torch.tensor takes a buffer or an image, not {show(x)}")
     if not copy:
         return _versioned_view(x)
     if isinstance(x, Buffer) and x._record.loan is not None:

@@ -11,9 +11,8 @@ import numpy as np
 
 from .._array import Operand
 from .._dtypes import whole_number
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from ..code._packed import Param
-from ..code._scalars import show
 from ._storage import BufferRange
 
 MOST = (1 << 32) - 1
@@ -79,7 +78,7 @@ def as_count(given: object, what: str, most: int) -> Count:
     if isinstance(given, BufferRange):
         return check_words(given, what, (1,))
     if isinstance(given, Operand):
-        raise ArgumentError(f"{what} must be an integer or a uint32 buffer of this device, not {given!r}")
+        raise ArgumentError(f"{what} must be an integer or a uint32 buffer of this device, not {show(given)}")
     return given if isinstance(given, Param) else whole_number(given, what, 0, most)
 
 

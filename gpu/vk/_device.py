@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from uuid import UUID
 
 from .._dtypes import ShapeLike
-from .._errors import ArgumentError, DeviceLostError, UnavailableError
+from .._errors import ArgumentError, DeviceLostError, UnavailableError, show
 from .._lifetime import CLOSE_TIMEOUT, Record, Resource, creation
 from .._targets import query_target
 from .._waiting import Deadline
-from ..code._scalars import show
 from ..code.cuda._module import load
 from ..code.shaders._shader import load_shader
 from ..work._steps import Engine

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._callers import warn
 from .._dtypes import one_of
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from .._lifetime import Record, creation, make_room
-from ..code._scalars import show
 from ..code.shaders._interface import Interface
 from ._api import Raw, new, vk
 from ._image import ImageRange

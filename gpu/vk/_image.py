@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from .._array import Operand
 from .._dtypes import DType, one_of, whole_number
-from .._errors import ArgumentError, UnsupportedError
+from .._errors import ArgumentError, UnsupportedError, show
 from .._lifetime import Record, holding
 from ._api import Raw, chain, new, to_int, vk
 from ._core import Core
@@ -223,7 +223,7 @@ class ImageRange(Operand):
             if use == "attachment":
                 return to_int(self._attachment_view())
             if use not in ("sampled", "storage"):
-                raise ArgumentError(f"use must be 'sampled', 'storage' or 'attachment', not {use!r}")
+                raise ArgumentError(f"use must be 'sampled', 'storage' or 'attachment', not {show(use)}")
             return to_int(self._shader_view(self._view_type, use.upper()))
 
     def level(self, index: int) -> Self:

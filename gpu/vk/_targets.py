@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import ArgumentError
-from ..code._scalars import plain, show
+from .._errors import ArgumentError, show
+from ..code._scalars import plain
 from ..code.shaders._values import is_sequence
 from ..work._steps import Access, Use
 from ._api import Raw, new, vk

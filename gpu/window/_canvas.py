@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakSet
 
-from .._errors import ArgumentError, UnavailableError
+from .._errors import ArgumentError, UnavailableError, show
 from ._placing import Size
 
 _WITHOUT_A_DISPLAY = (
@@ -50,7 +50,7 @@ def _close_all() -> None:
 
 def _load(backend: str | None) -> ModuleType:
     if backend is not None and not (isinstance(backend, str) and backend.isidentifier()):
-        raise ArgumentError(f"backend names one of rendercanvas's, such as 'glfw' or 'offscreen', not {backend!r}")
+        raise ArgumentError(f"backend names one of rendercanvas's, such as 'glfw' or 'offscreen', not {show(backend)}")
     name = f"rendercanvas.{backend or 'auto'}"
     try:
         module = import_module(name)

@@ -6,7 +6,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from .._dtypes import whole_number
-from .._errors import ArgumentError
+from .._errors import ArgumentError, show
 from .._lifetime import Record, Resource, creation
 from .._pictures import Layout
 from ..interop._bridge import Bridge
@@ -62,7 +62,7 @@ class Window(Resource):
         if not isinstance(bridge, Bridge | None):
             raise ArgumentError(f"a Window takes a gpu.Bridge or nothing, not a {type(bridge).__name__}: see show()")
         if not isinstance(title, str):
-            raise ArgumentError(f"title must be a string, not {title!r}")
+            raise ArgumentError(f"title must be a string, not {show(title)}")
         self._sized, first = size is not None, _FIRST_SIZE if size is None else _as_size(size)
         self._record = Record("Window", title, group=bridge._record if bridge else None)
         self._thread, self._listener = get_ident(), Listener()
@@ -169,5 +169,5 @@ def _open_output(canvas: Any, bridge: Bridge | None, vsync: bool, validate: bool
 
 def _as_size(size: Any) -> tuple[int, int]:
     if not isinstance(size, tuple | list) or len(size) != 2:
-        raise ArgumentError(f"size is a width and a height, not {size!r}")
+        raise ArgumentError(f"size is a width and a height, not {show(size)}")
     return whole_number(size[0], "the width", 1, _LARGEST_SIDE), whole_number(size[1], "the height", 1, _LARGEST_SIDE)

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from ..._array import DeviceArray, Operand
 from ..._callers import warn
 from ..._dtypes import DType
-from ..._errors import ArgumentError
+from ..._errors import ArgumentError, show
 from ..._host import is_tensor
 from .._packed import Locate
-from .._scalars import CTYPES, as_numpy, encoder, is_floating, plain, refuse, refuse_by_value, show
+from .._scalars import CTYPES, as_numpy, encoder, is_floating, plain, refuse, refuse_by_value
 from ._contents import Parameter
 from ._records import fields, remedy
 from ._types import VOID

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from ..._errors import ArgumentError, CompileError
-from .._scalars import show
+from ..._errors import ArgumentError, CompileError, show
 from ._contents import Contents, Entry, Symbol, cuda_name, newest_isa
 from ._kernel import Kernel
 from ._mangling import demangle, is_librarys

@@ -11,9 +11,8 @@ import numpy as np
 
 from ..._array import DeviceArray, Operand
 from ..._dtypes import DType
-from ..._errors import ArgumentError, CompileError
+from ..._errors import ArgumentError, CompileError, show
 from .._packed import Late, Locate, Packed, Param
-from .._scalars import show
 from ._arguments import Slot, make_slot
 from ._contents import DEVICE_RUNTIME, Entry
 from ._mangling import demangle

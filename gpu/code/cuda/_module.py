@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict
 
-from ..._errors import ArgumentError, CompileError
+from ..._errors import ArgumentError, CompileError, show
 from .._macros import as_macro, as_macros
-from .._scalars import show
 from .._text import check_size, decode, normalize, read_input, whole_text
 from ._binary import Binary, Hints, describe, misfit
 from ._contents import Damaged
@@ -185,7 +184,7 @@ def configure(
             raise ArgumentError(f"the include folder {folder!r} does not exist")
     for name in names:
         if not re.fullmatch(r"[\w\s:<>,*&()\[\]+\-'.]+", name):
-            raise ArgumentError(f"templates= takes names such as 'scale<float, 4>', not {name!r}")
+            raise ArgumentError(f"templates= takes names such as 'scale<float, 4>', not {show(name)}")
     return replace(
         code,
         options=(*code.options, *flags),

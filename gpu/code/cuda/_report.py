@@ -6,8 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, Unpack
 
-from ..._errors import ArgumentError
-from .._scalars import show
+from ..._errors import ArgumentError, show
 from ._binary import Binary
 from ._kernel import Kernel
 from ._module import CompileOptions, ModuleCode, configure, load

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..._errors import ArgumentError, UnsupportedError
+from ..._errors import ArgumentError, UnsupportedError, show
 from .._packed import Locate, Packed
-from .._scalars import plain, show
+from .._scalars import plain
 from ._arguments import Scalar, Slot, make_slot
 from ._binary import Hints
 from ._contents import Entry

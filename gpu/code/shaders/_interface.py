@@ -9,9 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from ..._dtypes import DType, whole_number
-from ..._errors import ArgumentError, UnsupportedError
+from ..._errors import ArgumentError, UnsupportedError, show
 from .._packed import Locate, Packed, Param
-from .._scalars import show
 from ._bindings import Matched, find, match
 from ._descriptors import IMAGE_FORMATS, Binding, merge_bindings
 from ._portability import declare_format, suit_old_drivers

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ..._dtypes import one_of
-from ..._errors import ArgumentError, CompileError
+from ..._errors import ArgumentError, CompileError, show
 from .._macros import as_macros
-from .._scalars import show
 from .._text import check_size, decode, normalize, read_input, whole_text
 from ._compiling import COMMENT, IDENTIFIER, Output, Request
 from ._glsl import SUFFIXES, compile_glsl
@@ -37,7 +36,7 @@ def build(
 ) -> tuple[str, str, Output]:
     """A shader's name, the name of its entry point in the SPIR-V, and that SPIR-V."""
     if stage not in SUFFIXES:
-        raise ArgumentError(f"stage is one of {', '.join(SUFFIXES)}, not {stage!r}")
+        raise ArgumentError(f"stage is one of {', '.join(SUFFIXES)}, not {show(stage)}")
     one_of(language, (None, *_LANGUAGES), "language")
     if not isinstance(entry, str):
         raise ArgumentError(f"{_keyword(stage, 'entry')} must be the name of a function, not {show(entry)}")
@@ -53,7 +52,7 @@ def build(
     if "\0" in text:
         raise CompileError(f"{what} is neither source nor SPIR-V: it has NUL bytes and no magic number", name)
     if not re.fullmatch(IDENTIFIER, entry):
-        raise ArgumentError(f"{_keyword(stage, 'entry')} must be the name of a function, not {entry!r}")
+        raise ArgumentError(f"{_keyword(stage, 'entry')} must be the name of a function, not {show(entry)}")
     request = Request(
         text, file, os.fspath(file or name), what, stage, entry, as_macros(defines), _folders(include_dirs)
     )

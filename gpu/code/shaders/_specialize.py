@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._errors import ArgumentError, UnsupportedError
-from .._scalars import encoder, show
+from ..._errors import ArgumentError, UnsupportedError, show
+from .._scalars import encoder
 from ._spirv import EntryPoint, Module, Variable
 from ._spirv_constants import SpecConstant, Values, scalar_dtype, spec_constants
 from ._spirv_types import MAX_DEPTH

@@ -15,9 +15,9 @@ import numpy as np
 from ..._array import DeviceArray, Operand
 from ..._callers import warn
 from ..._dtypes import DType
-from ..._errors import ArgumentError, UnsupportedError
+from ..._errors import ArgumentError, UnsupportedError, show
 from .._packed import Late, Locate, Packed, Param
-from .._scalars import as_numpy, encoder, refuse, refuse_by_value, show
+from .._scalars import as_numpy, encoder, refuse, refuse_by_value
 from ._spirv_fit import doubt, misfit
 from ._spirv_types import Array, Member, Reference, Scalar, Struct, Type
 

@@ -11,7 +11,7 @@ from uuid import UUID
 import numpy as np
 
 from ..._dtypes import DType, as_dtype, as_shape, whole_number
-from ..._errors import ArgumentError
+from ..._errors import ArgumentError, show
 from ...vk import DeviceInfo
 from ...vk._formats import find_format
 from ...vk._image import ImageSpec
@@ -68,7 +68,7 @@ class Description:
         """True or false."""
         value = self.fields.get(name, default)
         if not isinstance(value, bool):
-            raise ArgumentError(f"the description's {name} must be true or false, not {value!r}")
+            raise ArgumentError(f"the description's {name} must be true or false, not {show(value)}")
         return value
 
     def array(self) -> tuple[tuple[int, ...], DType, int]:

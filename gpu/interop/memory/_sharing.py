@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from ..._errors import ArgumentError, OutOfMemoryError
+from ..._errors import ArgumentError, OutOfMemoryError, show
 from ..._handles import exported, native_kind
 from ..._lifetime import allocate, creation, holding
 from ...vk import BinarySemaphore, TimelineSemaphore
@@ -38,7 +38,7 @@ def export(pool: Pool, resource: object) -> Exported:
         description = {**header("semaphore", info), "timeline": isinstance(resource, TimelineSemaphore)}
         return _package(description, resource.export_handle())
     if not isinstance(resource, Buffer | Image):
-        raise ArgumentError(f"export takes a buffer, an image or a semaphore, not {resource!r}")
+        raise ArgumentError(f"export takes a buffer, an image or a semaphore, not {show(resource)}")
     (track,) = tracks_of(pool.tracker.record, [resource], "export")
     if not resource._exportable:
         raise ArgumentError(f"{resource._name()} was not made with exportable=True")
@@ -127,7 +127,7 @@ def _allocation(memory: Memory) -> dict[str, object]:
 
 def _checked(pool: Pool, given: object, kind: str) -> Description:
     if not isinstance(given, Exported):
-        raise ArgumentError(f"importing takes a gpu.Exported, not {given!r}")
+        raise ArgumentError(f"importing takes a gpu.Exported, not {show(given)}")
     description = Description(given._description)
     description.check(kind, pool.tracker.queues.device.info)
     return description

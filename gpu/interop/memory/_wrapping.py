@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..._dtypes import ShapeLike, whole_number
-from ..._errors import ArgumentError
+from ..._errors import ArgumentError, show
 from ..._lifetime import Record, creation
 from ...vk._api import from_user, new, vk
 from ...vk._core import Core
@@ -122,7 +122,7 @@ def _adopted(pool: Pool) -> Core:
 
 def _borrow(core: Core, record: Record, memory: BorrowedMemory) -> Memory:
     if not isinstance(memory, BorrowedMemory):
-        raise ArgumentError(f"memory= takes a gpu.BorrowedMemory, not {memory!r}")
+        raise ArgumentError(f"memory= takes a gpu.BorrowedMemory, not {show(memory)}")
     require_sharing(core, "Memory")
     raw, size = from_user(memory.handle, "VkDeviceMemory"), whole_number(memory.size, "the memory's size", 1)
     return Memory(core, record, raw, size, dedicated=memory.dedicated)

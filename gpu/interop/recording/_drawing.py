@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from ..._array import Operand
-from ..._errors import ArgumentError
+from ..._errors import ArgumentError, show
 from ..._lifetime import creation
 from ...code._packed import Param
 from ...vk import _transfers
@@ -96,7 +96,7 @@ class DrawingBuilder(BlittingBuilder):
         """
         self._check_recording()
         if not isinstance(pipeline, Pipeline):
-            raise ArgumentError(f"draw takes a pipeline from bridge.pipeline(...), not {pipeline!r}")
+            raise ArgumentError(f"draw takes a pipeline from bridge.pipeline(...), not {show(pipeline)}")
         self._hold_program(pipeline, pipeline._core)
         self._tracker.queues.lane(Engine.GRAPHICS)
         options = {"commands": commands, "clear_depth": clear_depth, "resolve": resolve, "viewport": viewport}
