@@ -29,6 +29,7 @@ void main() {
 """
 CORNERS = "#version 460\nlayout(location = 0) in vec2 at;\nvoid main() { gl_Position = vec4(at, 0.25, 1); }"
 WHITE = (1, 1, 1, 1)
+LEFT_HALF = [(-1, -1), (0, -1), (-1, 1), (0, 1)]
 
 
 def flat(bridge, vertex=COVER, **options):
@@ -124,7 +125,7 @@ def half_a_texel(bridge):
     formats = ("rgba32f", "r32ui", "depth32f")
     (colour, ids, depth), resolved = ([image(bridge, each, samples=count) for each in formats] for count in (4, 1))
     pipeline = flat(bridge, CORNERS, topology="triangle_strip", defines={"IDS": 1})
-    options = {"vertices": bridge.array([(-1, -1), (0, -1), (-1, 1), (0, 1)], "f4"), "push": (WHITE, 0), "clear": 0}
+    options = {"vertices": bridge.array(LEFT_HALF, "f4"), "push": (WHITE, 0), "clear": 0}
     run(bridge, "draw", pipeline, target=[colour, ids], depth=depth, resolve=resolved, **options)
     return colour, ids, resolved, pipeline, options
 
@@ -135,8 +136,15 @@ def sample_reader(bridge):
 
 
 def test_multisampling_with_a_resolve(bridge):
-    resolved = half_a_texel(bridge)[2]
-    assert [each.numpy().ravel()[0] for each in resolved] == [0.5, 7, 0.25]
+    """A texel and a half of three are drawn. Drivers differ in the sample that an integer takes, but none averages."""
+    formats = ("rgba32f", "r32ui", "depth32f")
+    (*targets, depth), resolved = ([image(bridge, each, 3, samples=count) for each in formats] for count in (4, 1))
+    pipeline = flat(bridge, CORNERS, topology="triangle_strip", defines={"IDS": 1})
+    options = {"vertices": bridge.array(LEFT_HALF, "f4"), "push": (WHITE, 0), "clear": [0, 3]}
+    run(bridge, "draw", pipeline, target=targets, depth=depth, resolve=resolved, **options)
+    colours, ids, depths = (each.numpy()[1].reshape(3, -1)[:, 0].tolist() for each in resolved)
+    assert (colours, depths) == ([1, 0.5, 0], [0.25, 0.25, 1])
+    assert ids in ([7, 7, 3], [7, 3, 3])
 
 
 def test_a_shader_reads_each_sample(bridge):
