@@ -111,11 +111,12 @@ def test_readers_wait_for_our_work_on_other_streams(context, stream, consumer):
 @pytest.mark.needs("standin")
 def test_use_on_many_streams_does_not_pile_up_events(context, control):
     source, target = context.zeros(1, "i4"), context.zeros(1, "i4")
+    before = control.live().get("event", 0)
     for _ in range(200):
         with context.stream() as stream:
             context.copy(src=source, dst=target, stream=stream)
             stream.synchronize()
-    assert control.live()["event"] < 40
+    assert control.live()["event"] < before + 40
 
 
 @pytest.mark.parametrize("first", ["memory", "capsule"])

@@ -277,12 +277,12 @@ def test_closing_in_the_middle_of_a_copy_to_or_from_the_host(bridge, monkeypatch
 
 
 def test_closing_in_the_middle_of_a_step(bridge, shader):
-    x = bridge.zeros(64, "i4")
+    x, pools = bridge.zeros(64, "i4"), layer.Control().live().get("VkDescriptorPool", 0)
     with pytest.raises(gpu.ClosedError), bridge.record() as work:
         work.dispatch(shader, 1, x, push=(1,))
         bridge.close()
         assert work.closed
-        assert layer.Control().live()["VkDescriptorPool"] == 1
+        assert layer.Control().live()["VkDescriptorPool"] == pools + 1
     assert "Recording" not in {each.kind for each in leaks.live_objects()}
 
 
