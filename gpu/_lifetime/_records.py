@@ -16,7 +16,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, cast
 
@@ -54,6 +54,7 @@ _just_parked: set[Record] = set()
 _being_trimmed: dict[object, list[Record]] = {}
 _ended: str | None = None
 _used = False
+_drop = dropped.append  # bound once: each object that a record adds makes the collector's full passes dearer
 
 
 def _bookkeeping(function: F) -> F:
@@ -121,7 +122,7 @@ class Record:
         self.origin = caller(self._DEPTH)
         self.thread = get_ident()
         self._owner: _Owner | None = None
-        self._destroy: list[tuple[Callable[[], object], bool]] = []
+        self._destroy: list[Callable[[], object]] = []
         self._register(needs)
 
     def __str__(self) -> str:
@@ -152,12 +153,12 @@ class Record:
 
         After an interrupt, a `repeatable` step is run again, and any other is taken as done.
         """
-        self._destroy.append((callback, repeatable))
+        self._destroy.append(_Repeatable(callback) if repeatable else callback)
 
     def belongs_to(self, owner: object) -> None:
         """Queue the release for when `owner` is collected. The first owner stands: later ones are its views."""
         if self._owner is None and self._counted:
-            reference = _Owner(owner, dropped.append)
+            reference = _Owner(owner, _drop)
             reference.record = self
             self._owner = reference
 
@@ -221,7 +222,8 @@ class Record:
     def _run_callbacks(self) -> None:
         steps = self._destroy
         while steps:
-            callback, repeatable = steps[-1]
+            callback = steps[-1]
+            repeatable = type(callback) is _Repeatable
             if not repeatable:
                 del steps[-1]
             try:
@@ -230,6 +232,12 @@ class Record:
                 warnings.warn(f"destroying {self} failed, so it is leaked: {error}", ResourceWarning, stacklevel=1)
             if repeatable:
                 del steps[-1]
+
+
+class _Repeatable(partial[object]):
+    """A step of destruction that is run again after an interrupt."""
+
+    __slots__ = ()
 
 
 class _Owner(weakref.ref[Any]):

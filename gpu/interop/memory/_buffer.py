@@ -41,6 +41,8 @@ class Buffer(BufferRange, Shared):
 
     if TYPE_CHECKING:
         _record: Track
+    else:
+        _record = None  # a plain attribute: the base's descriptor would make Python build a dict for each buffer
     _pointer = 0
     """CUDA's address, or on the cpu route the host's, for the start of the VkBuffer. Zero if it has none."""
     _exportable: Slab | None = None
@@ -53,6 +55,7 @@ class Buffer(BufferRange, Shared):
     def _place(self, track: Track, storage: Storage, pointer: int, start: int) -> None:
         self._storage, self._pointer, self._start = storage, pointer, start
         self._record = track
+        track.belongs_to(self)
 
     @creation
     def mapped(self, *, timeout: float | None = None) -> NDArray[Any]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import repeat
 from typing import Literal, TypeAlias, TypeVar, get_args
 
@@ -147,7 +148,7 @@ class Pool:
                     if not slab.free:
                         del shelf[slab]
                     track.span = slot
-                    track.on_destroy(partial(_give_back, shelf, slab, track))
+                    track.on_destroy(_GiveBack(shelf, slab, track))
                     return slab, track
             self._grow(shelf, memory, slot, nbytes)
 
@@ -187,12 +188,20 @@ def _check_memory_kind(memory: object, exportable: bool) -> None:
         raise ArgumentError('memory="host" cannot be exported: use multiprocessing.shared_memory, or another kind')
 
 
-def _give_back(shelf: dict[Slab, None], slab: Slab, track: Track) -> None:
-    with lock:
-        if slab._record.owned:
-            free = track.offset, min(track.side, Side.RELEASED)
-            shelf[slab] = None
-            slab.free.append(free)
+@dataclass(slots=True)
+class _GiveBack:
+    """Returns a slot to its slab. A `partial` would be three objects a buffer for the collector to count."""
+
+    shelf: dict[Slab, None]
+    slab: Slab
+    track: Track
+
+    def __call__(self) -> None:
+        with lock:
+            if self.slab._record.owned:
+                free = self.track.offset, min(self.track.side, Side.RELEASED)
+                self.shelf[self.slab] = None
+                self.slab.free.append(free)
 
 
 @lru_cache(256)
