@@ -1,5 +1,6 @@
 """Every sample runs as a user would run it. Each checks its own answer, and says so last."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,8 @@ PICTURES = {
 }
 ON_A_GPU = pytest.mark.needs("cuda")
 SAMPLES = pytest.mark.skipif(standin.active(), reason="the stand-in driver has no textures")
+# SlangPy prints this for each extension of its own device that is newer than the validation layer.
+NEWER_THAN_THE_LAYER = re.compile(r".*driver: warning: .*\nValidation Warning: .* not supported by this layer\..*\n\n")
 
 
 def run(name, out, *options, prefix=()):
@@ -36,12 +39,13 @@ def run(name, out, *options, prefix=()):
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=180)
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
     assert "Traceback" not in result.stderr and "ResourceWarning" not in result.stderr, result.stderr
+    assert "Validation Error" not in result.stdout, result.stdout
     pictures = list(out.glob("*.png"))
     assert len(pictures) == PICTURES[name]
     for path in pictures:
         with PIL.Image.open(path) as picture:
             assert np.asarray(picture).std() > 5, f"{path.name} is blank"
-    return result.stdout.splitlines()
+    return NEWER_THAN_THE_LAYER.sub("", result.stdout).splitlines()
 
 
 def assert_checked(lines, route=""):
