@@ -18,9 +18,9 @@ LEFT, LENGTH, BAR, GAP, TOP = 240, 380, 15, 16, 40
 def chart(results: dict) -> str:
     rows = {row["name"]: row for row in results["rows"]}
     groups = {}
-    for name, title in TITLES.items():
+    for name in filter(rows.__contains__, TITLES):
         floor, peer = (each["figure"] for each in rows[name]["comparisons"])
-        groups[title] = dict(zip(COLOURS, (rows[name]["figure"], floor, peer), strict=True))
+        groups[TITLES[name]] = dict(zip(COLOURS, (rows[name]["figure"], floor, peer), strict=True))
     longest = max(max(group.values()) for group in groups.values())
     heading = f"Microseconds a round on an {results['machine']['card']}; shorter is better"
     parts, y = [f'<text x="12" y="22" font-weight="bold">{escape(heading)}</text>'], TOP
