@@ -14,6 +14,7 @@ import contextlib
 import functools
 import importlib.util
 import os
+import signal
 import tempfile
 
 import pytest
@@ -22,6 +23,7 @@ import gpu
 from tests.support import layer, leaks, standin
 
 os.environ.setdefault("VKCUDA_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"vkcuda-tests-{os.getuid()}"))
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with Ctrl-C ignored
 layer.enable()
 
 _DRIVERS = ("cuda", "driver", "standin")
