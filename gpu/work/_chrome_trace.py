@@ -28,13 +28,17 @@ class Span:
 def trace_events(spans: Sequence[Span], anchors: Sequence[Span], origin: float) -> list[dict[str, object]]:
     """Events on the host's clock, counted from `origin`.
 
-    Each other clock is set back as far as it can be, with no span starting before it was issued. `anchors` are spans
-    that were issued to an idle GPU for that purpose, so the error is the least delay of a submission.
+    Each other clock is set back as far as it can be, with no span starting before it was issued, or before what it
+    waited for had ended. `anchors` are spans that were issued to an idle GPU for that purpose, so the error is at most
+    the least delay of a submission.
     """
     offsets = {HOST: 0.0}
     for span in (*spans, *anchors):
         if span.clock != HOST:
             offsets[span.clock] = max(offsets.get(span.clock, span.issued - span.start), span.issued - span.start)
+    for giver, taker in [*_hand_offs(spans)] * len(offsets):  # a correction can pass through every clock
+        if taker.clock != giver.clock:
+            offsets[taker.clock] = max(offsets[taker.clock], giver.end + offsets[giver.clock] - taker.start)
     for span in spans:
         span.start, span.end = (moment + offsets[span.clock] - origin for moment in (span.start, span.end))
     shown = sorted([*spans, *_gaps(spans)], key=lambda span: (span.start, -span.end))

@@ -68,6 +68,17 @@ def test_spans_and_gaps_account_for_all_the_gpus_time():
     assert all(first["ts"] + first["dur"] == second["ts"] for first, second in itertools.pairwise(on_gpu))
 
 
+def test_nothing_starts_before_what_it_waited_for_however_late_the_anchors_ran():
+    drawn, computed = (object(), 1), (object(), 1)
+    spans = [
+        Span("transfer", "copy", "other ticks", 10.2, 70.0, 71.0, waits=dict([computed])),
+        Span("stream", "network", "events", 10.1, 3.0, 4.0, waits=dict([drawn]), point=computed),
+        Span("queue", "draw", "ticks", 10.0, 500.0, 502.0, point=drawn),
+    ]
+    shown = [span for span in spans_in(trace_events(spans, [], 10.0)) if span["cat"] != "GPU gaps"]
+    assert [(span["name"], span["ts"] / 1e6) for span in shown] == [("draw", 0), ("network", 2), ("copy", 3)]
+
+
 def test_a_trace_costs_no_command_once_it_is_off(bridge, shader, tmp_path):
     x, control = bridge.zeros(64, "i4"), layer.Control()
     work = recorded(bridge, "dispatch", shader, 1, x, push=(1,))
