@@ -165,6 +165,7 @@ def test_an_export_outside_a_block_synchronizes_once(bridge, cuda, monkeypatch):
 def test_exported_memory_is_reused_only_after_a_trim(bridge):
     x = bridge.zeros(64, "i4", label="x")
     place = x.offset
+    bridge.synchronize()  # or the fill might still hold it
     with bridge.on_cuda(x):
         capsule = x.__dlpack__(max_version=(1, 0))
     x.close()

@@ -32,6 +32,7 @@ def test_a_buffer_closed_under_a_slow_kernel_is_not_reused(bridge, kernels):
 def test_work_in_flight_holds_all_that_it_uses(bridge):
     x, shader = bridge.zeros(64, "i4", label="x"), bridge.shader(source=ADD, label="add")
     out = bridge.empty(64, "i4")
+    bridge.synchronize()  # or the fill might still hold x
     with latched(bridge, out):
         with bridge.record(label="work") as work:
             work.dispatch(shader, 1, x, push=(4,))
