@@ -169,6 +169,7 @@ class Record:
             raise ClosedError(f"{self} is closed")
         self.needs += _count_up(others)
 
+    @_bookkeeping
     def own(self, other: Resource) -> None:
         """Keep a private wrapper open and alive until this record is destroyed."""
         self.need(other)

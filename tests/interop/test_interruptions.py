@@ -3,11 +3,14 @@
 import re
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import gpu
+from gpu._lifetime import Record, Resource, collect
+from tests.support.interruptions import AtCollection, AtSignal
 from tools import sweep
 
 from .helpers import ROOT, child, recorded
@@ -23,6 +26,28 @@ def test_a_sample_of_the_points_of_every_call(route, kind):
     done = subprocess.run([*command, "--calls", *calls], cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     assert int(re.search(r"(\d+) interruptions, 0 failed", done.stdout)[1]) > len(calls) / 2
+
+
+@pytest.mark.parametrize("when", [AtCollection, AtSignal])
+def test_an_owner_that_is_closed_while_it_takes_a_part_leaves_no_part_behind(when):
+    def attempt(nth):
+        whole, part = Resource(), Resource()
+        whole._record, part._record = Record("whole"), Record("part")
+        countdown = when(nth, whole.close)
+        with suppress(gpu.ClosedError):
+            countdown.run(lambda: whole._record.own(part))
+        refused = not part._record.kept  # then `creation` closes it
+        whole.close()
+        collect()
+        alive = part._record.alive
+        part.close()
+        assert refused or not alive, countdown.where
+        return len(countdown.places)
+
+    points = attempt(None)
+    assert points > 3
+    for nth in range(1, points + 1):
+        attempt(nth)
 
 
 def test_two_threads_whose_finalizers_close_things(route):
