@@ -130,7 +130,6 @@ def test_ctrl_c_stops_a_launch():
                 pass
             os.kill(os.getpid(), signal.SIGINT)
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Thread(target=interrupt).start()
         try:
             host.launch("hold", 1 << 20, 64, flags)

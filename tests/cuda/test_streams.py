@@ -71,14 +71,10 @@ def test_waits_answer_ctrl_c(context, stream, waiter):
         "read": lambda: word.numpy(stream=stream),
         "word": lambda: word.wait_until(1, timeout=10),
     }
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with held(context, stream), pytest.raises(KeyboardInterrupt):
-            event.record(stream)
-            threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
-            waits[waiter]()
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with held(context, stream), pytest.raises(KeyboardInterrupt):
+        event.record(stream)
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        waits[waiter]()
     stream.synchronize()
 
 
