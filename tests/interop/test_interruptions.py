@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -33,10 +32,11 @@ def test_an_owner_that_is_closed_while_it_takes_a_part_leaves_no_part_behind(whe
     def attempt(nth):
         whole, part = Resource(), Resource()
         whole._record, part._record = Record("whole"), Record("part")
-        countdown = when(nth, whole.close)
-        with suppress(gpu.ClosedError):
+        countdown, refused = when(nth, whole.close), False
+        try:
             countdown.run(lambda: whole._record.own(part))
-        refused = not part._record.kept  # then `creation` closes it
+        except gpu.ClosedError:
+            refused = not part._record.kept  # then `creation` closes it
         whole.close()
         collect()
         alive = part._record.alive
