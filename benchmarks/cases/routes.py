@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,9 @@ def product(
         work.launch(kernel, (size // 64, size // 64), (16, 16), *arguments, shared_bytes=shared_bytes, route=route)
         work.dispatch(bridge.shader(KERNELS / "add_two.comp"), 1, push=(both[-WORDS:].view("i4"), WORDS))
     probe = chance.integers(1, 100, size).astype("f8")
-    expected = a @ (b @ probe)
-    return work, both[:-WORDS].reshape((size, size)), lambda c: expect(c @ probe, expected)
+    times = partial(np.einsum, "ij,j")  # not `@`, whose BLAS threads would still spin during the next sample
+    expected = times(a, times(b, probe))
+    return work, both[:-WORDS].reshape((size, size)), lambda c: expect(times(c, probe), expected)
 
 
 def product_round(size: int, shared_bytes: int, where: str) -> Figures:
