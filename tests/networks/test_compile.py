@@ -156,6 +156,19 @@ def test_a_network_that_is_slower_in_the_queue(auto_bridge, torch):
 
 
 @IN_QUEUE
+@pytest.mark.parametrize("length", [20_000, 1 << 22])
+def test_a_long_scan(auto_bridge, torch, length):
+    def running_total(x):
+        return x.cumsum(0)
+
+    x = torch.randint(-3, 4, (length,), device="cuda").float()
+    net = gpu.torch.compile(auto_bridge, running_total, x)
+    for asked in (None, "nvx"):
+        results, plan = infer(auto_bridge, net, [x], route=asked)
+        assert torch.equal(results[0], x.cumsum(0)) and "cumsum" in plan
+
+
+@IN_QUEUE
 def test_a_broken_lowering_warns_and_takes_the_stream(auto_bridge, torch, small, monkeypatch, empty_cache):
     model, x = small
     with monkeypatch.context() as patch:

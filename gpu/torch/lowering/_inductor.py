@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table, triton_kernel_wrapper_mutation
 
+from ._prepare import op_name
 from ._source import Call, Machine, Variant, tiles
 
 LAUNCH = triton_kernel_wrapper_mutation
@@ -43,6 +44,7 @@ _OPTIONS = {
     "joint_graph_constant_folding": False,
 }
 _WORTH_TUNING = 1 << 19
+_SCANS = {"aten.cumsum", "aten.cumprod", "aten.logcumsumexp", "aten.cummax", "aten.cummin"}
 
 
 def generate(module: Any, operands: Sequence[Any], device: Any) -> Any:
@@ -52,7 +54,9 @@ def generate(module: Any, operands: Sequence[Any], device: Any) -> Any:
     module.recompile()
     with torch._subclasses.FakeTensorMode(shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv()):
         fakes = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device) for x in operands]
-    return torch._inductor.aot_compile(module, tuple(fakes), options=dict(_OPTIONS)).graph
+    # A scan that is split over blocks needs a cleared workspace, which such a graph cannot express.
+    splits = _SCANS.isdisjoint(op_name(node.target) for node in module.graph.nodes)
+    return torch._inductor.aot_compile(module, tuple(fakes), options=_OPTIONS | {"split_reductions": splits}).graph
 
 
 def call(launch: Mapping[str, Any], machine: Machine) -> Call:
