@@ -34,7 +34,7 @@ class Network(Resource):
     ) -> None:
         """`values` has each weight by its number."""
         self._pool, self._code, self._fallback = pool, code, fallback
-        self._ways: dict[tuple[str | None, bool], Way] = {}
+        self._ways: dict[str | None, Way] = {}
         tracker, name = pool.tracker, label or code.name
         self._record = record = Record("Network", name, needs=[tracker.queues._record], group=tracker.record)
         with record:
@@ -61,7 +61,7 @@ class Network(Resource):
     def route(self) -> str:
         """Where it runs in a recording that names no route. `Recording.explain` says why."""
         with holding(self):
-            return self._way(None, may_cross=True).route
+            return self._way(None).route
 
     def update(self, model: object, *, timeout: float | None = None) -> None:
         """Copy in new weights from a model of the same structure, or from a state dict of tensors or arrays.
@@ -101,19 +101,24 @@ class Network(Resource):
             reachable = not is_tensor(data) or (data.is_cuda and data.get_device() == ordinal)
             self._memories[WEIGHTS][start : start + len(data)].write(data if reachable else data.cpu(), timeout=timeout)
 
-    def _way(self, asked: str | None, *, may_cross: bool) -> Way:
-        """How it runs, given the route that was asked for. Unless it `may_cross`, speed takes it out of no queue."""
-        if (asked, may_cross) not in self._ways:
-            self._ways[asked, may_cross] = self._choose(asked, may_cross)
-        return self._ways[asked, may_cross]
+    def _way(self, asked: str | None) -> Way:
+        """How it runs, given the route that was asked for."""
+        if asked not in self._ways:
+            self._ways[asked] = self._choose(asked)
+        return self._ways[asked]
 
-    def _choose(self, asked: str | None, may_cross: bool) -> Way:
+    def _route_to_insist_on(self) -> str | None:
+        """A route in the queue, if it is only its speed that takes the network out."""
+        in_queue = [route for route in self._pool.routes.tried if route in QUEUE_ROUTES]
+        return in_queue[-1] if in_queue and self._code.launches and self._code.obstacles else None
+
+    def _choose(self, asked: str | None) -> Way:
         code, fallback, routes = self._code, self._fallback, self._pool.routes
         if asked not in (None, *routes.available):
             raise UnavailableError(f"this bridge has no {asked!r} route; it has {', '.join(routes.available)}")
         tried, obstacles = (asked,) if asked else routes.tried, in_words(code.obstacles)
         reason = "asked for" if asked else "the bridge's route"
-        leaves = fallback is not None and (not code.launches or (may_cross and bool(obstacles)))
+        leaves = not code.launches or bool(obstacles)
         if fallback is not None and tried[-1] not in QUEUE_ROUTES and (leaves or tried == ("stream",)):
             return ThroughPyTorch(code, fallback, tried[-1], obstacles if len(tried) > 1 else reason)
         if not code.launches:
@@ -151,5 +156,5 @@ def load_network(pool: Pool, path: str | os.PathLike[str], label: str | None) ->
             "on a GPU of that architecture"
         )
     network = Network(pool, code, gather(code, weights), None, label)
-    network._way(None, may_cross=True)  # so that what the route cannot run is refused now
+    network._way(None)  # so that what the route cannot run is refused now
     return network

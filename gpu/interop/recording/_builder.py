@@ -31,9 +31,6 @@ if TYPE_CHECKING:
 class Builder(Recorder):
     """Checks each step, and holds whatever the steps use."""
 
-    _may_cross = True
-    """Whether its steps can leave the queue."""
-
     @creation
     def __init__(self, pool: Pool, label: str | None) -> None:
         self._pool = pool
@@ -76,8 +73,8 @@ class Builder(Recorder):
         for buffer in (*reads, *writes):
             self._hold(buffer)
         self._hold_program(network, self._core)
-        way = network._way(route, may_cross=self._may_cross)
-        self._check_route(name, way.route, way.reason)
+        way = network._way(route)
+        self._check_route(name, way.route, way.reason, network._route_to_insist_on())
         copied = zip([*reads, *writes], needing_copies(name, way, reads, writes), strict=True)
         used = [self._stand_in(buffer) if needs_copy else buffer for buffer, needs_copy in copied]
         for memory in network._memories:
@@ -117,8 +114,8 @@ class Builder(Recorder):
     def _end(self, watch: Watch) -> None:
         self._tracker.open_recordings.pop(watch, None)
 
-    def _check_route(self, what: str, route: str, reason: str) -> None:
-        """Raise if this kind of recording cannot take a kernel or a network on that route."""
+    def _check_route(self, what: str, route: str, reason: str, slower: str | None = None) -> None:
+        """Raise if this kind of recording cannot take a kernel or a network on that route. `slower` would take it."""
 
     def _admit(self, operand: Operand) -> None:
         operand._check_open()

@@ -31,8 +31,6 @@ class InlineRecording(DrawingBuilder):
     such as `call` or a launch on the stream, raises `UnsupportedError`.
     """
 
-    _may_cross = False
-
     def __init__(self, pool: Pool, handoff: Handoff, cmd: Raw, label: str | None) -> None:
         super().__init__(pool, label)
         self._handoff, self._cmd = handoff, cmd
@@ -43,9 +41,10 @@ class InlineRecording(DrawingBuilder):
         wide = self._tracker.queues.barriers.wide
         return explain(outlooks, limit, wide, lambda index: cost_in_queue(self._cuts.get(self._steps[index].action)))
 
-    def _check_route(self, what: str, route: str, reason: str) -> None:
+    def _check_route(self, what: str, route: str, reason: str, slower: str | None = None) -> None:
         if route not in QUEUE_ROUTES:
-            raise UnsupportedError(f"{what} is on the {route} route ({reason}), {_REMEDY}")
+            other = f", or pass route={slower!r} to run it here more slowly" if slower else ""
+            raise UnsupportedError(f"{what} is on the {route} route ({reason}), {_REMEDY}{other}")
 
     def _add(self, step: Step | None, label: str | None, uses: Iterable[Operand] = ()) -> None:
         if step is not None and isinstance(step.action, Call):
