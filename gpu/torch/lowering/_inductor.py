@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table, triton_kernel_wrapper_mutation
+from torch._inductor.choices import InductorChoices
+from torch._inductor.virtualized import V
 
 from ._prepare import op_name
 from ._source import Call, Machine, Variant, tiles
@@ -47,6 +50,14 @@ _WORTH_TUNING = 1 << 19
 _SCANS = {"aten.cumsum", "aten.cumprod", "aten.logcumsumexp", "aten.cummax", "aten.cummin"}
 
 
+class _Unsplit(InductorChoices):  # type: ignore[misc]
+    """A scan that is split over blocks needs a cleared workspace, which Inductor cannot put into a graph."""
+
+    @staticmethod
+    def reduction_split_factor(*_: object, **__: object) -> int:
+        return 1
+
+
 def generate(module: Any, operands: Sequence[Any], device: Any) -> Any:
     """The graph that Inductor makes of `module`, for operands that lie in memory as these meta tensors do."""
     for node in module.graph.nodes:
@@ -54,9 +65,9 @@ def generate(module: Any, operands: Sequence[Any], device: Any) -> Any:
     module.recompile()
     with torch._subclasses.FakeTensorMode(shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv()):
         fakes = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device) for x in operands]
-    # A scan that is split over blocks needs a cleared workspace, which such a graph cannot express.
-    splits = _SCANS.isdisjoint(op_name(node.target) for node in module.graph.nodes)
-    return torch._inductor.aot_compile(module, tuple(fakes), options=_OPTIONS | {"split_reductions": splits}).graph
+    scans = any(op_name(node.target) in _SCANS for node in module.graph.nodes)
+    with V.set_choices_handler(_Unsplit()) if scans else nullcontext():
+        return torch._inductor.aot_compile(module, tuple(fakes), options=dict(_OPTIONS)).graph
 
 
 def call(launch: Mapping[str, Any], machine: Machine) -> Call:
