@@ -128,9 +128,11 @@ class holding(Block):
     def __init__(self, *needs: Record | Resource) -> None:
         self._needs = needs
 
-    def __enter__(self) -> None:
-        self._watch = self._start_watch()
-        hold(self._watch, self._needs)
+    def __enter__(self) -> Watch:
+        """The result is for `hold`, should the block come to need more."""
+        self._watch = watch = self._start_watch()
+        hold(watch, self._needs)
+        return watch
 
     @watched
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -13,7 +13,7 @@ from .._array import Operand
 from .._dtypes import as_dtype, whole_number
 from .._errors import ArgumentError, CudaError
 from .._libcuda import Made, bindings, call, driver_version, failure
-from .._lifetime import Record, Resource, allocate, creation, holding
+from .._lifetime import Record, Resource, allocate, creation, hold, holding
 from .._targets import attribute
 from ._device import device_handle
 from ._memory import Memory, as_memory, note_use
@@ -202,20 +202,20 @@ class Function(Resource):
         kept until the kernel has ended, except in a captured graph, whose owner must keep them.
         """
         context, kernel = self._context, self._kernel
-        with holding(self, *ours(stream)), context._native.bound(), ExitStack() as cleanup:
+        with holding(self, *ours(stream)) as watch, context._native.bound(), ExitStack() as cleanup:
             geometry = kernel.geometry(grid, block, shared_bytes)
             self._admit(geometry)
             handle = context._stream(stream)
-            values = tuple(self._resolve(value, index, handle, cleanup) for index, value in enumerate(args, 1))
+            values = tuple([self._resolve(value, index, handle, cleanup) for index, value in enumerate(args, 1)])
             arrays = [value for value in values if isinstance(value, Memory)]
             data, _, written, late = kernel.pack(values, _locate)
             if late:
                 raise ArgumentError(f"gpu.param({late[0].name!r}) belongs in a recording: pass the value itself")
             if self._knows_const and any(array._readonly for array in arrays if array in written):
                 raise ArgumentError(f"{self.name} may write to a read-only tensor: declare that pointer const")
-            with holding(*arrays):
-                self._enqueue(handle, geometry, data)
-                note_use(context, handle, arrays, self._history)
+            hold(watch, arrays)
+            self._enqueue(handle, geometry, data)
+            note_use(context, handle, arrays, self._history)
 
     def _details(self) -> str:
         return self._kernel.signature
