@@ -142,6 +142,37 @@ def test_device_code_is_never_left_out(rest):
         build(f"#include <nppabsent.h>\n{rest}")
 
 
+@needs_nvcc
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "cudaMemPrefetchAsync(x, 4, 0);",
+        "cudaDeviceProp p;\nint rate = p.clockRate;\nx += rate;",
+        "cudaThreadSynchronize();",
+        "CUcontext c;\ncuCtxCreate(&c, 0, 0);",
+    ],
+)
+def test_host_code_for_cuda_12_refuses_no_kernel(statement):
+    program = f"""#include <cuda.h>
+        #include <vector>
+        __device__ float two() {{ return TWO; }}
+        template <int N> __global__ void k(float* x) {{ *x = N * two(); }}
+        void go(float* x) {{
+            {statement}
+            k<1><<<1, 1>>>(x);
+        }}"""
+    assert build(program, defines={"TWO": 2}).kernel_names == ("k<1>",)
+    with pytest.raises(gpu.CompileError, match=r'^<source>:3: identifier "TWO" is undefined'):
+        build(program)
+
+
+@needs_nvcc
+def test_the_assemblers_error_is_not_hidden_by_nvrtcs():
+    with pytest.raises(gpu.CompileError, match="nonsense") as caught:
+        build('#ifdef __CUDACC_RTC__\n#error not for this\n#endif\n__global__ void k() { asm("nonsense;"); }')
+    assert "vkcuda[nvcc]" not in str(caught.value)
+
+
 def test_ptx_is_labelled_for_the_driver():
     major = _nvrtc.find_nvrtc().major
     binary = load(source=SCALE).build(90, want="ptx", driver_version=major * 1000)

@@ -29,7 +29,9 @@ _LAYOUT = "2"  # of the payload, the remedies and the signature probes; a change
 _READS_FILES = re.compile(r"--?(include|pre-include|isystem|system-include|optf|options-file|Xcompiler|.*pch)")
 _CUDA_HEADER = re.compile(r"(crt|nv|cuda|cub|thrust)/|cuda_(fp|bf|runtime)|cooperative_groups|mma\.h")
 _HOST_HEADER = re.compile(r"\w+|(sys/\w+|bits/.+|unistd|time|ctype|errno|pthread|omp|windows|stdarg|cu\w+)\.h")
-_NEEDS_NVCC = re.compile(r"host_* (function|variable)|device-side kernel launch|identifier \"cu(da|blas)[A-Z]")
+_NEEDS_NVCC = re.compile(
+    r"host_* (function|variable)|device-side kernel launch|identifier \"cu(da|blas)[A-Z]|when compiling with NVRTC"
+)
 _WHEELS = ("curand", "cublas", "cufft", "cusparse", "cusolver")
 _MAX_ATTEMPTS = 40
 _MAX_LOG_IN_MESSAGE = 4000
@@ -63,7 +65,7 @@ def compile_source(
         raise first from None
     except CompileError as second:
         # nvcc has the last word on the source. If it failed for another reason, NVRTC may have found a real error.
-        if second.line or not first.log or _is_for_nvcc(first.log):
+        if second.line or "ptxas" in second.log or not first.log or _is_for_nvcc(first.log):
             raise second if second.log or first.log else first from None
         raise first from None
 
@@ -142,7 +144,8 @@ def _persist(
         if (following := remedy(attempt, log)) is None:
             break
         attempt = following
-    raise Rejected(cause if cause == log else f"{cause}\nWithout that header:\n{log}")
+    hidden = cause != log and any(missing_header(each.text) for each in diagnostics(cause))  # it ends a compile early
+    raise Rejected(f"{cause}\nWithout that header:\n{log}" if hidden else cause)
 
 
 def _is_for_nvcc(log: str) -> bool:
@@ -183,7 +186,8 @@ def _advice(code: ModuleCode, compiler: Compiler, error: str, log: str, get_nvcc
     if not error and re.search("No such file|Cannot find compiler|host compiler properties", log):
         return "nvcc needs the host's C++ compiler: install g++, or on Windows Visual Studio's cl.exe."
     if _CUDA_HEADER.match(header) and (by_nvrtc or compiler.major > 12):
-        return f"Some of CUDA's headers are missing: {install_nvrtc(compiler.major)}."
+        own = "If that is the project's own copy, put its folder in include_dirs=."
+        return f"Some of CUDA's headers are missing: {install_nvrtc(compiler.major)}. {own}"
     if library := next((name for name in _WHEELS if header.startswith(name) and not by_nvrtc), None):
         return f"Install that header with pip install 'cuda-toolkit[{library}]', or put its folder in include_dirs=."
     if by_nvrtc and code.compiler == "nvrtc" and _is_for_nvcc(log):

@@ -1,7 +1,8 @@
 """Builds the kernels of a file whose host code needs a library that is not installed, such as cuBLAS or OpenGL.
 
 The library's header becomes a nearly empty file, and whatever the compiler then rejects is left out, round by round. A
-statement gives way to a call of `LEFT_OUT`, so if any was device code after all, the PTX shows it.
+statement gives way to a call of `LEFT_OUT`, so if any was device code after all, the PTX shows it. Host code that uses
+what CUDA 13 has changed or removed is left out in the same way.
 """
 
 from __future__ import annotations
@@ -36,6 +37,9 @@ _BROUGHT_ALONG = {
     "cufft": "typedef float cufftReal; typedef double cufftDoubleReal;\n"
     "typedef cuComplex cufftComplex; typedef cuDoubleComplex cufftDoubleComplex;\n",
 }
+_CHANGED_IN_13 = re.compile(
+    r'error.*("cudaMemLocation"|"cudaDeviceProp" has no member|"cudaThread\w+" is undefined|\n.*\bcuCtxCreate)'
+)
 _MARKER = f'extern "C" __host__ __device__ void {LEFT_OUT}();\n'
 _TEMPLATE_LAUNCH = re.compile(r"([\w:]+\s*<[^;{}()]*?>)\s*<<<")
 
@@ -48,6 +52,13 @@ def without_library(unit: Unit, error: Diagnostic) -> Unit | None:
     text = unit.text if unit.absent else _MARKER + unit.text
     stand_in = "".join(lines for pattern, lines in _BROUGHT_ALONG.items() if re.match(pattern, header))
     return replace(unit, text=text, headers=unit.headers | {header: stand_in}, absent=(*unit.absent, header))
+
+
+def without_old_api(unit: Unit, log: str) -> Unit:
+    """`unit`, ready for `without_rejected` if the log shows host code that was written for CUDA 12."""
+    if unit.absent or not _CHANGED_IN_13.search(log):
+        return unit
+    return replace(unit, text=_MARKER + unit.text, absent=("CUDA 12's API",))
 
 
 def without_rejected(unit: Unit, errors: Iterable[Diagnostic]) -> Unit | None:

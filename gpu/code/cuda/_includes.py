@@ -36,7 +36,7 @@ class Unit:
     files: tuple[str, ...] = ()
     """The names of the user's files, as compilers give them."""
     absent: tuple[str, ...] = ()
-    """Headers that are not installed, and have a stand-in among `headers`."""
+    """What its host code needs and is not installed. A header among these has a stand-in in `headers`."""
 
 
 def gather(text: str, name: str, folder: Path, include_dirs: Sequence[Path]) -> Unit:

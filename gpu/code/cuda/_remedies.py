@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ._compiler import diagnostics
-from ._host_code import without_library, without_rejected
+from ._host_code import without_library, without_old_api, without_rejected
 from ._includes import Unit
 from ._nvcc import RELOCATABLE
 from ._outline import declarations
@@ -56,8 +56,8 @@ def for_nvcc(attempt: Attempt, log: str) -> Attempt | None:
         return more
     errors = diagnostics(log)
     unit = without_library(attempt.unit, errors[0]) if errors else None
-    if unit is None and attempt.unit.absent:
-        unit = without_rejected(attempt.unit, errors)
+    if unit is None and (lacking := without_old_api(attempt.unit, log)).absent:
+        unit = without_rejected(lacking, errors)
     return attempt._replace(unit=unit) if unit else None
 
 
