@@ -1,6 +1,7 @@
 """`on_cuda`, with our own CUDA side and NumPy as the consumers. Other libraries are in test_tensors.py."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -69,6 +70,22 @@ def test_short_lived_streams_do_not_pile_up_semaphores(bridge):
             pass
         x.wait()
     assert sum(each.label == "CUDA stream" and each.kind == "VkSemaphore" for each in leaks.live_objects()) == 32
+
+
+@pytest.mark.routes("stream")
+def test_a_stream_that_moves_between_threads_keeps_one_semaphore(bridge):
+    x, stream = bridge.zeros(4, "i4"), bridge.context.stream()
+
+    def lend(value):
+        x.write([value] * 4)
+        with bridge.on_cuda(x, stream=stream):
+            pass
+        return x.numpy()[0]
+
+    with contextlib.ExitStack() as threads:
+        for value in range(5):
+            assert threads.enter_context(ThreadPoolExecutor(1)).submit(lend, value).result() == value
+    assert sum(each.label == "CUDA stream" and each.kind == "VkSemaphore" for each in leaks.live_objects()) == 1
 
 
 def test_a_lent_buffer_cannot_be_used_or_lent_again(bridge):

@@ -96,7 +96,7 @@ class CudaSide(Resource):
                     if (timeline := self._signallers.get(key)) is not None:
                         timeline.taken = value = timeline.taken + 1
                         break
-                self._new_signaller(key)  # another stream has taken ours over
+                self._new_signaller(key)  # ours has been taken over
             self._semaphores[timeline]._signal(stream, value)
             timeline.submitted = value
             return timeline, value
@@ -145,14 +145,17 @@ class CudaSide(Resource):
 
     @creation
     def _new_signaller(self, key: tuple[int, int]) -> Timeline:
-        """Past a few dozen, take over one with nothing pending, so that short-lived streams pile up no semaphores."""
+        """Take over one with nothing pending, if it is the same stream's or there are a few dozen.
+
+        So neither a pool of threads nor short-lived streams pile up semaphores.
+        """
         with self._lock:
-            if len(self._signallers) >= _MAX_STREAM_TIMELINES:
-                for other, timeline in self._signallers.items():
-                    if timeline.has_reached(timeline.taken):
-                        del self._signallers[other]
-                        self._signallers[key] = timeline
-                        return timeline
+            full = len(self._signallers) >= _MAX_STREAM_TIMELINES
+            for other, timeline in self._signallers.items():
+                if (full or other[0] == key[0]) and timeline.has_reached(timeline.taken):
+                    del self._signallers[other]
+                    self._signallers[key] = timeline
+                    return timeline
         with TimelineSemaphore(self._device, exportable=True, label=self.name) as semaphore:
             self._share(timeline := semaphore._timeline)
         timeline.watch, timeline.upstream = self._watch, self._timelines.of_queues
