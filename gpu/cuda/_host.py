@@ -14,7 +14,7 @@ from .. import _dlpack
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, CudaError, WaitTimeoutError, show
 from .._libcuda import Made, call
-from .._lifetime import Record, Resource, allocate, creation, holding, lock, trim
+from .._lifetime import Record, Resource, allocate, creation, finish, lock, requests, trim
 from .._waiting import poll
 from ._memory import HOST, Memory, free, pointer_kind
 
@@ -132,10 +132,17 @@ class HostMemory(Memory):
             check_alive()  # releases the GIL, and a reset would have unmapped the word
             return bool(word.value >= value if at_least else word.value == value)
 
-        with holding(self):
+        record = self._record
+        record.calls += 1  # `holding` would take longer than the kernel does
+        try:
+            self._check_open()
             word = word_type.from_address(self._host_address + self._start)
             if not poll(reached, timeout, math.inf):
                 raise WaitTimeoutError(f"{self._name()} holds {word.value} after {timeout} s of waiting for {value}")
+        finally:
+            record.calls -= 1
+            if not record.owned or requests:
+                finish()
 
 
 @cache

@@ -221,7 +221,7 @@ class Function(Resource):
         return self._kernel.signature
 
     def _resolve(self, value: object, index: int, stream: int, cleanup: ExitStack) -> object:
-        if isinstance(value, int | float):
+        if isinstance(value, (int, float)) or (isinstance(value, Memory) and value._context is self._context):
             return value
         what = f"argument {index} of {self.name}"
         memory = as_memory(self._context, value, stream, what, cleanup)

@@ -130,11 +130,10 @@ class Native:
 
     def take_event(self) -> int:
         """An event without timing. Append it to `spare_events` afterwards."""
-        with suppress(IndexError):
-            return self._lent_events.pop(self._unused.pop())
-        with suppress(IndexError):
-            return self.spare_events.pop()
-        self._events.append(made := Made())
+        try:
+            return self._lent_events.pop(self._unused.pop()) if self._unused else self.spare_events.pop()
+        except IndexError:
+            self._events.append(made := Made())
         return int(made.by("cuEventCreate", DISABLE_TIMING))
 
     def event_for(self, user: object) -> int:

@@ -238,6 +238,21 @@ def test_the_spin_wait_lets_threads_run_and_times_out(context):
             bad.wait_until(0)
 
 
+def test_a_word_that_is_closed_during_its_spin_wait_outlasts_it(context, monkeypatch):
+    word, seen = context.pinned(1, "i4", label="word"), []
+
+    def close_it():
+        word.close()
+        context.trim()
+        seen.extend(live.label for live in gpu.live_objects())
+
+    with monkeypatch.context() as patch, pytest.raises(gpu.WaitTimeoutError):
+        patch.setattr(context, "_check_alive", close_it)
+        word.wait_until(1, timeout=0)
+    context.trim()
+    assert "word" in seen and kinds() == ["CUDA context"]
+
+
 def test_dropped_memory_waits_for_a_trim(context):
     context.empty(16, "u1", label="dropped")
     gc.collect()

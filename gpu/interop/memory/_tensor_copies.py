@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ..._dlpack import Foreign, foreign
-from ..._dtypes import as_dtype
+from ..._dtypes import DType, as_dtype
 from ..._errors import ArgumentError
 from ..._host import check_dtype, check_fit, is_tensor
 from ..._lifetime import Record, collect, creation
 from ...code.cuda._kernel import remember
-from ...cuda._stream import stream_handle
+from ...cuda._stream import current_stream
 from ..order._cuda_side import CudaSide
 from ..order._lending import lend, take_back
 from ..order._track import written
@@ -44,7 +44,7 @@ def describe_tensor(cuda: CudaSide, tensor: Any, stream: object, into_tensor: bo
     """A tensor, checked to be on the bridge's GPU, and the stream to copy it on."""
     context = cuda.context
     handle = context._stream(stream)
-    described = _from_torch(tensor, handle)
+    described = _from_torch(tensor, None if stream is None and context._is_primary else handle)
     if described is None:
         tensor = tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
         if is_tensor(tensor) and (tensor.is_neg() or tensor.is_conj()):
@@ -124,20 +124,25 @@ def _through_buffer(image: Image, given: object, stream: int, timeout: float | N
     image._pool.through_staging(image.shape, image.dtype, copy, "vulkan")
 
 
-def _from_torch(tensor: Any, stream: int) -> Foreign | None:
+def _from_torch(tensor: Any, stream: int | None) -> Foreign | None:
     """A plain PyTorch tensor on its current stream, whose `__dlpack__` would take longer than a whole frame's copy.
 
-    It needs no owner: PyTorch reuses memory only in the order of that stream.
+    None stands for that stream. It needs no owner: PyTorch reuses memory only in the order of that stream.
     """
     torch = sys.modules.get("torch")
     if torch is None or type(tensor) is not torch.Tensor or tensor.layout is not torch.strided:
         return None
     ordinal = tensor.get_device()
-    if tensor.is_conj() or tensor.is_neg() or stream_handle(None, ordinal) != stream:
+    if tensor.is_conj() or tensor.is_neg() or (stream is not None and current_stream(ordinal) != stream):
         return None
-    dtype = as_dtype(tensor.dtype)
-    strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
-    return Foreign(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, False, ordinal, None, None)
+    shape, strides, dtype = _in_bytes(tensor.shape, tensor.stride(), tensor.dtype)
+    return Foreign(tensor.data_ptr(), shape, strides, dtype, False, ordinal, None, None)
+
+
+@lru_cache(256)
+def _in_bytes(shape: Any, steps: tuple[int, ...], torch_dtype: Any) -> tuple[tuple[int, ...], tuple[int, ...], DType]:
+    dtype = as_dtype(torch_dtype)
+    return tuple(shape), tuple(step * dtype.itemsize for step in steps), dtype
 
 
 def _check_match(shared: Shared, tensor: Foreign, into_tensor: bool) -> None:
