@@ -52,10 +52,10 @@ if _typing.TYPE_CHECKING:
     from .interop.order._lending import Loan
     from .interop.recording._inline import InlineRecording
     from .interop.recording._recording import Recording
-    from .vk._graphics import Pipeline
-    from .vk._image import Texture
-    from .vk._sampler import Sampler
-    from .vk._timeline import Submission
+    from .vk.memory._image import Texture
+    from .vk.memory._sampler import Sampler
+    from .vk.pipelines._graphics import Pipeline
+    from .vk.queues._timeline import Submission
     from .window._input import Input
     from .window._window import Window
 
@@ -81,10 +81,10 @@ _HOMES = {
     ".interop.kernels._module": ["Function", "Module"],
     ".interop.recording._recording": ["Recording"],
     ".interop.memory._wrapping": ["BorrowedMemory"],
-    ".vk._graphics": ["Pipeline"],
-    ".vk._image": ["Texture"],
-    ".vk._sampler": ["Sampler"],
-    ".vk._timeline": ["Submission"],
+    ".vk.pipelines._graphics": ["Pipeline"],
+    ".vk.memory._image": ["Texture"],
+    ".vk.memory._sampler": ["Sampler"],
+    ".vk.queues._timeline": ["Submission"],
     ".window._input": ["Input"],
     ".window._window": ["Window"],
 }

@@ -20,7 +20,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 with atheris.instrument_imports(include=["gpu"]):
     import gpu
     from gpu.code import _cache
-    from gpu.code.cuda import _cubin, _fatbin, _includes, _mangling, _module, _ptx  # noqa: F401
+    from gpu.code.cuda import _module
+    from gpu.code.cuda.binaries import _mangling
+    from gpu.code.cuda.compilers import _includes
 
 from tests.code.cuda_samples import fatbin
 

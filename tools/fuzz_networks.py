@@ -20,7 +20,6 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 with atheris.instrument_imports(include=["gpu"]):
     import gpu
-    from gpu.code.cuda import _cubin  # noqa: F401
     from gpu.code.networks import _file, _weights
 
 from tests.networks.handmade import SAVED

@@ -1,9 +1,9 @@
-"""Writes gpu/vk/registry.json, the tables that say what a shader needs of a device.
+"""Writes gpu/vk/driver/registry.json, the tables that say what a shader needs of a device.
 
     python -m tools.vulkan_registry vk.xml spirv.core.grammar.json
 
 The first file is in KhronosGroup/Vulkan-Headers, under registry/. The second, which gives capabilities their numbers,
-is in KhronosGroup/SPIRV-Headers, under include/spirv/unified1/. gpu/vk/_registry.py describes the tables.
+is in KhronosGroup/SPIRV-Headers, under include/spirv/unified1/. gpu/vk/driver/_registry.py describes the tables.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
-OUTPUT = Path(__file__).parent.parent / "gpu/vk/registry.json"
+OUTPUT = Path(__file__).parent.parent / "gpu/vk/driver/registry.json"
 
 BASELINE = ("VK_VERSION_1_0", "VK_VERSION_1_1", "VK_VERSION_1_2")
 """Every device that the library takes has these, and the extensions that they absorbed."""

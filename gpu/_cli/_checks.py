@@ -175,7 +175,7 @@ def pairing(gpu: Device | None, twin: Device | None, vulkan: Answer) -> Check:
     if twin is None:
         fix = f"choose another with --device, unset any VK_LOADER_DRIVERS_* or MESA_VK_DEVICE_SELECT, or {REINSTALL}"
         return Check(name, "missing", f"Vulkan has no device with the UUID of {subject}", fix)
-    from ..vk._features import sharing_extensions
+    from ..vk.driver._features import sharing_extensions
 
     if lacking := [extension for extension in sharing_extensions() if extension not in twin["extensions"]]:
         return Check(name, "missing", f"{twin['name']} lacks {' and '.join(lacking)}", "update the NVIDIA driver")
@@ -202,9 +202,9 @@ def launch_extension(twin: Device | None, opened: Answer | None) -> Check:
 
 def nvrtc(compiler: Answer, target: int, driver: int) -> Check:
     """`target` is the GPU's compute capability and `driver` its CUDA version, or zero if there is none."""
-    from ..code.cuda._compiler import needed_major
-    from ..code.cuda._contents import cuda_name
-    from ..code.cuda._nvrtc import install_nvrtc
+    from ..code.cuda.binaries._contents import cuda_name
+    from ..code.cuda.compilers._compiler import needed_major
+    from ..code.cuda.compilers._nvrtc import install_nvrtc
 
     name, fix = "NVRTC", install_nvrtc(max(needed_major(target, driver), 12))
     if compiler.problem:
@@ -221,13 +221,13 @@ def nvrtc(compiler: Answer, target: int, driver: int) -> Check:
 
 
 def glsl_compiler() -> Check:
-    from ..code.shaders._glsl import find_glsl
+    from ..code.shaders.compilers._glsl import find_glsl
 
     return _optional("GLSL compiler", lambda: find_glsl("compute")[0], "GLSL text and the demo")
 
 
 def slang_compiler() -> Check:
-    from ..code.shaders._slang import find_slang
+    from ..code.shaders.compilers._slang import find_slang
 
     return _optional("Slang compiler", lambda: find_slang()[1], "Slang and HLSL text")
 
@@ -239,7 +239,7 @@ def cpp_compiler() -> Check:
 
 
 def nvcc(target: int, driver: int) -> Check:
-    from ..code.cuda._nvcc import install_nvcc, locate_nvcc
+    from ..code.cuda.compilers._nvcc import install_nvcc, locate_nvcc
 
     if found := locate_nvcc():
         return Check("nvcc", "ok", found)

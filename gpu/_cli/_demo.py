@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from .._errors import ArgumentError
 from ..code._packed import param
 from ..interop._bridge import Bridge
-from ..vk._timeline import Submission
+from ..vk.queues._timeline import Submission
 from ..window._window import Window
 from ._files import check_writable, writing
 from ._machine import describe_route, open_bridge

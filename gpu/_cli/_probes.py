@@ -43,9 +43,9 @@ def serve(report: str, probe: str, *arguments: str) -> None:
 def vulkan() -> Facts:
     """The loader's version, the devices, and whether the validation layer is there."""
     yield {"stage": "loading the Vulkan loader"}
-    from ..vk._api import vk
-    from ..vk._instance import has_validation_layer
-    from ..vk._physical import _all
+    from ..vk.driver._api import vk
+    from ..vk.driver._instance import has_validation_layer
+    from ..vk.driver._physical import _all
 
     version = vk.ffi.new("uint32_t *")
     vk.lib.vkEnumerateInstanceVersion(version)
@@ -67,7 +67,7 @@ def cuda() -> Facts:
 def nvrtc(target: str, driver_version: str) -> Facts:
     """The NVRTC that this GPU and driver get, and the usual headers that it would not find. Zero is "unknown"."""
     yield {"stage": "loading NVRTC"}
-    from ..code.cuda._nvrtc import find_nvrtc
+    from ..code.cuda.compilers._nvrtc import find_nvrtc
 
     found = find_nvrtc(int(target) or None, int(driver_version) or None)
     headers = ("cuda_fp16.h", "cuda/std/type_traits")
@@ -92,7 +92,7 @@ def launch_extension(uuid: str) -> Facts:
     """The in-queue routes of a device as the library opens it, why there is none, and whether it took a retry."""
     yield {"stage": "opening the device with the launch extension"}
     from ..vk import Device
-    from ..vk._features import launch_obstacle
+    from ..vk.driver._features import launch_obstacle
 
     with Device(uuid) as device:
         was_tried = launch_obstacle(device._core.physical, True) is None

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from .._errors import ArgumentError, UnsupportedError
 from ..code._text import decode, read_input
 from ..code.cuda._module import ModuleCode, load
-from ..code.shaders._bindings import Binding
-from ..code.shaders._spirv import is_spirv
+from ..code.shaders.arguments._bindings import Binding
+from ..code.shaders.spirv._module import is_spirv
 from ..interop._bridge import Bridge
 from ..interop.memory._buffer import Buffer
 from ..interop.recording._recording import Recording

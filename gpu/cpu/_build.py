@@ -11,8 +11,8 @@ from pathlib import Path
 
 from .._errors import UnavailableError, UnsupportedError
 from ..code._cache import cached
-from ..code.cuda._compiler import Rejected
-from ..code.cuda._kernel import Kernel
+from ..code.cuda.compilers._compiler import Rejected
+from ..code.cuda.kernels._kernel import Kernel
 from ._runtime import Runtime
 from ._toolchain import PACKAGE, instruction_set, load_library, unload_library
 from .translate._kernel import Needs, translate

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from .._callers import warn
 from .._errors import ArgumentError, ClosedError, CompileError, KernelError, UnsupportedError
-from ..code.cuda._binary import Binary
-from ..code.cuda._compile import compile_source
-from ..code.cuda._kernel import Geometry, Kernel
 from ..code.cuda._module import ModuleCode
-from ..code.cuda._ptx import clean
+from ..code.cuda.binaries._ptx import clean
+from ..code.cuda.compilers._compile import compile_source
+from ..code.cuda.kernels._binary import Binary
+from ..code.cuda.kernels._kernel import Geometry, Kernel
 from . import _abi
 from ._build import Program
 from ._images import HostImage

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from .._errors import Error, KernelError, OutOfMemoryError, UnavailableError, UnsupportedError
 from ..code._cache import cached
-from ..code.cuda._compiler import Rejected
+from ..code.cuda.compilers._compiler import Rejected
 from ._abi import Child, Request
 from ._toolchain import PACKAGE, Toolchain, load_library, own_sources
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..code.cuda._kernel import Kernel
+from ..code.cuda.kernels._kernel import Kernel
 from . import _abi
 from .translate._kernel import Needs
 

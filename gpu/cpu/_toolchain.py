@@ -17,7 +17,7 @@ from pathlib import Path
 
 from .._errors import UnavailableError
 from ..code._cache import cache_dir
-from ..code.cuda._compiler import Rejected, stamp
+from ..code.cuda.compilers._compiler import Rejected, stamp
 
 PACKAGE = Path(__file__).parent
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..code.cuda._contents import Symbol
-from ..code.cuda._mangling import same_in_every_build, variable_name
+from ..code.cuda.binaries._contents import Symbol
+from ..code.cuda.binaries._mangling import same_in_every_build, variable_name
 from ._sanitizing import Storage
 from .translate._context import function_address
 from .translate._syntax import BITS, NAME, Source, Uncovered, integer

@@ -22,9 +22,9 @@ from ._stream import ours
 from ._tracking import History
 
 if TYPE_CHECKING:
-    from ..code.cuda._binary import Binary
-    from ..code.cuda._kernel import Kernel
     from ..code.cuda._module import ModuleCode
+    from ..code.cuda.kernels._binary import Binary
+    from ..code.cuda.kernels._kernel import Kernel
     from ._context import Context
 
 _LOG_BYTES = 1 << 14

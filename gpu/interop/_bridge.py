@@ -20,11 +20,11 @@ from .._waiting import Deadline
 from ..code.cuda._module import load
 from ..code.shaders._shader import load_shader
 from ..vk import BinarySemaphore, ComputePipeline, Device, TimelineSemaphore
-from ..vk._formats import find_format
-from ..vk._graphics import Pipeline, State
-from ..vk._image import ImageSpec
-from ..vk._sampler import Sampler
-from ..vk._timeline import Submission, wait_for
+from ..vk.memory._formats import find_format
+from ..vk.memory._image import ImageSpec
+from ..vk.memory._sampler import Sampler
+from ..vk.pipelines._graphics import Pipeline, State
+from ..vk.queues._timeline import Submission, wait_for
 from ._closing import check_can_leave, close_everything
 from ._opening import open_both
 from ._pictures import image_of

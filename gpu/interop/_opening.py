@@ -11,9 +11,9 @@ from .._callers import warn
 from .._errors import ArgumentError, UnavailableError, show
 from .._libcuda import require
 from ..vk import Device
-from ..vk._cuda import ROUTE_FAILURES, choose_routes
-from ..vk._features import sharing_extensions
-from ..vk._physical import as_uuid
+from ..vk.driver._features import sharing_extensions
+from ..vk.driver._physical import as_uuid
+from ..vk.pipelines._cuda import ROUTE_FAILURES, choose_routes
 from ._routes import QUEUE_ROUTES, ROUTES, Routes, first_line
 
 _LEAST_PTX = ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry nothing() { ret; }\n"

@@ -15,8 +15,8 @@ from .._errors import ArgumentError
 from .._host import as_host_array, check_dtype
 from .._lifetime import creation
 from .._pictures import Axes, Layout, find_axes, is_file, read_file
-from ..vk._formats import Format, format_holding
-from ..vk._image import ImageSpec
+from ..vk.memory._formats import Format, format_holding
+from ..vk.memory._image import ImageSpec
 from .memory._buffer import Buffer
 from .memory._image import Image, new_image
 from .memory._pool import Pool

@@ -12,10 +12,10 @@ from .._lifetime import Record, creation, request
 from ..interop._bridge import Bridge
 from ..interop._routes import Route
 from ..vk import Device, TimelineSemaphore
-from ..vk._api import Raw, from_user, vk
-from ..vk._features import HOST_MEMORY, VIEW_HANDLES, Features
-from ..vk._physical import NVX_LAUNCH, Physical
-from ..vk._registry import registry
+from ..vk.driver._api import Raw, from_user, vk
+from ..vk.driver._features import HOST_MEMORY, VIEW_HANDLES, Features
+from ..vk.driver._physical import NVX_LAUNCH, Physical
+from ..vk.driver._registry import registry
 
 _COMMANDS = {
     "VK_KHR_external_memory_fd": b"vkGetMemoryFdKHR",

@@ -18,9 +18,9 @@ from ..interop._bridge import Bridge
 from ..interop.memory._buffer import Buffer
 from ..interop.memory._image import Image
 from ..interop.memory._wrapping import wrap_image
-from ..vk._api import vk
-from ..vk._formats import Format, formats
-from ..vk._image import ImageSpec
+from ..vk.driver._api import vk
+from ..vk.memory._formats import Format, formats
+from ..vk.memory._image import ImageSpec
 from ._device import check_owner, keep
 
 T = TypeVar("T", Buffer, Image)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from .. import cuda, vk
 from .._errors import Error, UnavailableError
 from ..interop._bridge import Bridge
-from ..vk._instance import has_validation_layer
+from ..vk.driver._instance import has_validation_layer
 from ._checked import CheckedBridge
 
 

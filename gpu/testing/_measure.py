@@ -11,7 +11,7 @@ from functools import partial
 from .._dtypes import whole_number
 from .._errors import ArgumentError, show
 from ..interop.recording._recording import Recording
-from ..vk._timeline import Submission
+from ..vk.queues._timeline import Submission
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
 """Vulkan by itself, CUDA kernels in its queues included. Nothing here needs a CUDA context."""
 
-from ..code.shaders._descriptors import BindingInfo
-from ._buffer import Buffer
-from ._commands import CommandBuffer
-from ._cuda import CudaFunction, CudaModule
+from ..code.shaders.arguments._descriptors import BindingInfo
 from ._device import Device
-from ._features import Requirements, requirements
-from ._physical import DeviceInfo, devices
-from ._pipeline import ComputePipeline
-from ._queue import Queue
-from ._semaphore import BinarySemaphore, Semaphore, TimelineSemaphore
+from .driver._features import Requirements, requirements
+from .driver._physical import DeviceInfo, devices
+from .memory._buffer import Buffer
+from .pipelines._cuda import CudaFunction, CudaModule
+from .pipelines._pipeline import ComputePipeline
+from .queues._queue import Queue
+from .queues._semaphore import BinarySemaphore, Semaphore, TimelineSemaphore
+from .steps._commands import CommandBuffer
 
 __all__ = [
     "BinarySemaphore",

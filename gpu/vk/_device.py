@@ -17,19 +17,19 @@ from .._waiting import Deadline
 from ..code.cuda._module import load
 from ..code.shaders._shader import load_shader
 from ..work._steps import Engine
-from ._api import Raw, from_user, to_int, vk
-from ._buffer import Buffer
-from ._commands import CommandBuffer
-from ._core import Core
-from ._creation import Creation
-from ._cuda import ROUTE_FAILURES, CudaModule, choose_routes, cuda_routes, proven
-from ._features import check_required, requirements_of
-from ._instance import instance
-from ._physical import NV_LAUNCH, NVX_LAUNCH, DeviceInfo, Physical, choose
-from ._pipeline import ComputePipeline
-from ._queue import Queue
-from ._semaphore import BinarySemaphore, TimelineSemaphore
-from ._timeline import wait_for
+from .driver._api import Raw, from_user, to_int, vk
+from .driver._core import Core
+from .driver._creation import Creation
+from .driver._features import check_required, requirements_of
+from .driver._instance import instance
+from .driver._physical import NV_LAUNCH, NVX_LAUNCH, DeviceInfo, Physical, choose
+from .memory._buffer import Buffer
+from .pipelines._cuda import ROUTE_FAILURES, CudaModule, choose_routes, cuda_routes, proven
+from .pipelines._pipeline import ComputePipeline
+from .queues._queue import Queue
+from .queues._semaphore import BinarySemaphore, TimelineSemaphore
+from .queues._timeline import wait_for
+from .steps._commands import CommandBuffer
 
 if TYPE_CHECKING:
     from ..code.cuda._module import CompileOptions

@@ -22,9 +22,9 @@ from ..interop.memory._pool import Pool
 from ..interop.memory._shared import Shared
 from ..interop.order._cuda_side import CudaSide
 from ..interop.recording import _repacking
-from ..vk._formats import find_format
-from ..vk._image import ImageSpec
-from ..vk._timeline import Point, wait_for
+from ..vk.memory._formats import find_format
+from ..vk.memory._image import ImageSpec
+from ..vk.queues._timeline import Point, wait_for
 from ._placing import Size
 from ._swapchain import FRAMES_IN_FLIGHT
 

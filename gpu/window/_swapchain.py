@@ -15,10 +15,10 @@ from ..interop.memory._image import Image
 from ..interop.memory._pool import Pool
 from ..interop.order._handoff import Handoff
 from ..interop.recording._inline import InlineRecording
-from ..vk._api import QUEUE_FAMILY_IGNORED, Functions, Raw, check, enumerate_all, new, vk
-from ..vk._barriers import Command, all_memory, barrier, spread
-from ..vk._core import handle_for
-from ..vk._timeline import Point, wait_for
+from ..vk.driver._api import QUEUE_FAMILY_IGNORED, Functions, Raw, check, enumerate_all, new, vk
+from ..vk.driver._core import handle_for
+from ..vk.queues._barriers import Command, all_memory, barrier, spread
+from ..vk.queues._timeline import Point, wait_for
 from ..work._steps import Engine
 from ._placing import Size, fit
 

@@ -127,7 +127,7 @@ def test_a_round_trip_outranks_guesses_and_optional_pieces(machine, monkeypatch)
     machine.set("PATH", str(machine.libraries))
     machine.set("CUDA_HOME", str(machine.root))
     machine.set("CUDA_PATH", str(machine.root))
-    monkeypatch.setattr("gpu.code.cuda._nvcc.in_wheels", lambda pattern: [])
+    monkeypatch.setattr("gpu.code.cuda.compilers._nvcc.in_wheels", lambda pattern: [])
     status, report, checks = machine.doctor()
     assert status == 0 and report["first_problem"] is None, report
     for name in ("WSL", "MIG", "container", "NVIDIA ICD file", "GLSL compiler", "nvcc"):

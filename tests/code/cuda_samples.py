@@ -8,7 +8,7 @@ import pytest
 from gpu._array import DeviceArray, Operand
 from gpu._lifetime import Record
 from gpu.code.cuda._module import load
-from gpu.code.cuda._nvcc import locate_nvcc
+from gpu.code.cuda.compilers._nvcc import locate_nvcc
 
 SCALE = (
     'extern "C" __global__ void scale(float* x, float gain, int n) { if (threadIdx.x < n) x[threadIdx.x] *= gain; }\n'

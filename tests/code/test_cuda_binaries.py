@@ -5,9 +5,9 @@ import pytest
 
 import gpu
 from gpu.code import _text
-from gpu.code.cuda._contents import newest_isa
-from gpu.code.cuda._mangling import demangle
 from gpu.code.cuda._module import load
+from gpu.code.cuda.binaries._contents import newest_isa
+from gpu.code.cuda.binaries._mangling import demangle
 
 from .cuda_samples import SCALE, build, fatbin, needs_nvcc, ptx, ptx_of
 

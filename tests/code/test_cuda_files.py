@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import gpu
-from gpu.code.cuda import _compiler, _nvcc, _nvrtc
 from gpu.code.cuda._module import load
+from gpu.code.cuda.compilers import _compiler, _nvcc, _nvrtc
 
 from .cuda_samples import SCALE, build, needs_nvcc, ptx
 

@@ -7,7 +7,7 @@ import pytest
 
 import gpu.cuda
 from gpu.code.cuda._module import load
-from gpu.code.cuda._nvrtc import Nvrtc
+from gpu.code.cuda.compilers._nvrtc import Nvrtc
 
 from .cuda_samples import fatbin
 from .test_foreign_kernels import ATTRIBUTES, CONSTANTS, SIGNATURE, compile_with_triton

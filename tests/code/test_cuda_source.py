@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import gpu
-from gpu.code.cuda import _nvrtc, _shims
 from gpu.code.cuda._module import load
+from gpu.code.cuda.compilers import _nvrtc, _shims
 
 from .cuda_samples import SCALE, build, needs_nvcc
 

@@ -10,9 +10,9 @@ import pytest
 import gpu
 from gpu._array import DeviceArray, Operand
 from gpu._lifetime import Record
-from gpu.code.shaders._bindings import match
 from gpu.code.shaders._interface import Interface
 from gpu.code.shaders._shader import load_shader
+from gpu.code.shaders.arguments._bindings import match
 
 HEADER = """#version 460
 #extension GL_EXT_buffer_reference : require

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu.code.shaders._bindings import match
 from gpu.code.shaders._interface import Interface
 from gpu.code.shaders._shader import load_shader
-from gpu.code.shaders._slang import find_slang
+from gpu.code.shaders.arguments._bindings import match
+from gpu.code.shaders.compilers._slang import find_slang
 
 from .test_shader_arguments import Buffer, locate
 from .test_shader_glsl import SAVED, save, width

@@ -12,8 +12,8 @@ import pytest
 import gpu
 from gpu.code.shaders._interface import Interface
 from gpu.code.shaders._shader import ShaderCode, load_shader
-from gpu.code.shaders._spirv_fit import doubt, misfit
-from gpu.code.shaders._spirv_words import Decoration, Op
+from gpu.code.shaders.arguments._fit import doubt, misfit
+from gpu.code.shaders.spirv._words import Decoration, Op
 
 SEEDS = {
     "compute": """#version 460

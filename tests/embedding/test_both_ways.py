@@ -150,7 +150,7 @@ def test_memory_that_they_have_exported_is_not_exported_again(owner, bridge, mon
     info = vk.VkMemoryGetFdInfoKHR(memory=memory.handle, handleType=1)
     descriptor = owner.device.function("vkGetMemoryFdKHR")(owner.device.handle, info)
     memory = dataclasses.replace(memory, exported=descriptor)
-    monkeypatch.setattr("gpu.vk._memory.Memory.export", None)
+    monkeypatch.setattr("gpu.vk.memory._allocation.Memory.export", None)
     x = bridge.wrap_buffer(theirs, WORDS, "i4", usage=EVERY_USE, memory=memory)
     with bridge.record() as work:
         work.launch(bridge.module(source=ADD).function(), 1, WORDS, x, 1)

@@ -3,8 +3,8 @@
 import pytest
 
 import gpu
-from gpu.vk._api import vk
-from gpu.vk._barriers import all_memory
+from gpu.vk.driver._api import vk
+from gpu.vk.queues._barriers import all_memory
 from gpu.work._steps import Access
 
 UNPROVEN = ("TRANSFER", "VERTEX", "COLOUR", "DEPTH")

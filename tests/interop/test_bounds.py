@@ -120,7 +120,7 @@ def test_the_number_of_allocations_is_checked(bridge, monkeypatch):
 
 
 def test_a_buffer_that_must_have_its_allocation_to_itself_gets_it(bridge, monkeypatch):
-    fn, ffi = bridge.device._core.fn, gpu.vk._api.vk.ffi
+    fn, ffi = bridge.device._core.fn, gpu.vk.driver._api.vk.ffi
     query = fn.vkGetBufferMemoryRequirements2
 
     def dedicated_only(device, info, needed):

@@ -3,7 +3,7 @@ import pytest
 
 import gpu
 from gpu.code.cuda._module import load
-from gpu.vk._formats import formats
+from gpu.vk.memory._formats import formats
 from tests.support import standin
 
 from .helpers import recorded, run

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu.vk._pools import CommandPools
+from gpu.vk.queues._pools import CommandPools
 
 from .helpers import recorded
 from .test_drawing import RED, instances, pipeline, quad

@@ -203,7 +203,7 @@ def test_a_submit_calls_neither_pytorch_nor_cuda(bridge, torch, small):
         work.submit()
     finally:
         sys.setprofile(None)
-    assert "gpu.vk._lane" in called and not [name for name in called if name.startswith(("torch", "gpu.torch"))]
+    assert "gpu.vk.queues._lane" in called and not [name for name in called if name.startswith(("torch", "gpu.torch"))]
     assert "gpu.interop.order._cuda_side" not in called
     assert_like_eager(torch, [gpu.torch.tensor(y)], model, [x])
 

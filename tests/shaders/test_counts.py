@@ -138,5 +138,5 @@ def test_whole_commands(bridge):
 
 
 def test_the_shader_that_gathers_counts_was_built_from_its_source():
-    folder = Path(gpu.vk.__file__).parent
+    folder = Path(gpu.vk.__file__).parent / "steps"
     assert (folder / "counts.comp").read_text().encode() in (folder / "counts.spv").read_bytes()

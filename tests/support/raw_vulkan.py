@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from gpu.vk._api import Functions, chain, enumerate_all, new, text, vk
-from gpu.vk._instance import instance
+from gpu.vk.driver._api import Functions, chain, enumerate_all, new, text, vk
+from gpu.vk.driver._instance import instance
 
 from .raw_cuda import PTX
 

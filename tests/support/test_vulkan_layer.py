@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from gpu.vk._api import QUEUE_FAMILY_EXTERNAL, chain, new, to_int, vk
-from gpu.vk._instance import instance
+from gpu.vk.driver._api import QUEUE_FAMILY_EXTERNAL, chain, new, to_int, vk
+from gpu.vk.driver._instance import instance
 from tests.support import layer, standin
 
 from .raw_cuda import PTX, create_context, cu, enqueue, import_memory, import_semaphore, is_open, map_buffer, read

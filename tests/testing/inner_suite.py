@@ -7,7 +7,7 @@ import pytest
 
 import gpu
 from gpu.testing import assert_close
-from gpu.vk._api import new, vk
+from gpu.vk.driver._api import new, vk
 from tests.support import layer, standin
 
 KEPT = []

@@ -11,7 +11,7 @@ import pytest
 import gpu
 from gpu._targets import query_target
 from gpu.code.cuda._module import load
-from gpu.vk._api import new, vk
+from gpu.vk.driver._api import new, vk
 from tests.conftest import has_gpu
 from tests.interop.helpers import KERNELS, child
 from tests.support import layer, leaks

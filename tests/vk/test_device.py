@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu.vk._api import chain, new, text, vk
+from gpu.vk.driver._api import chain, new, text, vk
 from tests.interop.helpers import ADD, child
 from tests.support import layer, leaks
 

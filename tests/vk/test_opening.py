@@ -9,9 +9,9 @@ import textwrap
 import pytest
 
 import gpu
-from gpu.vk._api import new
-from gpu.vk._instance import instance
-from gpu.vk._registry import registry
+from gpu.vk.driver._api import new
+from gpu.vk.driver._instance import instance
+from gpu.vk.driver._registry import registry
 from tests.interop.helpers import ROOT
 from tests.support import layer, leaks, standin
 from tools import vulkan_registry

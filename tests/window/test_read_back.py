@@ -14,7 +14,7 @@ import PIL.Image
 import pytest
 
 import gpu
-from gpu.vk._timeline import wait_for
+from gpu.vk.queues._timeline import wait_for
 from gpu.window import _frames
 from tests.interop.helpers import latched
 

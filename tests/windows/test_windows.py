@@ -79,7 +79,7 @@ def test_an_nt_handle_is_exported_once_and_each_caller_gets_a_copy(device, monke
     """Wine shares nothing, so an event stands in for what the driver would export."""
     import _winapi
 
-    from gpu.vk._api import vk
+    from gpu.vk.driver._api import vk
 
     core, exports = device._core, []
 

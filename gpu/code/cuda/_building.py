@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..._errors import CompileError, UnavailableError
 from .._text import decode
-from ._binary import Binary, Hints, describe_gpu, misfit
-from ._contents import Contents, newest_isa
-from ._ptx import clean, read_ptx
-from ._ptx_edits import unresolved_calls, with_register_limits, with_version, without_calls
+from .binaries._contents import Contents, newest_isa
+from .binaries._ptx import clean, read_ptx
+from .binaries._ptx_edits import unresolved_calls, with_register_limits, with_version, without_calls
+from .kernels._binary import Binary, Hints, describe_gpu, misfit
 
 if TYPE_CHECKING:
     from ._module import ModuleCode
@@ -35,7 +35,7 @@ def build(code: ModuleCode, wanted: Wanted) -> Binary:
 
 
 def _from_source(code: ModuleCode, wanted: Wanted) -> Binary:
-    from ._compile import compile_source
+    from .compilers._compile import compile_source
 
     compiled = compile_source(code, wanted.target, wanted.driver_version)
     ptx = clean(compiled.ptx)
@@ -69,7 +69,7 @@ def _from_single(code: ModuleCode, wanted: Wanted) -> Binary:
 
 
 def _from_fatbin(code: ModuleCode, wanted: Wanted) -> Binary:
-    from ._fatbin import read_fatbin
+    from .binaries._fatbin import read_fatbin
 
     target, driver_version = wanted.target, wanted.driver_version
     members = read_fatbin(code.data)
@@ -120,8 +120,8 @@ def _as_ptx(
 def _assembled(ptx: str, wanted: Wanted) -> Contents | None:
     """What nvcc makes of PTX, if there is an nvcc and it can. The driver has the last word on the PTX itself."""
     from .._cache import cached
-    from ._compiler import Rejected
-    from ._nvcc import find_nvcc
+    from .compilers._compiler import Rejected
+    from .compilers._nvcc import find_nvcc
 
     try:
         nvcc = find_nvcc(wanted.target, wanted.driver_version)
@@ -136,7 +136,7 @@ def _registers(contents: Contents | None) -> Mapping[str, int]:
 
 
 def _read_cubin(data: bytes) -> Contents:
-    from ._cubin import read_cubin
+    from .binaries._cubin import read_cubin
 
     return read_cubin(data)
 

@@ -12,8 +12,8 @@ from typing import Literal, TypeAlias, TypedDict
 from ..._errors import ArgumentError, CompileError, show
 from .._macros import as_macro, as_macros
 from .._text import check_size, decode, normalize, read_input, whole_text
-from ._binary import Binary, Hints, describe, misfit
-from ._contents import Damaged
+from .binaries._contents import Damaged
+from .kernels._binary import Binary, Hints, describe, misfit
 
 __all__ = ["Binary", "CompileOptions", "ModuleCode", "load"]
 
@@ -120,7 +120,7 @@ def load(
     elif path is None:
         code = from_content(source, "<source>")
     else:
-        from ._foreign import adopt
+        from .foreign._recognising import adopt
 
         code = adopt(path)
     return configure(code, options, defines, include_dirs, templates, compiler)
@@ -128,7 +128,7 @@ def load(
 
 def from_content(content: object, name: str, path: Path | None = None) -> ModuleCode:
     """Tell the kind of `content` by how it begins, else by the extension of `path`."""
-    from ._ptx import looks_like_ptx
+    from .binaries._ptx import looks_like_ptx
 
     if not isinstance(content, str | bytes | bytearray | memoryview):
         raise ArgumentError(f"source= takes text or bytes, not {type(content).__name__}: pass a path by position")

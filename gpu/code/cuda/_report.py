@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Literal, Unpack
 
 from ..._errors import ArgumentError, show
-from ._binary import Binary
-from ._kernel import Kernel
 from ._module import CompileOptions, ModuleCode, configure, load
+from .kernels._binary import Binary
+from .kernels._kernel import Kernel
 
 QUEUE_SHARED_BYTES = 47 << 10
 """What a Vulkan queue on NVIDIA's GPUs gives a block."""

@@ -10,8 +10,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from ..._dtypes import DType
-from ..cuda._kernel import Geometry, Kernel
 from ..cuda._module import ModuleCode
+from ..cuda.kernels._kernel import Geometry, Kernel
 
 WEIGHTS, SCRATCH, FIRST_INPUT = 0, 1, 2
 """A network's memories are numbered: these two, then its inputs, then its outputs."""

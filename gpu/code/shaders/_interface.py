@@ -11,17 +11,17 @@ from typing import Any
 from ..._dtypes import DType, whole_number
 from ..._errors import ArgumentError, UnsupportedError, show
 from .._packed import Locate, Packed, Param
-from ._bindings import Matched, find, match
-from ._descriptors import IMAGE_FORMATS, Binding, merge_bindings
-from ._portability import declare_format, suit_old_drivers
-from ._records import block_dtype, closed, struct_dtypes
 from ._shader import ShaderCode
-from ._specialize import as_constants
-from ._spirv_edit import Editor
-from ._spirv_types import Array, Member, Struct
-from ._spirv_words import Damaged
-from ._subpass import read_as_textures
-from ._values import Block, is_sequence, merge_members
+from .arguments._bindings import Matched, find, match
+from .arguments._descriptors import IMAGE_FORMATS, Binding, merge_bindings
+from .arguments._records import block_dtype, closed, struct_dtypes
+from .arguments._values import Block, is_sequence, merge_members
+from .spirv._edit import Editor
+from .spirv._portability import declare_format, suit_old_drivers
+from .spirv._specialize import as_constants
+from .spirv._subpass import read_as_textures
+from .spirv._types import Array, Member, Struct
+from .spirv._words import Damaged
 
 _PARAMETERS = "EntryPointParams"
 """Slang's push constant block for the uniform parameters of an entry point."""

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..._errors import ArgumentError, CompileError, UnsupportedError
-from ._descriptors import merge_bindings, read_bindings
-from ._loading import PathLike, build, described
-from ._printf import Printer
-from ._slang_reflection import declared_inputs, declared_names
-from ._specialize import Specializer
-from ._spirv import EntryPoint, Module
-from ._spirv_constants import Values
-from ._spirv_types import Layouts, Struct
-from ._spirv_words import Damaged, Storage
-from ._varyings import chooses_layer, read_varyings
+from .arguments._descriptors import merge_bindings, read_bindings
+from .arguments._varyings import chooses_layer, read_varyings
+from .compilers._loading import PathLike, build, described
+from .compilers._slang_reflection import declared_inputs, declared_names
+from .spirv._constants import Values
+from .spirv._module import EntryPoint, Module
+from .spirv._printf import Printer
+from .spirv._specialize import Specializer
+from .spirv._types import Layouts, Struct
+from .spirv._words import Damaged, Storage
 
 _STAGES = {
     0: "vertex", 1: "tessellation control", 2: "tessellation evaluation", 3: "geometry", 4: "fragment", 5: "compute",

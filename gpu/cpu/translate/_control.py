@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from itertools import pairwise
 
-from ...code.cuda._mangling import demangle
+from ...code.cuda.binaries._mangling import demangle
 from ._calls import Call
 from ._context import Context, Unit, c_name, c_type, function_address, translates
 from ._syntax import Function, Instruction, Uncovered, names

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...code.cuda._kernel import Kernel
-from ...code.cuda._mangling import variable_name
+from ...code.cuda.binaries._mangling import variable_name
+from ...code.cuda.kernels._kernel import Kernel
 from . import _control, _floats, _images, _integers, _matrices, _memory, _threads  # noqa: F401 (they fill TRANSLATORS)
 from ._calls import Call, CallGraph
 from ._context import RESERVED_SHARED, TRANSLATORS, Context, Unit, c_name, c_type, uncovered

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from ...code.cuda._mangling import same_in_every_build
-from ...code.cuda._ptx import FUNCTION, statements
+from ...code.cuda.binaries._mangling import same_in_every_build
+from ...code.cuda.binaries._ptx import FUNCTION, statements
 
 BITS = {
     "pred": 8, "f16": 16, "bf16": 16, "f16x2": 32, "bf16x2": 32, "tf32": 32, "f32": 32, "f64": 64, "b128": 128,

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from ..._lifetime import Record, creation
 from ..._waiting import Deadline
-from ...vk._barriers import Command
-from ...vk._cuda import CudaFunction, CudaModule, queue_obstacle
+from ...vk.pipelines._cuda import CudaFunction, CudaModule, queue_obstacle
+from ...vk.queues._barriers import Command
 from ...work._actions import Launch
 from ...work._steps import Step
 
 if TYPE_CHECKING:
-    from ...code.cuda._binary import Binary
-    from ...code.cuda._kernel import Geometry, Kernel
     from ...code.cuda._module import ModuleCode
+    from ...code.cuda.kernels._binary import Binary
+    from ...code.cuda.kernels._kernel import Geometry, Kernel
     from ...cuda import Context
 
 

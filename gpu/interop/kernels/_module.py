@@ -14,7 +14,7 @@ from ..._errors import ArgumentError, UnavailableError, UnsupportedError
 from ..._host import as_host_array
 from ..._lifetime import Record, Resource, creation, holding, new_lock
 from ..._waiting import Deadline
-from ...vk._cuda import ROUTE_FAILURES, queue_obstacle
+from ...vk.pipelines._cuda import ROUTE_FAILURES, queue_obstacle
 from ...work._plan import Side
 from .._routes import QUEUE_ROUTES, Routes, first_line
 from ..order._track import Track
@@ -24,8 +24,8 @@ from ._on_host import OnHost
 from ._weighing import Trials
 
 if TYPE_CHECKING:
-    from ...code.cuda._kernel import Geometry
     from ...code.cuda._module import ModuleCode
+    from ...code.cuda.kernels._kernel import Geometry
 
 _NO_SAMPLERS = (
     "it samples a texture, which in a queue needs PTX that the driver can read (so an NVRTC no newer than the driver), "

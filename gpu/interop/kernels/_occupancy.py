@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..._targets import attribute
 
 if TYPE_CHECKING:
-    from ...code.cuda._kernel import Kernel
+    from ...code.cuda.kernels._kernel import Kernel
 
 _RESERVED_SHARED = 1024
 

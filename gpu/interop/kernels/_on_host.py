@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from ..._lifetime import Record
 from ..._waiting import Deadline
-from ...vk._barriers import Command
+from ...vk.queues._barriers import Command
 from ...work._actions import Launch
 from ...work._steps import Step
 from ..order._far_side import FarSide, HostSide
 from ._loaded import Loaded, Program
 
 if TYPE_CHECKING:
-    from ...code.cuda._kernel import Geometry, Kernel
     from ...code.cuda._module import ModuleCode
+    from ...code.cuda.kernels._kernel import Geometry, Kernel
     from ...cpu import HostFunction, HostImage
 
 

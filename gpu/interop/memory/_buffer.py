@@ -11,7 +11,7 @@ from ..._dtypes import ShapeLike
 from ..._errors import ArgumentError, UnsupportedError
 from ..._lifetime import Record, creation, holding
 from ..._waiting import Deadline
-from ...vk._storage import BufferRange, Storage
+from ...vk.memory._storage import BufferRange, Storage
 from .._routes import ROUTES, Route
 from ..order._cuda_side import CudaSide
 from ..order._lending import prepare_export

@@ -13,9 +13,9 @@ import numpy as np
 from ..._dtypes import DType, as_dtype, as_shape, whole_number
 from ..._errors import ArgumentError, show
 from ...vk import DeviceInfo
-from ...vk._formats import find_format
-from ...vk._image import ImageSpec
-from ...vk._physical import as_uuid
+from ...vk.driver._physical import as_uuid
+from ...vk.memory._formats import find_format
+from ...vk.memory._image import ImageSpec
 
 VERSION = 1
 

@@ -13,9 +13,9 @@ from ..._errors import ArgumentError, Error, UnsupportedError
 from ..._host import fits
 from ..._lifetime import allocate, creation, holding
 from ..._pictures import Axes, Layout, encode, only_reading, readings, to_rgba, write_file
-from ...vk._image import ImageRange, ImageSpec, NativeImage, Sampling, create_image
-from ...vk._memory import Placement
-from ...vk._transfers import fill_image
+from ...vk.memory._allocation import Placement
+from ...vk.memory._image import ImageRange, ImageSpec, NativeImage, Sampling, create_image
+from ...vk.steps._transfers import fill_image
 from ...work._actions import Initialize
 from ...work._plan import Side
 from ...work._steps import Access, Step, Use

@@ -14,8 +14,8 @@ from ..._dtypes import ShapeLike
 from ..._errors import ArgumentError, show
 from ..._lifetime import allocate, creation, holding, lock, make_room
 from ..._waiting import Deadline
-from ...vk._memory import Placement
-from ...vk._timeline import Point
+from ...vk.memory._allocation import Placement
+from ...vk.queues._timeline import Point
 from ...work._plan import Side
 from .._routes import Routes
 from ..order._bounds import wait_at_bound

@@ -20,8 +20,8 @@ from ..._lifetime import finish, holding, requests
 from ..._waiting import Deadline
 from ...code._scalars import refuse
 from ...cuda import Memory
-from ...vk._timeline import Point, wait_for
-from ...vk._transfers import copy
+from ...vk.queues._timeline import Point, wait_for
+from ...vk.steps._transfers import copy
 from ..order._cuda_side import CudaSide
 from ..order._queue_work import run_once
 from ..order._track import Track, tracks_of

@@ -13,8 +13,8 @@ from ..._errors import ArgumentError, OutOfMemoryError, show
 from ..._handles import exported, native_kind
 from ..._lifetime import allocate, creation, holding
 from ...vk import BinarySemaphore, TimelineSemaphore
-from ...vk._image import create_image
-from ...vk._memory import Memory, Placement
+from ...vk.memory._allocation import Memory, Placement
+from ...vk.memory._image import create_image
 from ...work._plan import Side
 from ..order._enqueue import release
 from ..order._track import tracks_of

@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from ..._errors import OutOfMemoryError
 from ..._handles import exported, native_kind
 from ..._lifetime import Record, Resource, creation
-from ...vk._memory import Placement, check_size
-from ...vk._storage import Storage, create_storage
+from ...vk.memory._allocation import Placement, check_size
+from ...vk.memory._storage import Storage, create_storage
 from ...work._plan import Side
 from ..order._cuda_side import CudaSide
 from ..order._tracker import Tracker

@@ -16,7 +16,7 @@ from ..._dtypes import DType, as_dtype
 from ..._errors import ArgumentError
 from ..._host import check_dtype, check_fit, is_tensor
 from ..._lifetime import Record, collect, creation
-from ...code.cuda._kernel import remember
+from ...code.cuda.kernels._kernel import remember
 from ...cuda._stream import current_stream
 from ..order._cuda_side import CudaSide
 from ..order._lending import lend, take_back

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from ..._dtypes import ShapeLike, whole_number
 from ..._errors import ArgumentError, show
 from ..._lifetime import Record, creation
-from ...vk._api import from_user, new, vk
-from ...vk._core import Core
-from ...vk._external import require_sharing
-from ...vk._image import ImageSpec, NativeImage
-from ...vk._memory import Memory
-from ...vk._storage import Storage
+from ...vk.driver._api import from_user, new, vk
+from ...vk.driver._core import Core
+from ...vk.driver._external import require_sharing
+from ...vk.memory._allocation import Memory
+from ...vk.memory._image import ImageSpec, NativeImage
+from ...vk.memory._storage import Storage
 from ...work._plan import Side
 from ..order._cuda_side import CudaSide
 from ..order._track import Track

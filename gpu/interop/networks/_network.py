@@ -14,7 +14,7 @@ from ..._targets import query_target
 from ...code.networks import _file
 from ...code.networks._code import SCRATCH, WEIGHTS, NetworkCode, in_words
 from ...code.networks._weights import array_of, gather, pack
-from ...vk._cuda import ROUTE_FAILURES
+from ...vk.pipelines._cuda import ROUTE_FAILURES
 from .._routes import QUEUE_ROUTES, first_line
 from ..kernels._module import Module
 from ..memory._pool import Pool

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..._callers import warn
 from ..._errors import WaitTimeoutError
 from ..._waiting import Deadline
-from ...vk._timeline import Point, wait_for
+from ...vk.queues._timeline import Point, wait_for
 
 _PATIENCE = 5.0
 

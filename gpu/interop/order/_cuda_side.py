@@ -13,10 +13,10 @@ from ..._errors import ArgumentError, ContextLostError, VulkanError
 from ..._handles import exported, native_kind
 from ..._lifetime import Record, Resource, creation
 from ..._waiting import Deadline
-from ...vk._external import export_handle
-from ...vk._memory import Memory
-from ...vk._semaphore import TimelineSemaphore
-from ...vk._timeline import Point, Timeline
+from ...vk.driver._external import export_handle
+from ...vk.memory._allocation import Memory
+from ...vk.queues._semaphore import TimelineSemaphore
+from ...vk.queues._timeline import Point, Timeline
 from ...work._plan import waits_for
 from ._queues import Queues
 from ._track import Claim, Track

@@ -9,11 +9,11 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..._lifetime import Record
-from ...vk._api import Raw
-from ...vk._barriers import Command, barrier
-from ...vk._encoding import commands_for
-from ...vk._lane import Lane, SemaphoreUse
-from ...vk._timeline import Point
+from ...vk.driver._api import Raw
+from ...vk.queues._barriers import Command, barrier
+from ...vk.queues._lane import Lane, SemaphoreUse
+from ...vk.queues._timeline import Point
+from ...vk.steps._encoding import commands_for
 from ...work._plan import Moves, Segment, Side, split, vulkan_moves, waits_for
 from ...work._steps import Access, Engine, Step
 from ._queues import Queues, layout_changes

@@ -9,7 +9,7 @@ from ... import _dlpack
 from ..._errors import ArgumentError, UnsupportedError
 from ..._lifetime import Record
 from ..._waiting import Deadline
-from ...vk._timeline import Point, wait_for
+from ...vk.queues._timeline import Point, wait_for
 from ._track import Claim, Track
 
 if TYPE_CHECKING:

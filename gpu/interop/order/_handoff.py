@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Self
 from ..._array import Operand
 from ..._errors import ArgumentError
 from ..._lifetime import Block, collect, hold, let_go, to_the_end, watched
-from ...vk._api import Raw, from_user, to_int
-from ...vk._barriers import all_memory, barrier
+from ...vk.driver._api import Raw, from_user, to_int
+from ...vk.queues._barriers import all_memory, barrier
 from ...work._plan import vulkan_moves, waits_for
 from ._track import Claim, Track, tracks_of, written
 from ._tracker import Tracker

@@ -8,7 +8,7 @@ from typing import Self
 from ..._array import Operand
 from ..._errors import ContextLostError, UnsupportedError
 from ..._lifetime import Block, Resource, hold, let_go, requests, watched
-from ...vk._timeline import Point, wait_for
+from ...vk.queues._timeline import Point, wait_for
 from ...work._plan import Side
 from ._enqueue import release
 from ._track import Claim, Track, tracks_of

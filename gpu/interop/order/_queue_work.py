@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 
 from ..._lifetime import Record
 from ..._waiting import Deadline
-from ...vk._barriers import Command
-from ...vk._lane import Lane
-from ...vk._pools import Recorded
-from ...vk._timeline import Point
+from ...vk.queues._barriers import Command
+from ...vk.queues._lane import Lane
+from ...vk.queues._pools import Recorded
+from ...vk.queues._timeline import Point
 from ...work._plan import Segment, vulkan_moves
 from ...work._steps import Access, Step
 from ._bounds import wait_at_bound

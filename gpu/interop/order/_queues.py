@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from ..._lifetime import Resource, creation
 from ...vk import Device
-from ...vk._api import QUEUE_FAMILY_EXTERNAL, QUEUE_FAMILY_IGNORED, Raw, vk
-from ...vk._barriers import Barriers, move_buffer, move_image
-from ...vk._image import NativeImage
-from ...vk._lane import Lane
-from ...vk._semaphore import own_timeline
-from ...vk._timeline import Point, Timeline
+from ...vk.driver._api import QUEUE_FAMILY_EXTERNAL, QUEUE_FAMILY_IGNORED, Raw, vk
+from ...vk.memory._image import NativeImage
+from ...vk.queues._barriers import Barriers, move_buffer, move_image
+from ...vk.queues._lane import Lane
+from ...vk.queues._semaphore import own_timeline
+from ...vk.queues._timeline import Point, Timeline
 from ...work._steps import Engine
 from ._track import Track
 

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..._lifetime import Record
-from ...vk._api import Raw, vk
-from ...vk._barriers import Command
-from ...vk._lane import Lane
-from ...vk._timeline import Point
+from ...vk.driver._api import Raw, vk
+from ...vk.queues._barriers import Command
+from ...vk.queues._lane import Lane
+from ...vk.queues._timeline import Point
 from ...work._plan import waits_for
 from ._enqueue import Outcome, publish
 

@@ -10,9 +10,9 @@ from ..._array import Operand
 from ..._errors import ArgumentError
 from ..._lifetime import Counter, Record, Resource, Watch
 from ...code._scalars import refuse
-from ...vk._image import NativeImage
-from ...vk._storage import Storage
-from ...vk._timeline import Point
+from ...vk.memory._image import NativeImage
+from ...vk.memory._storage import Storage
+from ...vk.queues._timeline import Point
 from ...work._plan import Side
 
 

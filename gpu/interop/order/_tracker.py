@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..._errors import ArgumentError, ContextLostError, DeviceLostError, DriverError, WaitTimeoutError
 from ..._lifetime import Block, Record, Resource, collect, holding, requests, trim, watched
 from ..._waiting import Deadline, poll
-from ...vk._timeline import Point, wait_for
+from ...vk.queues._timeline import Point, wait_for
 from ...work._explain import Outlook
 from ...work._plan import AFTER_STREAM, Segment, Side, stream_moves, vulkan_moves, waits_for
 from ._far_side import FarSide

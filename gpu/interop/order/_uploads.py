@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..._lifetime import Watch
-from ...vk._api import Raw
-from ...vk._barriers import Barriers
+from ...vk.driver._api import Raw
+from ...vk.queues._barriers import Barriers
 from ...work._actions import Update
 from ...work._plan import Side
 from ...work._steps import Access, Step, Use

@@ -9,7 +9,7 @@ from functools import partial
 
 from ..._errors import Error
 from ..._lifetime import Record, creation
-from ...vk._timeline import Point
+from ...vk.queues._timeline import Point
 from ...work._actions import Launch
 from ...work._steps import Step
 from ..kernels._weighing import CROSSING, Trial, weigh

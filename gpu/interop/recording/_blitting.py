@@ -5,10 +5,10 @@ from __future__ import annotations
 from ..._array import Operand
 from ..._lifetime import creation
 from ..._pictures import Axes, Layout, find_axes, readings
-from ...vk import _transfers
-from ...vk._formats import format_holding
-from ...vk._image import ImageRange, ImageSpec
-from ...vk._storage import BufferRange
+from ...vk.memory._formats import format_holding
+from ...vk.memory._image import ImageRange, ImageSpec
+from ...vk.memory._storage import BufferRange
+from ...vk.steps import _transfers
 from ...work._steps import Engine
 from ..memory._image import Image, new_image
 from ._launching import LaunchingBuilder

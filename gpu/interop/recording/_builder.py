@@ -10,11 +10,11 @@ from ..._dtypes import ShapeLike, one_of
 from ..._errors import ArgumentError, UnsupportedError, show
 from ..._lifetime import Record, Watch, creation, holding
 from ...code._packed import Late
-from ...vk._compute import dispatch
-from ...vk._counts import COMMAND_WORDS, Gathered
-from ...vk._recorder import Recorder
-from ...vk._transfer_commands import MAX_UPDATE
-from ...vk._transfers import copy
+from ...vk.steps._compute import dispatch
+from ...vk.steps._counts import COMMAND_WORDS, Gathered
+from ...vk.steps._recorder import Recorder
+from ...vk.steps._transfer_commands import MAX_UPDATE
+from ...vk.steps._transfers import copy
 from ...work._actions import Call, Update
 from ...work._steps import Access, Step, Use
 from .._routes import ROUTES, Route
@@ -153,7 +153,7 @@ class Builder(Recorder):
         return buffer
 
     def _gather(self, counts: Gathered, before: list[Step]) -> Buffer:
-        shader, command = shipped_shader(self._tracker, "vk/counts.spv"), self._scratch(COMMAND_WORDS, "u4")
+        shader, command = shipped_shader(self._tracker, "vk/steps/counts.spv"), self._scratch(COMMAND_WORDS, "u4")
         self._hold_program(shader, self._core)
         push = counts.push(command)
         before.append(dispatch(shader, 1, self._arguments(shader, "a count", (), {}, push, (), before)))

@@ -10,15 +10,15 @@ from ..._array import Operand
 from ..._errors import ArgumentError, show
 from ..._lifetime import creation
 from ...code._packed import Param
-from ...vk import _transfers
-from ...vk._counts import Gathered
-from ...vk._draw import draw
-from ...vk._geometry import Counts, check_indices, commands_in, counts_of
-from ...vk._graphics import Pipeline, State
-from ...vk._image import ImageRange
-from ...vk._memory import Placement
-from ...vk._storage import BufferRange
-from ...vk._targets import Targets
+from ...vk.memory._allocation import Placement
+from ...vk.memory._image import ImageRange
+from ...vk.memory._storage import BufferRange
+from ...vk.pipelines._graphics import Pipeline, State
+from ...vk.steps import _transfers
+from ...vk.steps._counts import Gathered
+from ...vk.steps._draw import draw
+from ...vk.steps._geometry import Counts, check_indices, commands_in, counts_of
+from ...vk.steps._targets import Targets
 from ...work._drawing import Commands, Geometry
 from ...work._steps import Engine, Step
 from ..memory._buffer import Buffer

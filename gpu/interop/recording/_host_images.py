@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..._array import Operand
 from ..._lifetime import creation, holding
-from ...vk._image import ImageRange, Texture
-from ...vk._sampler import Sampling
-from ...vk._transfers import copy
+from ...vk.memory._image import ImageRange, Texture
+from ...vk.memory._sampler import Sampling
+from ...vk.steps._transfers import copy
 from ...work._actions import Launch
 from ...work._steps import Step
 from ..memory._buffer import Buffer

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from ..._array import Operand
 from ..._errors import ArgumentError, UnsupportedError
-from ...vk._api import Raw
-from ...vk._encoding import commands_for
+from ...vk.driver._api import Raw
+from ...vk.steps._encoding import commands_for
 from ...work._actions import Call
 from ...work._explain import Outlook, explain
 from ...work._plan import Moves, split

@@ -11,7 +11,7 @@ from ..._errors import ArgumentError, UnsupportedError, show
 from ..._lifetime import Watch
 from ...code._packed import Locate, Param
 from ...cuda._device import device_handle
-from ...vk._image import Texture
+from ...vk.memory._image import Texture
 from ...work._actions import Launch
 from ...work._counts import COUNTS, counts_at, has_param, stand_in
 from ...work._steps import Step, new_step
@@ -26,7 +26,7 @@ from ._builder import Builder
 from ._host_images import HostImages
 
 if TYPE_CHECKING:
-    from ...code.cuda._kernel import Geometry, Kernel
+    from ...code.cuda.kernels._kernel import Geometry, Kernel
 
 
 class Cut(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ..._dtypes import whole_number
 from ..._errors import ArgumentError
 from ..._lifetime import collect, dropped, finish, holding, in_flight, requests
-from ...vk._timeline import Point, Submission, wait_for
+from ...vk.queues._timeline import Point, Submission, wait_for
 from ...work._explain import explain
 from ..memory._pool import Pool
 from ._balancing import Balance

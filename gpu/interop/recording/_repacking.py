@@ -9,8 +9,8 @@ import numpy as np
 
 from ..._errors import ArgumentError
 from ..._pictures import Axes, find_limits
-from ...vk._formats import Format
-from ...vk._storage import BufferRange
+from ...vk.memory._formats import Format
+from ...vk.memory._storage import BufferRange
 from ..memory._buffer import Buffer
 from ._builder import Builder
 from ._shipped import shipped_shader

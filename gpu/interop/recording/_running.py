@@ -7,9 +7,9 @@ from typing import Protocol
 
 from ..._lifetime import Record
 from ..._waiting import Deadline
-from ...vk._barriers import Command
-from ...vk._encoding import commands_for
-from ...vk._timeline import Point
+from ...vk.queues._barriers import Command
+from ...vk.queues._timeline import Point
+from ...vk.steps._encoding import commands_for
 from ...work._actions import Call, Inference
 from ...work._plan import Segment, split
 from ...work._steps import Engine, Step

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from ..._lifetime import Record, lock
-from ...vk._api import Raw
-from ...vk._barriers import Command
-from ...vk._timestamps import Timestamps
+from ...vk.driver._api import Raw
+from ...vk.queues._barriers import Command
+from ...vk.queues._timestamps import Timestamps
 from ...work._plan import Segment
 from ...work._steps import Access
 from ..order._tracker import Tracker

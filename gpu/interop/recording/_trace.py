@@ -14,10 +14,10 @@ from typing import Any, Self
 from ..._errors import ArgumentError, Error
 from ..._lifetime import Block, Record, creation, hold, let_go, watched
 from ..._waiting import Deadline
-from ...vk._api import Raw
-from ...vk._lane import Lane
-from ...vk._timeline import Point, Timeline, wait_for, wait_observers
-from ...vk._timestamps import Timestamps
+from ...vk.driver._api import Raw
+from ...vk.queues._lane import Lane
+from ...vk.queues._timeline import Point, Timeline, wait_for, wait_observers
+from ...vk.queues._timestamps import Timestamps
 from ...work._chrome_trace import HOST, Span, trace_events
 from ...work._plan import waits_for
 from ...work._steps import Engine

@@ -1,0 +1,1 @@
+"""Reading PTX, cubins, fatbins and the names and types in them."""

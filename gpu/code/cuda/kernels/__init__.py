@@ -1,0 +1,1 @@
+"""The kernels of a binary, and checking and packing their arguments."""

@@ -1,0 +1,1 @@
+"""The loader, instances, physical devices and what a device's children share."""

@@ -1,0 +1,1 @@
+"""Device memory, and the buffers and images that lie in it."""

@@ -1,0 +1,120 @@
+"""Dealing a vertex shader's inputs along the rows of buffers, and checking what one stage hands the next."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..._dtypes import DType
+from ..._errors import ArgumentError, UnsupportedError
+from ..driver._api import vk
+from ..driver._core import Core
+from ..memory._formats import buffer_features, converting_format
+from ..memory._storage import BufferRange
+
+if TYPE_CHECKING:
+    from ...code.shaders._shader import ShaderCode
+    from ...code.shaders.arguments._varyings import Varying
+
+
+class VertexLayout(NamedTuple):
+    """VkVertexInputBindingDescription and VkVertexInputAttributeDescription, as tuples."""
+
+    buffers: tuple[tuple[int, ...], ...]
+    attributes: tuple[tuple[int, ...], ...]
+
+
+class _Attribute(NamedTuple):
+    """Where a location's first component lies, or would lie."""
+
+    buffer: int
+    offset: int
+    dtype: DType
+
+
+def lay_out(
+    core: Core, code: ShaderCode, vertices: Sequence[BufferRange], instances: Sequence[BufferRange]
+) -> VertexLayout:
+    """Deal the inputs, in order of location, along the rows of each buffer in turn."""
+    inputs, buffers = list(code.inputs), []
+    found: dict[int, tuple[_Attribute, int, str]] = {}
+    for index, buffer in enumerate([*vertices, *instances]):
+        buffer._require("VERTEX_BUFFER")
+        if not buffer.shape or not buffer.nbytes:
+            raise ArgumentError(f"{buffer!r} has no rows to draw")
+        stride = buffer.nbytes // len(buffer)
+        if stride > core.limits.maxVertexInputBindingStride:
+            raise ArgumentError(f"{buffer!r} has rows of {stride} bytes: it needs one row for each vertex")
+        buffers.append((index, stride, int(index >= len(vertices))))
+        for offset, dtype, count in _runs(buffer):
+            while count:
+                wanted = _take(code, inputs, buffer, dtype, count, (buffer._start + offset) | stride)
+                first = wanted.first // max(wanted.dtype.itemsize // 4, 1)
+                attribute = _Attribute(index, offset - first * dtype.itemsize, dtype)
+                if attribute.offset < 0 or found.get(wanted.location, [attribute])[0] != attribute:
+                    raise ArgumentError(
+                        f"input {wanted.name!r} of {code.owner} starts at component {wanted.first} of location "
+                        f"{wanted.location}, so it must follow the components before it in one row, with their dtype"
+                    )
+                found[wanted.location] = attribute, first + wanted.components, wanted.dtype.kind
+                offset += wanted.components * dtype.itemsize
+                count -= wanted.components
+    if missing := [each.name for each in inputs if each.location not in code.dropped_inputs]:
+        raise ArgumentError(f"no buffer supplies {', '.join(missing)} of {code.owner}")
+    attributes = (
+        (location, attribute.buffer, _format(core, attribute.dtype, components, kind), attribute.offset)
+        for location, (attribute, components, kind) in found.items()
+        if location not in code.dropped_inputs
+    )
+    return VertexLayout(tuple(buffers), tuple(attributes))
+
+
+def check_stages(vertex: ShaderCode, fragment: ShaderCode) -> None:
+    """Raise unless the vertex shader writes all that the fragment shader reads."""
+    written = {part for output in vertex.outputs for part in _components(output)}
+    for wanted in fragment.inputs:
+        if not written.issuperset(_components(wanted)):
+            raise ArgumentError(
+                f"{fragment.owner} reads {wanted.name!r} at location {wanted.location}, which {vertex.owner} does not "
+                "write like that"
+            )
+
+
+def _components(varying: Varying) -> Iterator[tuple[int, int, DType]]:
+    step = max(varying.dtype.itemsize // 4, 1)
+    return ((varying.location, varying.first + step * index, varying.dtype) for index in range(varying.components))
+
+
+def _take(
+    code: ShaderCode, inputs: list[Varying], buffer: BufferRange, dtype: DType, count: int, start: int
+) -> Varying:
+    if not inputs:
+        raise ArgumentError(f"{buffer!r} has more in each row than {code.owner} has inputs for")
+    wanted = inputs.pop(0)
+    same_width = (wanted.dtype.itemsize == 8) == (dtype.itemsize == 8)
+    converts = same_width and converting_format(dtype, wanted.components, wanted.dtype.kind)
+    if not converts or wanted.components > count or start % dtype.itemsize:
+        raise ArgumentError(
+            f"input {wanted.name!r} of {code.owner} is {wanted.components} aligned {wanted.dtype}, where "
+            f"{buffer!r} has {count} {dtype}"
+        )
+    return wanted
+
+
+def _runs(buffer: BufferRange) -> Iterator[tuple[int, DType, int]]:
+    """The runs of one scalar type in a row: offset, type and length."""
+    dtype, columns = buffer.dtype, math.prod(buffer.shape[1:])
+    if not dtype.fields:
+        yield 0, dtype, columns
+        return
+    for column in range(columns):
+        for field, offset, *_ in dtype.fields.values():
+            yield column * dtype.itemsize + offset, field.base, math.prod(field.shape)
+
+
+def _format(core: Core, dtype: DType, components: int, kind: str) -> int:
+    format = getattr(vk, f"FORMAT_{converting_format(dtype, components, kind)}")
+    if not buffer_features(core, format) & vk.FORMAT_FEATURE_VERTEX_BUFFER_BIT:
+        raise UnsupportedError(f"{core.physical.info.name} has no vertex input of {components} {dtype}: try 4 of them")
+    return int(format)

@@ -1,0 +1,1 @@
+"""Queues, their command buffers, and what orders work in and between them."""

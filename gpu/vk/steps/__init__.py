@@ -1,0 +1,1 @@
+"""Checking a recording's steps, and turning them into Vulkan commands."""
