@@ -47,5 +47,27 @@ class Late(NamedTuple):
     encode: Callable[[object], bytes]
 
 
+class Relocation(NamedTuple):
+    """The eight bytes at `at` of an argument block. They get an address or an image's handle once a route is known."""
+
+    at: int
+    target: Operand | int
+    """A buffer or an image, or an address that the user gave as an integer."""
+    writes: bool
+    align: int
+    what: str
+    """Names the parameter in errors."""
+    table: bool = False
+    """Whether the parameter is a `T**`, so that the code follows addresses which `target` holds."""
+
+
+class ArgumentBlock(NamedTuple):
+    """Checked arguments, the same for every route. `data` is zero where a relocation or a late value goes."""
+
+    data: bytes = b""
+    relocations: Sequence[Relocation] = ()
+    late: Sequence[Late] = ()
+
+
 Packed: TypeAlias = tuple[bytes, Sequence[Operand], Sequence[Operand], Sequence[Late]]
 """The bytes (zero where a `Param` goes), what is only read, what may be written, and the late values."""

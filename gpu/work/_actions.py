@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._array import Operand
+from ._access import Access
 from ._counts import COUNTS
-from ._steps import Access, Engine
+from ._steps import Engine
 
 _ENGINES = {"nv": Engine.COMPUTE, "nvx": Engine.COMPUTE, "stream": Engine.STREAM, "cpu": Engine.HOST}
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ._steps import Access, Engine
+from ._access import Access
+from ._steps import Engine
 
 
 @dataclass(frozen=True)

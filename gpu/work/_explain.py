@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ._access import Access, needs_wide_barrier
 from ._actions import Inference, Launch
 from ._plan import Moves, Segment
-from ._steps import Access, needs_wide_barrier
 
 _ACCESSES = {name.lower(): bit for name, bit in vars(Access).items() if name.isupper()}
 

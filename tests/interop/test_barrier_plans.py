@@ -5,7 +5,7 @@ import pytest
 import gpu
 from gpu.vk.driver._api import vk
 from gpu.vk.queues._barriers import all_memory
-from gpu.work._steps import Access
+from gpu.work._access import Access
 
 UNPROVEN = ("TRANSFER", "VERTEX", "COLOUR", "DEPTH")
 

@@ -13,8 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu.work import _hazards, _plan
+from gpu.work._access import Access
 from gpu.work._plan import Side
-from gpu.work._steps import WHOLE, Access, Engine, Step, Use
+from gpu.work._steps import WHOLE, Engine, Step, Use
 
 ENGINES = [Engine.TRANSFER, Engine.COMPUTE, Engine.GRAPHICS, Engine.STREAM]
 ACCESSES = [Access.STORAGE, Access.UNIFORM, Access.TRANSFER, Access.COLOUR]

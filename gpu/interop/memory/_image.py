@@ -16,9 +16,10 @@ from ..._pictures import Axes, Layout, encode, only_reading, readings, to_rgba, 
 from ...vk.memory._allocation import Placement
 from ...vk.memory._image import ImageRange, ImageSpec, NativeImage, Sampling, create_image
 from ...vk.steps._transfers import fill_image
+from ...work._access import Access
 from ...work._actions import Initialize
 from ...work._plan import Side
-from ...work._steps import Access, Step, Use
+from ...work._steps import Step, Use
 from ..order._cuda_side import CudaSide
 from ..order._queue_work import run_once
 from ..order._track import Track

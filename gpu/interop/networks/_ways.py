@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from ..._errors import CompileError
 from ...code.networks._code import FIRST_INPUT, POINTER_ALIGNMENT, WEIGHTS, NetworkCode
+from ...work._access import Access
 from ...work._actions import Inference, Launch
-from ...work._steps import Access, Step, Use
+from ...work._steps import Step, Use
 from .._routes import QUEUE_ROUTES
 from ..memory._buffer import Buffer
 

@@ -14,8 +14,9 @@ from ...vk.queues._barriers import Command, barrier
 from ...vk.queues._lane import Lane, SemaphoreUse
 from ...vk.queues._timeline import Point
 from ...vk.steps._encoding import commands_for
+from ...work._access import Access
 from ...work._plan import Moves, Segment, Side, split, vulkan_moves, waits_for
-from ...work._steps import Access, Engine, Step
+from ...work._steps import Engine, Step
 from ._queues import Queues, layout_changes
 from ._track import Track
 

@@ -14,8 +14,9 @@ from ...vk.queues._barriers import Command
 from ...vk.queues._lane import Lane
 from ...vk.queues._pools import Recorded
 from ...vk.queues._timeline import Point
+from ...work._access import Access
 from ...work._plan import Segment, vulkan_moves
-from ...work._steps import Access, Step
+from ...work._steps import Step
 from ._bounds import wait_at_bound
 from ._enqueue import Outcome, bracket, enqueue, enqueue_once, with_barriers
 from ._replay import Replay, Variant

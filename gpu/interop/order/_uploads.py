@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from ..._lifetime import Watch
 from ...vk.driver._api import Raw
 from ...vk.queues._barriers import Barriers
+from ...work._access import Access
 from ...work._actions import Update
 from ...work._plan import Side
-from ...work._steps import Access, Step, Use
+from ...work._steps import Step, Use
 from ._enqueue import enqueue_once
 from ._track import Claim, Track
 

@@ -15,8 +15,9 @@ from ...vk.steps._counts import COMMAND_WORDS, Gathered
 from ...vk.steps._recorder import Recorder
 from ...vk.steps._transfer_commands import MAX_UPDATE
 from ...vk.steps._transfers import copy
+from ...work._access import Access
 from ...work._actions import Call, Update
-from ...work._steps import Access, Step, Use
+from ...work._steps import Step, Use
 from .._routes import ROUTES, Route
 from ..memory._buffer import Buffer
 from ..memory._pool import Pool

@@ -8,10 +8,11 @@ from ..._array import Operand
 from ..._errors import ArgumentError, UnsupportedError
 from ...vk.driver._api import Raw
 from ...vk.steps._encoding import commands_for
+from ...work._access import Access
 from ...work._actions import Call
 from ...work._explain import Outlook, explain
 from ...work._plan import Moves, split
-from ...work._steps import Access, Step
+from ...work._steps import Step
 from .._routes import QUEUE_ROUTES
 from ..memory._pool import Pool
 from ..order._enqueue import bracket, with_barriers

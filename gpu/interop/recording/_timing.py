@@ -10,8 +10,8 @@ from ..._lifetime import Record, lock
 from ...vk.driver._api import Raw
 from ...vk.queues._barriers import Command
 from ...vk.queues._timestamps import Timestamps
+from ...work._access import Access
 from ...work._plan import Segment
-from ...work._steps import Access
 from ..order._tracker import Tracker
 
 _Run: TypeAlias = Callable[[Any, Any], object]

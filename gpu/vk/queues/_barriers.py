@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
-from ...work._steps import Access, needs_wide_barrier
+from ...work._access import Access, needs_wide_barrier
 from ..driver._api import Raw, array, new, vk
 from ..driver._core import Core
 from ..memory._image import NativeImage

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from ...code._packed import Packed
+from ...work._access import Access
 from ...work._actions import Dispatch, Launch
 from ...work._counts import COUNTS, counts_at
-from ...work._steps import Access, Step, new_step
+from ...work._steps import Step, new_step
 from ..driver._api import Raw, vk
 from ..driver._core import Core
 from ..memory._storage import BufferRange

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ...work._access import Access
 from ...work._drawing import Commands, Draw, Geometry
-from ...work._steps import Access, Step
+from ...work._steps import Step
 from ..driver._api import Raw, array, vk
 from ..driver._core import Core
 from ..memory._image import ImageRange, Texture

@@ -12,7 +12,8 @@ import numpy as np
 from ..._errors import ArgumentError, show
 from ...code._scalars import plain
 from ...code.shaders.arguments._values import is_sequence
-from ...work._steps import Access, Use
+from ...work._access import Access
+from ...work._steps import Use
 from ..driver._api import Raw, new, vk
 from ..memory._image import ImageRange
 from ..pipelines._graphics import Pipeline

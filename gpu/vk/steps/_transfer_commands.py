@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ...work._access import Access
 from ...work._actions import Blit, Clear, Copy, Fill, FullBarrier, Initialize, Update
-from ...work._steps import Access
 from ..driver._api import QUEUE_FAMILY_IGNORED, Raw, new, vk
 from ..driver._core import Core
 from ..memory._image import ImageRange

@@ -12,8 +12,9 @@ from ..._errors import ArgumentError
 from ..._host import check_fit, convert
 from ...code._packed import Late, Param
 from ...code._scalars import encoder, is_floating
+from ...work._access import Access
 from ...work._actions import Blit, Clear, Copy, Fill
-from ...work._steps import Access, Engine, Step, Use
+from ...work._steps import Engine, Step, Use
 from ..memory._image import ImageRange
 from ..memory._storage import BufferRange
 from ._uses import use

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ...work._steps import Access, Use
+from ...work._access import Access
+from ...work._steps import Use
 from ..memory._image import ImageRange, Texture
 from ..memory._storage import BufferRange
 from ..pipelines._descriptors import Matched
