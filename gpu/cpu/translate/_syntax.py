@@ -22,8 +22,9 @@ BITS = {
 """The types that are covered, and their sizes."""
 
 NAME = r"[A-Za-z_$%][\w$]*+"
-_QUALIFIERS = re.compile(r"(?:\s*+\.[\w:]++(?:\([^()]*+\))?+(?:\s++\d++)?+)++")
-_DECLARATOR = re.compile(rf"\s*({NAME})\s*(?:<(\d+)>)?((?:\s*\[\s*\d*\s*\])*)\s*")
+_QUALIFIERS = re.compile(r"(?:\s*+\.[\w:]++(?:\([^()]*+\))?+(?:\s++\d\w*+)?+)++")
+_DECLARATOR = re.compile(rf"\s*({NAME})\s*(?:<(\d\w*)>)?((?:\s*\[\s*\w*\s*\])*)\s*")
+_INTEGER = re.compile(r"-?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[0-7]*|[1-9]\d{0,19})U?")
 _STATEMENT = re.compile(
     rf"""\s*+(?:
       \.loc\s++(?P<at>\d+\s+\d+\s+\d+)(?:\s*,\s*function_name[^,]+,\s*inlined_at\s+(?P<within>\d+\s+\d+\s+\d+))?
@@ -163,11 +164,11 @@ def declare(text: str) -> Iterator[tuple[Variable, int | None]]:
     for part in text[head.end() :].split(",") if head and space and kind else ():
         if declarator := _DECLARATOR.fullmatch(part):
             element = BITS[kind] // 8 * next((int(word[1]) for word in words if word in ("v2", "v4")), 1)
-            size = element * math.prod(int(bound or 0) for bound in re.findall(r"\[\s*(\d*)", declarator[3]))
-            align = re.search(r"\.align\s+(\d+)", text.partition(".ptr")[0])
+            size = element * math.prod(integer(bound or "0") for bound in re.findall(r"\[\s*(\w*)", declarator[3]))
+            align = re.search(r"\.align\s+(\w+)", text.partition(".ptr")[0])
             is_array = bool(declarator[3]) or element * 8 != BITS[kind]
-            variable = Variable(declarator[1], space, kind, size, int(align[1]) if align else element, is_array)
-            yield variable._replace(is_extern="extern" in words), int(declarator[2]) if declarator[2] else None
+            variable = Variable(declarator[1], space, kind, size, integer(align[1]) if align else element, is_array)
+            yield variable._replace(is_extern="extern" in words), integer(declarator[2]) if declarator[2] else None
 
 
 def integer(text: str) -> int:
@@ -291,6 +292,8 @@ class _Parser:
         return self._name(text, scope)
 
     def _name(self, text: str, scope: ChainMap[str, str]) -> str:
+        if _INTEGER.fullmatch(text):  # translations see every integer in decimal
+            return str(integer(text))
         return "!" + self._name(text[1:], scope) if text[0] == "!" else scope.get(text, text)
 
     def _through_registers(self, instruction: Instruction) -> Instruction:
