@@ -324,3 +324,20 @@ def test_the_memo_of_blocks_is_bounded(binary):
     kernel = binary.kernel("scale")
     assert [kernel.geometry(1, 1, shared)[6] for shared in range(1000)] == list(range(1000))
     assert len(kernel._blocks) <= 64
+
+
+def test_arguments_leave_every_address_to_a_relocation(binary):
+    def places(name, *args):
+        block = binary.kernel(name).arguments(args)
+        return block.data, [(r.at, r.target, r.writes, r.align, r.table) for r in block.relocations]
+
+    x, table, picture = Array(), Array("u8"), Picture()
+    for _ in range(2):  # the second call takes the shortcut
+        assert places("copy", x, x) == (bytes(16), [(0, x, False, 4, False), (8, x, True, 4, False)])
+        assert places("copy", BASE, None) == (struct.pack("<QQ", BASE, 0), [(0, BASE, False, 4, False)])
+        assert places("counts", None, table) == (bytes(16), [(8, table, True, 8, True)])
+        assert places("texture", picture) == (bytes(8), [(0, picture, True, 1, False)])
+        assert places("texture", 7) == (struct.pack("<Q", 7), [])
+        assert places("texture", 2**32) == (struct.pack("<Q", 2**32), [(0, 2**32, True, 1, False)])
+    (late,) = binary.kernel("scale").arguments((x, gpu.param("gain"), 1)).late
+    assert (late.name, late.offset, late.encode(2)) == ("gain", 8, struct.pack("<f", 2))

@@ -14,11 +14,14 @@ from ...._callers import warn
 from ...._dtypes import DType
 from ...._errors import ArgumentError, show
 from ...._host import is_tensor
-from ..._packed import Locate
+from ..._packed import Late, Param, Relocation
 from ..._scalars import CTYPES, as_numpy, encoder, is_floating, plain, refuse, refuse_by_value
 from ..binaries._contents import Parameter
 from ..binaries._types import VOID
 from ._records import fields, remedy
+
+WIDE = 1 << 32
+"""From here up, an integer of 64 bits may be an address."""
 
 _FIRST_ADDRESS = 4096
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
@@ -35,6 +38,17 @@ class BufferRule(NamedTuple):
     """For a pointer to vectors: each dtype, and shape after the first dimension, that gave no cause for a warning."""
 
 
+_ANY_BUFFER = BufferRule(set(), 1, False)
+
+
+class Draft(NamedTuple):
+    """An `ArgumentBlock` that slots are filling in."""
+
+    data: bytearray
+    relocations: list[Relocation]
+    late: list[Late]
+
+
 class Slot:
     """One parameter. This base takes records, arrays, ctypes values and bytes of the parameter's size."""
 
@@ -43,6 +57,8 @@ class Slot:
     """Set if the parameter takes buffers."""
     takes_images = False
     takes_late = True
+    least_address = 0
+    """The smallest integer that may be an address here, or zero if none may be."""
 
     def __init__(self, parameter: Parameter, what: str) -> None:
         self.offset, self.size, self.type = parameter
@@ -66,12 +82,32 @@ class Slot:
         data = np.asarray(array).astype(array.dtype.newbyteorder("=")).tobytes()
         return self._sized(data, f"a {array.dtype}{list(array.shape) or ''} has")
 
-    def locate(self, operand: Operand, locate: Locate) -> int:
-        """Check a buffer or an image, and give its address or handle."""
+    def put(self, value: object, draft: Draft) -> None:
+        """Check a value of any kind, and add it to a launch's arguments."""
+        if isinstance(value, Operand):
+            self._check_operand(value)
+            draft.relocations.append(self.relocation(value))
+        elif not isinstance(value, Param):
+            draft.data[self.offset : self.offset + self.size] = self.encode(value)
+            number = plain(value) if self.least_address else None
+            if type(number) is int and number >= self.least_address:
+                draft.relocations.append(self.relocation(number))
+        elif self.takes_late:
+            draft.late.append(Late(value.name, self.offset, self.encode))
+        else:
+            raise ArgumentError(f"{self.what} takes a buffer, and gpu.param stands only for scalars and structs")
+
+    def relocation(self, target: Operand | int) -> Relocation:
+        """What a binder needs to put the address of `target` here."""
+        rule = self.rule or _ANY_BUFFER
+        table = self.type.pointee is not None and self.type.pointee.kind == "pointer"
+        return Relocation(self.offset, target, not rule.const, rule.align, self.what, table)
+
+    def _check_operand(self, operand: Operand) -> None:
         if not isinstance(operand, DeviceArray):
             if not self.takes_images:
                 refuse(operand, self.what, self.wanted)
-            return locate(operand)
+            return
         if self.rule is None:
             refuse(operand, self.what, self.wanted)
         if operand._dtype not in self.rule.dtypes:
@@ -79,13 +115,6 @@ class Slot:
             self.rule.dtypes.add(operand._dtype)
         if self.rule.rows is not None:
             self._check_rows(operand, self.rule.rows)
-        address = locate(operand)
-        if address % self.rule.align:
-            raise ArgumentError(
-                f"{self.what} must be aligned to {self.rule.align} bytes, and {operand!r} starts "
-                f"{address % self.rule.align} bytes past that: slice at a multiple of {self.rule.align} bytes"
-            )
-        return address
 
     def _check_elements(self, buffer: DeviceArray) -> None:
         pass
@@ -140,7 +169,8 @@ class Scalar(Slot):
         if multiple == 1:  # a gpu.param is encoded at every submit
             self.encode = self._encode  # type: ignore[assignment,method-assign]
         self.wanted = f"a scalar ({dtype})"
-        self.takes_images = dtype.kind in "iu" and self.size == 8
+        if dtype.kind in "iu" and self.size == 8:
+            self.takes_images, self.least_address = True, WIDE
 
     def code(self, kind: type) -> str | None:
         if self._dtype.kind in "iu" and self._multiple == 1 and kind in (int, np.int32, np.uint32, np.int64):
@@ -185,6 +215,7 @@ class Pointer(Slot):
 
     wanted = "a buffer"
     takes_late = False
+    least_address = 1
 
     def __init__(self, parameter: Parameter, what: str) -> None:
         super().__init__(parameter, what)
@@ -225,7 +256,7 @@ class Untyped(Slot):
         self.wanted = {"integer": "an integer", "named": "an enum's value or a NumPy record"}.get(kind, "a value")
         if self.size == 8 and kind != "named":
             self.rule = BufferRule(set(), 1, False)
-            self.takes_images = True
+            self.takes_images, self.least_address = True, WIDE
 
     def code(self, kind: type) -> str | None:
         if kind is float and self._takes_floats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,10 +13,10 @@ import numpy as np
 from ...._array import DeviceArray, Operand
 from ...._dtypes import DType
 from ...._errors import ArgumentError, CompileError, show
-from ..._packed import Late, Locate, Packed, Param
+from ..._packed import ArgumentBlock, Locate, Packed, Relocation
 from ..binaries._contents import DEVICE_RUNTIME, Entry
 from ..binaries._mangling import demangle
-from ._arguments import Slot, make_slot
+from ._arguments import WIDE, Draft, Slot, make_slot
 
 Geometry: TypeAlias = tuple[int, int, int, int, int, int, int]
 """The grid, the block, and the bytes of dynamic shared memory."""
@@ -26,6 +27,7 @@ _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS = 1024
 _MAX_SHARED = 1 << 20  # beyond every GPU; each route checks its own limit
 _MEMO_SIZE = 64
+_new = tuple.__new__  # makes a NamedTuple in half the time that calling its class takes
 
 
 class _Shortcut(NamedTuple):
@@ -34,6 +36,10 @@ class _Shortcut(NamedTuple):
     pack: Callable[..., bytes]
     buffers: tuple[tuple[int, set[DType], int, bool, set[Any] | None], ...]
     """Each buffer's position, then its `BufferRule`."""
+    relocations: tuple[tuple[int, set[DType], set[Any] | None, int, bool, int, str, bool], ...]
+    """Each buffer's position, the dtypes and rows of its `BufferRule`, then its `Relocation` without the target."""
+    wide: tuple[int, ...]
+    """The positions of integers that may be addresses."""
 
 
 class Kernel:
@@ -76,13 +82,37 @@ class Kernel:
         bound = math.prod(self._entry.required_block or ()) if self._entry.required_block else self._entry.max_threads
         return min(bound or _MAX_THREADS, _MAX_THREADS, _threads_with(self.registers))
 
-    def pack(self, args: tuple[Any, ...], locate: Locate) -> Packed:
-        """Check `args` against the signature and lay them out. Raises `ArgumentError`, or whatever `locate` raises."""
+    def arguments(self, args: tuple[Any, ...]) -> ArgumentBlock:
+        """Check `args` against the signature and lay them out for any route. Raises `ArgumentError`.
+
+        An integer that is or may be an address stays in the data, and gets a relocation as well.
+        """
         # The shortcut never refuses: whatever it is unsure of goes the long way, which does the explaining.
         shortcut = self._shortcuts.get(tuple(map(type, args)))
         if shortcut is None:
+            return self._checked(args)
+        pack, _, buffers, wide = shortcut
+        values, relocations = [*args], []
+        for position, dtypes, rows, at, writes, align, what, table in buffers:
+            buffer, values[position] = args[position], 0
+            if buffer._dtype not in dtypes or (rows is not None and (buffer._dtype, buffer._shape[1:]) not in rows):
+                return self._checked(args)
+            relocations.append(_new(Relocation, (at, buffer, writes, align, what, table)))
+        for position in wide:
+            if args[position] >= WIDE:
+                return self._checked(args)
+        try:
+            return _new(ArgumentBlock, (pack(*values), relocations, ()))
+        except (struct.error, OverflowError):
+            pass
+        return self._checked(args)
+
+    def pack(self, args: tuple[Any, ...], locate: Locate) -> Packed:
+        """As `arguments`, with the addresses that `locate` gives filled in. Also raises whatever `locate` raises."""
+        shortcut = self._shortcuts.get(tuple(map(type, args)))
+        if shortcut is None:
             return self._pack_checked(args, locate)
-        pack, buffers = shortcut
+        pack, buffers, _, _ = shortcut
         values = [*args]
         reads: list[Operand] = []
         writes: list[Operand] = []
@@ -122,40 +152,51 @@ class Kernel:
             slots.append(make_slot(parameter, f"argument {position}{spelled} of {self.name}"))
         return slots
 
-    def _pack_checked(self, args: tuple[Any, ...], locate: Locate) -> Packed:
+    def _checked(self, args: tuple[Any, ...]) -> ArgumentBlock:
         if len(args) != len(self._slots):
             count = f"{len(self._slots)} argument{'s' * (len(self._slots) != 1)}"
             raise ArgumentError(f"{self.signature} takes {count}, not {len(args)}")
-        data = bytearray(self.size)
+        draft = _new(Draft, (bytearray(self.size), [], []))
+        for slot, value in zip(self._slots, args, strict=True):
+            slot.put(value, draft)
+        if (kinds := tuple(map(type, args))) not in self._shortcuts:
+            self._learn(kinds)
+        return _new(ArgumentBlock, (bytes(draft.data), draft.relocations, draft.late))
+
+    def _pack_checked(self, args: tuple[Any, ...], locate: Locate) -> Packed:
+        block = self._checked(args)
+        data = bytearray(block.data)
         reads: list[Operand] = []
         writes: list[Operand] = []
-        late = []
-        for slot, value in zip(self._slots, args, strict=True):
-            if isinstance(value, Operand):
-                struct.pack_into("<Q", data, slot.offset, slot.locate(value, locate))
-                (reads if slot.rule and slot.rule.const else writes).append(value)
-            elif not isinstance(value, Param):
-                data[slot.offset : slot.offset + slot.size] = slot.encode(value)
-            elif slot.takes_late:
-                late.append(Late(value.name, slot.offset, slot.encode))
-            else:
-                raise ArgumentError(f"{slot.what} takes a buffer, and gpu.param stands only for scalars and structs")
-        self._learn(tuple(map(type, args)))
-        return bytes(data), reads, writes, late
+        for at, target, written, align, what, _ in block.relocations:
+            if isinstance(target, Operand):
+                address = locate(target)
+                if address % align:
+                    raise ArgumentError(
+                        f"{what} must be aligned to {align} bytes, and {target!r} starts {address % align} bytes past "
+                        f"that: slice at a multiple of {align} bytes"
+                    )
+                struct.pack_into("<Q", data, at, address)
+                (writes if written else reads).append(target)
+        return bytes(data), reads, writes, block.late
 
     def _learn(self, kinds: tuple[type, ...]) -> None:
         """Make the shortcut for these argument types, if every slot has a `struct` code for its own."""
-        layout, end, buffers = "<", 0, []
+        layout, end, buffers, relocations, wide = "<", 0, [], [], []
         for position, (slot, kind) in enumerate(zip(self._slots, kinds, strict=True)):
             code = slot.code(kind)
             if slot.rule and issubclass(kind, DeviceArray):
-                code = "Q"
+                code, (at, _, writes, align, what, table) = "Q", slot.relocation(0)
                 buffers.append((position, *slot.rule))
-            if code is None:
+                relocations.append((position, slot.rule.dtypes, slot.rule.rows, at, writes, align, what, table))
+            elif code is None:
                 return
+            elif slot.least_address and code in "qQ":
+                wide.append(position)
             layout += "x" * (slot.offset - end) + code
             end = slot.offset + slot.size
-        remember(self._shortcuts, kinds, _Shortcut(struct.Struct(layout + "x" * (self.size - end)).pack, (*buffers,)))
+        pack = struct.Struct(layout + "x" * (self.size - end)).pack
+        remember(self._shortcuts, kinds, _Shortcut(pack, (*buffers,), (*relocations,), (*wide,)))
 
     def _grid(self, grid: object) -> tuple[int, int, int]:
         sizes = self._sizes("grid", grid, _MAX_GRID)
@@ -210,6 +251,20 @@ class Kernel:
         if not (0 < x <= limits[0] and 0 < y <= limits[1] and 0 < z <= limits[2]):
             raise ArgumentError(f"the {what} of {self.name} must lie between (1, 1, 1) and {limits}, not {show(given)}")
         return x, y, z
+
+
+class AdaptedKernel(Kernel, ABC):
+    """A kernel whose callers give other arguments than its code receives, as those written in Python do."""
+
+    @abstractmethod
+    def received(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A value for each slot, from what the caller gave. Raises `ArgumentError`."""
+
+    def arguments(self, args: tuple[Any, ...]) -> ArgumentBlock:
+        return super().arguments(self.received(args))
+
+    def pack(self, args: tuple[Any, ...], locate: Locate) -> Packed:
+        return super().pack(self.received(args), locate)
 
 
 def _threads_with(registers: int) -> int:
