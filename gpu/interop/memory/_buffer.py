@@ -52,10 +52,13 @@ class Buffer(BufferRange, Shared):
         self._pool = pool
         self._set_layout(shape, dtype)
 
-    def _place(self, track: Track, storage: Storage, pointer: int, start: int) -> None:
+    def _place(self, track: Track, storage: Storage, pointer: int, start: int, listed: bool = True) -> None:
+        """Give a new buffer its memory. If it is `listed`, `Pool.buffer_at` finds it."""
         self._storage, self._pointer, self._start = storage, pointer, start
         self._record = track
         track.belongs_to(self)
+        if listed:
+            self._pool.addresses.add(self, storage, pointer, track.offset)
 
     @creation
     def mapped(self, *, timeout: float | None = None) -> NDArray[Any]:

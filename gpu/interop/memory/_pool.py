@@ -21,6 +21,7 @@ from .._routes import Routes
 from ..order._bounds import wait_at_bound
 from ..order._track import Track
 from ..order._tracker import Tracker
+from ._addresses import Addresses
 from ._buffer import Buffer
 from ._slabs import STAGING, Slab, round_up
 
@@ -55,6 +56,7 @@ class Pool:
         """Given each new buffer, and its margins."""
         self.empty_caches: Callable[[], object] = lambda: None
         """Has PyTorch give back what it has of this bridge's memory and does not use."""
+        self.addresses: Addresses[Buffer] = Addresses()
         self._with_room: defaultdict[tuple[str, int], dict[Slab, None]] = defaultdict(dict)
         self._staged: deque[tuple[Point, int]] = deque()
         """The copies that may be in flight, each with how many bytes had been staged before it."""
@@ -85,8 +87,16 @@ class Pool:
         self.tracker.check()
         buffer = Buffer(self, shape, dtype)
         slab, track = self._take(buffer._nbytes, memory, "staging")
-        buffer._place(track, slab.storage, slab.pointer, track.offset)
+        buffer._place(track, slab.storage, slab.pointer, track.offset, listed=False)
         return buffer
+
+    def buffer_at(self, address: int) -> tuple[Buffer, int] | None:
+        """The open buffer that a Vulkan, CUDA or host address points into or just past, and the offset into it.
+
+        Raises:
+            ArgumentError: The address is in the pool's memory but in no open buffer, or it could mean two buffers.
+        """
+        return self.addresses.find(address)
 
     @creation
     def through_staging(self, shape: ShapeLike, dtype: object, use: Callable[[Buffer], T], memory: str = STAGING) -> T:
@@ -114,6 +124,7 @@ class Pool:
     def alone(self, nbytes: int, memory: str, label: str | None, placement: Placement) -> tuple[Slab, Track]:
         """An allocation for one buffer only."""
         with self._new_slab(memory, max(nbytes, 1), nbytes, label, placement) as slab:
+            self.addresses.add_region(slab.storage, slab.pointer, slab.nbytes)
             return slab, Track("Buffer", label, self.tracker.record, (slab,), slab.side, slab.storage, 0, nbytes)
 
     def trim(self) -> None:
@@ -157,6 +168,7 @@ class Pool:
             self.trim()
         size = slot if slot > _LARGEST_SLOT else round_up(8 * slot, _SLAB)
         slab = self._new_slab(memory, size, nbytes, memory)
+        self.addresses.add_region(slab.storage, slab.pointer, size, slot)
         slab.slots = size // slot
         slab.free = list(zip(reversed(range(0, slab.slots * slot, slot)), repeat(slab.side)))
         with lock:
