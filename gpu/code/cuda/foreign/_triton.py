@@ -8,13 +8,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ...._errors import ArgumentError, UnsupportedError, show
-from ..._packed import Locate, Packed
 from ..._scalars import plain
 from ..binaries._contents import Entry
 from ..binaries._types import VOID, CType, number, pointer
 from ..kernels._arguments import Scalar, Slot, make_slot
 from ..kernels._binary import Hints
-from ..kernels._kernel import Kernel
+from ..kernels._kernel import AdaptedKernel
 
 _WARP = 32
 _DTYPES = {
@@ -36,7 +35,7 @@ class _Argument(NamedTuple):
     """Declared `tl.constexpr`."""
 
 
-class TritonKernel(Kernel):
+class TritonKernel(AdaptedKernel):
     """Takes the Python function's arguments in order, with all of its `tl.constexpr` ones or with none."""
 
     def __init__(self, entry: Entry, arguments: list[_Argument], metadata: Any) -> None:
@@ -52,7 +51,7 @@ class TritonKernel(Kernel):
         super().__init__(entry, entry.symbol, entry.symbol)
         self._own_shared = metadata.shared
 
-    def pack(self, args: tuple[Any, ...], locate: Locate) -> Packed:
+    def received(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Drop the arguments that were compiled in, after checking them. The hidden scratch pointers stay null."""
         if self._nested:
             args = tuple(leaf for _, leaf in _leaves(args))
@@ -68,7 +67,7 @@ class TritonKernel(Kernel):
                     f"{self.name} was compiled for {argument.name}={argument.value!r}, not {show(given)}: compile it "
                     "with this value"
                 )
-        return super().pack(tuple([args[position] for position in passed]), locate)
+        return tuple([args[position] for position in passed])
 
     def _make_slots(self) -> list[Slot]:
         passed = [(argument, argument.type) for argument in self._arguments if argument.type]
