@@ -9,10 +9,14 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ._contents import Architecture, Contents, Damaged, Entry, Parameter, Symbol, check_parameters
-from ._types import INTEGER, UNKNOWN, VOID, CType, number, pointer
+from ._declarations import INTEGER, NAME, Variable, declare, integer
+from ._types import ANY_INTEGER, UNKNOWN, VOID, CType, number, pointer
 
-_NAME = r"[A-Za-z_$%][\w$]*+"
-_INT = r"(?:0[xX][0-9a-fA-F]{1,16}|[1-9]\d{0,18}|0)\b"
+MAX_DEPTH = 256
+"""How deep braces may nest. Compilers go three or four deep."""
+MAX_REGISTERS = 1 << 22
+"""How many registers one function may declare. The largest kernels declare a few hundred thousand."""
+
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _STRING_OR_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _HEADER = re.compile(
@@ -20,10 +24,8 @@ _HEADER = re.compile(
 )
 # The only statements with neither a semicolon nor braces to end them.
 _UNTERMINATED = re.compile(r'\.address_size\s+\d+|\.file\s+\d+\s+"(?:[^"\\\n]|\\.)*+"(?:\s*,\s*\w+)*')
-FUNCTION = re.compile(rf"\.(entry|func)\b\s*+(?:\.attribute\s*\(.{{0,99}}?\)\)\s*+)?(?:\([^()]*+\)\s*+)?({_NAME})")
-_VARIABLE = re.compile(rf"\.(global|const|shared)\s++((?:\.attribute\([^()]*+\)\s*+|\.\w++\s*+(?:{_INT}\s*+)?){{1,6}})")
-_DECLARATOR = re.compile(rf"\s*+({_NAME})((?:\s*+\[\s*+(?:{_INT})?\s*+\]){{0,8}})\s*+")
-_PARAMETER = re.compile(rf"\s*+\.param\s*+((?:\.\w++\s*+(?:{_INT}\s*+)?){{1,6}}){_DECLARATOR.pattern}")
+FUNCTION = re.compile(rf"\.(entry|func)\b\s*+(?:\.attribute\s*\(.{{0,99}}?\)\)\s*+)?(?:\([^()]*+\)\s*+)?({NAME})")
+_DECLARATION = re.compile(r"(?<![\w.])\.(?:global|const|shared)\s[^;=]*+")
 
 
 @dataclass
@@ -34,15 +36,6 @@ class _Function:
     is_entry: bool
     names: frozenset[str]
     """Every identifier in the body."""
-
-
-@dataclass
-class _Variable:
-    name: str
-    space: str
-    nbytes: int
-    align: int
-    managed: bool
 
 
 def looks_like_ptx(text: str) -> bool:
@@ -76,16 +69,17 @@ def read_ptx(text: str) -> Contents:
     if re.search(r"\.address_size\s+32\b", text):
         raise Damaged("it uses 32-bit addresses, which CUDA no longer runs")
     functions: dict[str, _Function] = {}
-    variables: dict[str, _Variable] = {}
+    variables: dict[str, Variable] = {}
     mentioned: set[str] = set()
     for head, body, _ in statements(text, header.end()):
         if match := FUNCTION.search(head):
             if body is not None or match[2] not in functions:
-                names = frozenset(re.findall(_NAME, body or ""))
+                _check_registers(match[2], body or "")
+                names = frozenset(re.findall(NAME, body or ""))
                 mentioned |= names
                 functions[match[2]] = _Function(head[match.end() :], body, match[1] == "entry", names)
         elif ".extern" not in head and ".section" not in head:
-            mentioned.update(re.findall(_NAME, body or head.partition("=")[2]))  # an initial value can be an address
+            mentioned.update(re.findall(NAME, body or head.partition("=")[2]))  # an initial value can be an address
             variables |= {variable.name: variable for variable in _variables(head)}
     entries = {
         name: _entry(name, functions, variables)
@@ -93,7 +87,7 @@ def read_ptx(text: str) -> Contents:
         if function.is_entry and function.body is not None
     }
     symbols = {
-        name: Symbol(name, variable.nbytes, _space(variable), used=name in mentioned)
+        name: Symbol(name, variable.size, _space(variable), used=name in mentioned)
         for name, variable in variables.items()
         if variable.space != "shared"
     }
@@ -112,6 +106,8 @@ def statements(text: str, start: int) -> Iterator[tuple[str, str | None, int]]:
             depth += 1
             if depth == 1:
                 opened = mark.start()
+            elif depth > MAX_DEPTH:
+                raise Damaged(f"its braces nest more than {MAX_DEPTH} deep", _line(text, mark.start()))
         elif mark[0] == "}":
             depth -= 1
             if depth < 0:
@@ -126,36 +122,21 @@ def statements(text: str, start: int) -> Iterator[tuple[str, str | None, int]]:
         raise Damaged("it ends in the middle of a statement", text.rstrip().count("\n") + 1)
 
 
-def _layout(qualifiers: str, bounds: str) -> tuple[int, int]:
-    """The size and alignment of a declaration, from the likes of ".align 8 .b8" and "[16]"."""
-    scalar = re.search(r"\.(?:[busf]|bf)(8|16|32|64|128)(x2)?\b", qualifiers)
-    vector = re.search(r"\.v([248])\b", qualifiers)
-    # The types without a width are references to textures and surfaces.
-    element = (int(scalar[1]) // (4 if scalar[2] else 8) if scalar else 8) * (int(vector[1]) if vector else 1)
-    # An alignment after .ptr is that of the memory pointed to.
-    align = re.search(rf"\.align\s*({_INT})", qualifiers.partition(".ptr")[0])
-    count = math.prod(int(bound, 0) for bound in re.findall(_INT, bounds))
-    return element * count, max(int(align[1], 0) if align else 0, element)
+def _variables(text: str) -> Iterator[Variable]:
+    for match in _DECLARATION.finditer(text):
+        yield from (variable for variable, _ in declare(match[0]))
 
 
-def _variables(text: str) -> Iterator[_Variable]:
-    for match in _VARIABLE.finditer(text):
-        # Without this, the ".shared" of an instruction could pass for a declaration.
-        if match.start() and text[match.start() - 1].isalnum():
-            continue
-        at = match.end()
-        while declarator := _DECLARATOR.match(text, at):
-            yield _Variable(declarator[1], match[1], *_layout(match[2], declarator[2]), ".managed" in match[2])
-            at = declarator.end() + 1
-            if text[at - 1 : at] != ",":
-                break
+def _check_registers(symbol: str, body: str) -> None:
+    if (count := sum(map(integer, re.findall(rf"<\s*+({INTEGER})\s*+>", body)))) > MAX_REGISTERS:
+        raise Damaged(f"{symbol} declares {count:,} registers, and the limit is {MAX_REGISTERS:,}")
 
 
-def _space(variable: _Variable) -> Literal["global", "const", "managed"]:
-    return "managed" if variable.managed else "const" if variable.space == "const" else "global"
+def _space(variable: Variable) -> Literal["global", "const", "managed"]:
+    return "managed" if variable.is_managed else "const" if variable.space == "const" else "global"
 
 
-def _entry(symbol: str, functions: dict[str, _Function], variables: dict[str, _Variable]) -> Entry:
+def _entry(symbol: str, functions: dict[str, _Function], variables: dict[str, Variable]) -> Entry:
     names, waiting = {symbol}, [symbol]
     while waiting:
         new = functions[waiting.pop()].names - names
@@ -166,7 +147,7 @@ def _entry(symbol: str, functions: dict[str, _Function], variables: dict[str, _V
     shared = 0
     for variable in (*(variables[name] for name in sorted(names & variables.keys())), *_variables(code)):
         if variable.space == "shared":
-            shared += -shared % variable.align + variable.nbytes
+            shared += -shared % variable.align + variable.size
     header = functions[symbol].header
     bounds = _dimensions(header, "maxntid")
     return Entry(
@@ -184,8 +165,8 @@ def _entry(symbol: str, functions: dict[str, _Function], variables: dict[str, _V
 
 
 def _dimensions(header: str, directive: str) -> tuple[int, ...] | None:
-    match = re.search(rf"\.{directive}\s++({_INT}(?:\s*+,\s*+{_INT}){{0,2}})", header)
-    return (*(int(size, 0) for size in re.findall(_INT, match[1])), 1, 1)[:3] if match else None
+    match = re.search(rf"\.{directive}\s++({INTEGER}(?:\s*+,\s*+{INTEGER}){{0,2}})", header)
+    return (*(integer(size) for size in re.findall(INTEGER, match[1])), 1, 1)[:3] if match else None
 
 
 def _parameters(symbol: str, header: str) -> tuple[Parameter, ...]:
@@ -194,21 +175,21 @@ def _parameters(symbol: str, header: str) -> tuple[Parameter, ...]:
         raise Damaged(f"the parameter list of {symbol} is not closed")
     parameters, offset = [], 0
     for text in declared[1].split(",") if declared and declared[1].strip() else ():
-        match = _PARAMETER.fullmatch(text)
-        if match is None:
+        variable, _ = next(declare(text), (None, None))
+        if variable is None or variable.space != "param":
             raise Damaged(f"{symbol} has the unreadable parameter {text.strip()[:80]!r}")
-        size, align = _layout(match[1], match[3])
-        offset += -offset % align
-        parameters.append(Parameter(offset, size, UNKNOWN if match[3] else _scalar_type(match[1], size)))
-        offset += size
+        offset += -offset % variable.align
+        parameters.append(Parameter(offset, variable.size, _declared_type(variable)))
+        offset += variable.size
     check_parameters(symbol, parameters)
     return tuple(parameters)
 
 
-def _scalar_type(qualifiers: str, size: int) -> CType:
-    if ".ptr" in qualifiers and size == 8:
-        align = re.search(rf"\.ptr.*\.align\s*({_INT})", qualifiers)
-        return replace(pointer(replace(VOID, align=max(int(align[1], 0), 1) if align else 1)), spelling="")
-    if re.search(r"\.f(16|32|64)\b", qualifiers) and size in (2, 4, 8):
-        return number("", f"f{size}")
-    return INTEGER if re.search(r"\.[us]\d", qualifiers) and size <= 8 else UNKNOWN
+def _declared_type(parameter: Variable) -> CType:
+    if parameter.is_array:
+        return UNKNOWN
+    if parameter.points_to and parameter.size == 8:
+        return replace(pointer(replace(VOID, align=parameter.points_to)), spelling="")
+    if parameter.type in ("f16", "f32", "f64"):
+        return number("", f"f{parameter.size}")
+    return ANY_INTEGER if re.match(r"[us]\d", parameter.type) and parameter.size <= 8 else UNKNOWN

@@ -32,7 +32,7 @@ class CType:
 
 VOID = CType("void", "void")
 UNKNOWN = CType("", "unknown")
-INTEGER = CType("", "integer")
+ANY_INTEGER = CType("", "integer")
 
 _SCALARS = {
     "__half": "float16",
