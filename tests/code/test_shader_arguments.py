@@ -128,12 +128,12 @@ PADDED = [*PACKED, ("unused", "u1", 8)]
         ("std430", "mat3 v[];", (4, 3, 3), "f4", "stride of 48"),
         ("std430", "mat3 v[];", (2, 4, 3), "f4", "stride of 16"),
         ("std430", "P v[];", 8, PADDED, None),
-        ("std430", "P v[];", (8, 8), "f4", None),
+        ("std430", "P v[];", (8, 8), "f4", "also holds"),
         ("std430", "P v[];", (8, 32), "u1", None),
         ("std430", "P v[];", 8, PACKED, "stride of 32 bytes, and those records have 24"),
         ("std430", "P v[];", 8, [("id", "u4"), ("rest", "f4", 7)], "float32 at byte 0, where that record has uint32"),
         ("scalar", "P v[];", 8, PACKED, None),
-        ("std430", "uint n; float v[];", 8, "u4", None),
+        ("std430", "uint n; float v[];", 8, "u4", "also holds float32"),
         ("std430", "uint n; float v[];", 8, "f8", "holds float32 or uint32"),
         ("std430", "uint n; float v[];", (), [("n", "u4"), ("v", "f4", 9)], None),
         ("std140", "mat3 m;", 1, [("m", "f4", (3, 4))], None),
@@ -152,7 +152,6 @@ PADDED = [*PACKED, ("unused", "u1", 8)]
         ("std430", "uint n; vec4 v;", 2, [("n", "u4"), ("v", "f4", 4)], "at byte 20, where that record has no field"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*also holds")
 def test_dtypes_and_strides(layout, members, shape, dtype, refusal):
     bindings = shader(f"{PARTICLE} layout(binding = 0, {layout}) buffer B {{ {members} }};").bindings
     buffer = Buffer(shape, dtype)
@@ -235,9 +234,9 @@ def test_other_descriptors(declaration, kind, count):
 
 
 @pytest.mark.parametrize(
-    ("members", "shape", "dtype", "warning"),
+    ("members", "shape", "dtype", "refusal"),
     [
-        ("float gain; uint n;", 2, "f4", "also holds uint32, which will get the bits of float32"),
+        ("float gain; uint n;", 2, "f4", "also holds uint32, which would get the bits of float32"),
         ("float gain; uint n;", 2, "u4", "also holds float32"),
         ("float gain; uint n;", 8, "u1", None),
         ("float gain; uint n;", 1, "f4,u4", None),
@@ -246,12 +245,22 @@ def test_other_descriptors(declaration, kind, count):
         ("float w[2]; float x;", 1, [("weights", "f4", 4), ("pad", "f4", 4), ("x", "f4")], "part of w from"),
         ("vec3 p; vec3 q;", (3, 3), "f4", "padding at byte 12"),
         ("vec3 p; vec3 q;", (2, 4), "f4", None),
+        ("vec3 p; vec3 q;", 9, "f4", None),
+        ("uint count; int offset;", 2, "u4", None),
+        ("vec3 p; uint _pad0;", 4, "f4", None),
+        ("Range r;", 1, [("r", [("hi", "f4"), ("lo", "f4")])], "hi at byte 4, and that record at byte 0"),
+        ("Range r[1];", 1, [("hi", "f4"), ("lo", "f4")], "hi at byte 4, and that record at byte 0"),
+        ("Range r;", 1, [("r", [("lo", "f4"), ("hi", "f4")])], None),
     ],
 )
-def test_buffers_that_fit_and_are_probably_misread(members, shape, dtype, warning, recwarn):
-    bindings = shader(f"layout(binding = 0) uniform U {{ {members} }};").bindings
-    match(bindings, [Buffer(shape, dtype)], {}, "s")
-    assert [(warning in str(each.message), each.filename) for each in recwarn] == [(True, __file__)] * bool(warning)
+def test_buffers_that_fit_and_would_be_misread(members, shape, dtype, refusal):
+    bindings = shader(f"struct Range {{ float lo, hi; }}; layout(binding = 0) uniform U {{ {members} }};").bindings
+    buffer = Buffer(shape, dtype)
+    if refusal:
+        with pytest.raises(gpu.ArgumentError, match=refusal):
+            match(bindings, [buffer], {}, "s")
+        buffer = Buffer(1, f"V{buffer.nbytes}")
+    assert match(bindings, [buffer], {}, "s") == [(bindings[0], [buffer])]
 
 
 def test_bindings_that_are_not_used_need_nothing():

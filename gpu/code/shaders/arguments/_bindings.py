@@ -9,13 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...._array import DeviceArray, Operand
-from ...._callers import warn
 from ...._errors import ArgumentError
 from ...._lifetime import Resource
 from ..._packed import Param
 from ..._scalars import refuse, refuse_foreign
 from ._descriptors import Binding as Binding
-from ._fit import doubt, misfit
+from ._fit import misfit
 
 
 class AnySampler(Resource):
@@ -170,10 +169,7 @@ def _check_one(binding: Binding, value: object, shader: str) -> None:
     if wanted:
         refuse(value, f"binding {binding.name!r} of {shader}", wanted)
     if binding.blocks and isinstance(value, DeviceArray):
-        dtype, shape = value.dtype, value.shape
-        doubts = [doubt(block, dtype, shape) for block in binding.blocks if not misfit(block, dtype, shape)]
-        if not doubts:
-            reason = misfit(binding.blocks[0], dtype, shape)
-            raise ArgumentError(f"binding {binding.name!r} of {shader} cannot take {value!r}: {reason}")
-        if all(doubts):
-            warn(f"binding {binding.name!r} of {shader} was given {value!r}, but {doubts[0]}")
+        # Several declarations at one binding are views of one buffer, so it needs to fit only one of them.
+        reasons = [misfit(block, value.dtype, value.shape) for block in binding.blocks]
+        if all(reasons):
+            raise ArgumentError(f"binding {binding.name!r} of {shader} cannot take {value!r}: {reasons[0]}")

@@ -15,6 +15,9 @@ import numpy as np
 from ...._dtypes import DType
 from ..spirv._types import Array, Struct, Type, leaves
 
+TRANSPOSED = ".T"
+"""Ends the name of a record's field whose matrix is stored the other way round from how the shader indexes it."""
+
 _MAX_LEAVES = 4096
 """How many of an element's scalars are compared with a record's."""
 _PADDING = re.compile(r"_*(pad|padding|unused|reserved)[_\d]*", re.IGNORECASE)
@@ -25,30 +28,43 @@ _EXACT = "make the dtype with shader.dtype(name), or reinterpret it with view()"
 def misfit(block: Struct, dtype: DType, shape: tuple[int, ...]) -> str | None:
     """Why an array cannot be read as `block`, with the remedy; None if it can."""
     nbytes = math.prod(shape) * dtype.itemsize
-    reason = None if _is_opaque(dtype) or not block.members else _disagreement(block, dtype, shape)
-    if reason is None and nbytes < block.size:
+    is_typed = bool(block.members) and not _is_opaque(dtype)
+    if is_typed and (reason := _disagreement(block, dtype, shape)):
+        return reason
+    if nbytes < block.size:
         return f"{block.name} needs at least {block.size:,} bytes, and that has {nbytes:,}"
-    return reason
+    return _misread(block, dtype, shape) if is_typed else None
+
+
+def _misread(block: Struct, dtype: DType, shape: tuple[int, ...]) -> str | None:
+    """For an array whose bytes would do: what its names, its one type or its rows say against it."""
+    array = only_array(block)
+    if dtype.names and (reason := _misnamed(block, dtype) or (_misnamed(array, dtype) if array else None)):
+        return reason
+    if (dtype.names and not (array and array.stride != dtype.itemsize)) or not (uniform := _as_numbers(dtype)):
+        return None
+    if (scalar := uniform[0]) == np.uint8:
+        return None
+    # Signed and unsigned integers of one size agree on every count and index, as in an indexed draw command.
+    alike = {scalar, *(np.dtype(f"{kind}{scalar.itemsize}") for kind in "iu" if scalar.kind in "iu")}
+    if others := " and ".join(sorted(map(str, _meant_dtypes(block) - alike))):
+        return (
+            f"{(array or block).name} also holds {others}, which would get the bits of {scalar} values: make records "
+            "with shader.dtype(name), give a uniform block as a dict, or pass view('u1') if the bits are right"
+        )
+    if array or len(shape) < 2:
+        return None
+    rows = np.dtype([("each row", dtype, (min(math.prod(shape[:-1]), _MAX_LEAVES), shape[-1]))])
+    reason = _shifted(block, rows)
+    return reason and f"{reason}. If the numbers already lie as the shader reads them, pass reshape(-1)"
 
 
 @functools.lru_cache(maxsize=1024)
-def doubt(block: Struct, dtype: DType, shape: tuple[int, ...]) -> str | None:
-    """For an array that fits: why it is probably misread all the same, with the remedy. None if nothing says so."""
-    array = only_array(block)
-    if dtype.names:
-        return _misnamed(array.element if array and dtype.itemsize == array.stride else block, dtype)
-    if _is_opaque(dtype) or dtype == np.uint8:
-        return None
-    if len(block.dtypes) > 1:
-        others = " and ".join(sorted(str(each) for each in block.dtypes if each != dtype))
-        return (
-            f"{(array or block).name} also holds {others}, which will get the bits of {dtype} values: make records "
-            "with shader.dtype(name), give a uniform block as a dict, or pass view('u1') if the bits are right"
-        )
-    rows = (
-        np.dtype([("each row", dtype, (min(math.prod(shape[:-1]), _MAX_LEAVES), *shape[-1:]))]) if shape[1:] else None
-    )
-    return _shifted(block, rows) if rows and not array else None
+def _meant_dtypes(type: Type) -> frozenset[DType]:
+    """The scalar types inside a type, but for members that are named as padding."""
+    if isinstance(type, Struct):
+        return frozenset().union(*(_meant_dtypes(m.type) for m in type.members if not _PADDING.fullmatch(m.name)))
+    return _meant_dtypes(type.element) if isinstance(type, Array) else type.dtypes
 
 
 def only_array(block: Struct) -> Array | None:
@@ -74,7 +90,7 @@ def _disagreement(block: Struct, dtype: DType, shape: tuple[int, ...]) -> str | 
         assert array is not None
         return f"{array.name} has a stride of {array.stride} bytes, and those records have {dtype.itemsize}: {_EXACT}"
     scalar, count = uniform
-    # No plain dtype describes a block of several types, so any one of them will do, and so will bytes.
+    # No plain dtype describes a block of several types, so bytes will do for one.
     if scalar not in block.dtypes and not (scalar == np.uint8 and len(block.dtypes) > 1):
         wanted = " or ".join(sorted(map(str, block.dtypes)))
         return f"{(array or block).name} holds {wanted}, not {scalar}: convert the data, or reinterpret it with view()"
@@ -170,14 +186,18 @@ def _cut_short(type: Type, record: DType) -> str | None:
 
 def _misnamed(type: Type, record: DType) -> str | None:
     """A field whose name says that it belongs elsewhere."""
+    while isinstance(type, Array):
+        type = type.element
     if not isinstance(type, Struct):
         return None
-    offsets = {member.name: member.offset for member in type.members if not _PADDING.fullmatch(member.name)}
-    wanted = [m for m in type.members if m.name in offsets]
+    members = {member.name: member for member in type.members if not _PADDING.fullmatch(member.name)}
     for name, (field, start, *_) in (record.fields or {}).items():
-        if offsets.get(name, start) != start:
-            return f"{type.name} has {name} at byte {offsets[name]}, and that record at byte {start}: {_EXACT}"
-        for member in wanted if _PADDING.fullmatch(name) else ():
+        if namesake := members.get(name.removesuffix(TRANSPOSED)):
+            if namesake.offset != start:
+                return f"{type.name} has {name} at byte {namesake.offset}, and that record at byte {start}: {_EXACT}"
+            if reason := _misnamed(namesake.type, field.base):
+                return reason
+        for member in members.values() if _PADDING.fullmatch(name) else ():
             numbers = itertools.islice(leaves(member.type, member.offset), _MAX_LEAVES)
             if _payload(member.type) < member.type.size and any(0 <= at - start < field.itemsize for at, _ in numbers):
                 return f"{type.name} reads part of {member.name} from the field {name!r}: {_EXACT}"
