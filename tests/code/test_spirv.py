@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import gpu
-from gpu.code.shaders._interface import Interface
+from gpu.code.shaders._interface import Interface, Reports
 from gpu.code.shaders._shader import ShaderCode, load_shader
-from gpu.code.shaders.arguments._fit import doubt, misfit
+from gpu.code.shaders.arguments._fit import misfit
 from gpu.code.shaders.spirv._words import Decoration, Op
 
 SEEDS = {
@@ -59,7 +59,7 @@ def exercise(data):
             code = ShaderCode(data, "fuzzed", stage)
             for block in (block for binding in code.bindings for block in binding.blocks):
                 for dtype in ("f4", [("a", "u4"), ("b", "f4", 3)]):
-                    misfit(block, np.dtype(dtype), (8, 4)) or doubt(block, np.dtype(dtype), (8, 4))
+                    misfit(block, np.dtype(dtype), (8, 4))
             for constants in (None, {0: 3, 1: 0, 2: False}, {1: -1}):
                 with contextlib.suppress(gpu.Error):
                     code.specializer.specialize(constants)
@@ -69,7 +69,7 @@ def exercise(data):
                 stage,
                 dict.fromkeys(interface.open_arrays, 2),
                 dict.fromkeys(stored, "r8"),
-                1 << 40 if code.printer.words else None,
+                Reports(1 << 40 if code.printer.words else None, 1 << 41),
             )
             for binding in interface.bindings:
                 with contextlib.suppress(gpu.Error):

@@ -64,12 +64,18 @@ def test_a_near_layer_and_then_a_far_one(bridge, state, options, red, depth):
     assert (targets["target"].numpy()[0, 0, 0], targets["depth"].numpy().item()) == (red, depth)
 
 
-def test_alpha_blending_writes_depth_and_warns_unless_it_is_told(bridge, recwarn):
-    for state, expected, warnings in [({"depth_write": False}, 1, 0), ({"depth_write": True}, 0.5, 0), ({}, 0.5, 1)]:
-        pipeline, depth = flat(bridge, blend="alpha", **state), image(bridge, "depth32f")
-        run(bridge, "draw", pipeline, target=image(bridge), depth=depth, count=3, push=(WHITE, 0.5), clear=0)
-        assert depth.numpy().item() == expected
-        assert sum("depth_write=False" in str(each.message) for each in recwarn) == warnings
+@pytest.mark.parametrize("blend", ["alpha", ["alpha"], "premultiplied"])
+def test_a_transparent_draw_hides_nothing_unless_it_is_told_to_write_depth(bridge, blend):
+    for state, green in [({}, 1), ({"depth_write": True}, 0)]:
+        pipeline, targets = (
+            flat(bridge, blend=blend, **state),
+            {"target": image(bridge), "depth": image(bridge, "depth32f")},
+        )
+        with bridge.record() as work:
+            work.draw(pipeline, count=3, push=((0, 0, 0, 0), 0.25), clear=0, **targets)
+            work.draw(pipeline, count=3, push=((0, 1, 0, 1), 0.75), **targets)
+        work.submit()
+        assert targets["target"].numpy()[0, 0, 1] == green
 
 
 def test_premultiplied_blending_beside_a_target_that_cannot_blend(bridge):

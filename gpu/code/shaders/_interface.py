@@ -6,25 +6,35 @@ import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._dtypes import DType, whole_number
 from ..._errors import ArgumentError, UnsupportedError, show
-from .._packed import Locate, Packed, Param
+from .._packed import ArgumentBlock, Locate, Packed, Param
 from ._shader import ShaderCode
-from .arguments._bindings import Matched, find, match
+from .arguments._bindings import Matched, Values, find, match
 from .arguments._descriptors import IMAGE_FORMATS, Binding, merge_bindings
 from .arguments._records import block_dtype, closed, struct_dtypes
-from .arguments._values import Block, is_sequence, merge_members
+from .arguments._values import Block, is_sequence, located, merge_members
 from .spirv._edit import Editor
+from .spirv._loops import watch_loops
 from .spirv._portability import declare_format, suit_old_drivers
 from .spirv._specialize import as_constants
 from .spirv._subpass import read_as_textures
 from .spirv._types import Array, Member, Struct
-from .spirv._words import Damaged
+from .spirv._words import Damaged, Decoration
 
+_MOST_LANES = 16
+"""The most invocations that lavapipe runs side by side."""
 _PARAMETERS = "EntryPointParams"
 """Slang's push constant block for the uniform parameters of an entry point."""
+
+
+class Reports(NamedTuple):
+    """The device addresses through which a stage is to report its printf calls, and loops that were cut short."""
+
+    log: int | None = None
+    loops: int | None = None
 
 
 class Interface:
@@ -50,12 +60,11 @@ class Interface:
         self._parameters = {m.name for code in stages if code.push.name == _PARAMETERS for m in code.push.members}
         self._groups = {name.partition(".")[0] for name in self._names if "." in name}
         self._declared = {name for code in stages for name in code.declared}
+        self._taken = self._names | self._uniforms | self._parameters | self._groups | self._declared
 
     def takes(self, name: str) -> bool:
         """Whether a keyword names something of the shader's."""
-        return any(
-            name in each for each in (self._names, self._uniforms, self._parameters, self._groups, self._declared)
-        )
+        return name in self._taken
 
     @cached_property
     def is_plain(self) -> bool:
@@ -70,7 +79,41 @@ class Interface:
         what: str,
         keywords: Collection[str],
     ) -> tuple[Matched, object]:
-        """As `match`, after gathering the uniforms that were given one by one. Also returns the push constants."""
+        """As `match`, after gathering the uniforms that were given one by one. Also returns the push constants.
+
+        `keywords` are the call's own. What the shader names as one of them is passed with an underscore after it.
+        """
+        if not (clashes := sorted(self._taken.intersection(keywords))):
+            return self._assign(positional, named, push, what, keywords)
+        spellings = {f"{name}_": name for name in clashes if not self.takes(f"{name}_")}
+        named = {spellings.get(name, name): value for name, value in named.items()}
+        try:
+            matched, push = self._assign(positional, named, push, what, keywords)
+            if lacking := [name for name in clashes if self._lacks_value(name, matched, push)]:
+                raise ArgumentError(f"{what} lacks a value for {lacking[0]!r}")
+        except ArgumentError as error:
+            advice = (
+                f". {name}= belongs to this call, so pass the shader's {name!r} as {spelling}="
+                for spelling, name in spellings.items()
+                if name not in named
+            )
+            raise ArgumentError(f"{error}{''.join(advice)}") from None
+        return matched, push
+
+    def _lacks_value(self, name: str, matched: Matched, push: object) -> bool:
+        """Whether a uniform that the code needs is missing from the values that were given by name."""
+        blocks = [given[0].given for b, given in matched if name in (b.loose or ()) and isinstance(given[0], Values)]
+        blocks += [push or {}] if name in self._parameters and not is_sequence(push) else []
+        return any(isinstance(values, Mapping) and name not in values for values in blocks)
+
+    def _assign(
+        self,
+        positional: Sequence[object],
+        named: Mapping[str, object],
+        push: object,
+        what: str,
+        keywords: Collection[str],
+    ) -> tuple[Matched, object]:
         if self.is_plain:
             return match(self.bindings, positional, named, what, keywords), push
         keywords = [*keywords, *self._uniforms, *self._parameters]
@@ -104,7 +147,11 @@ class Interface:
         return sorted(matched, key=lambda each: self.bindings.index(each[0])), push
 
     def pack_block(self, binding: Binding, values: object, locate: Locate) -> Packed:
-        """The bytes of a uniform block. One with a single member also takes that member's value."""
+        """As `block_arguments`, with the addresses filled in."""
+        return located(self.block_arguments(binding, values), locate)
+
+    def block_arguments(self, binding: Binding, values: object) -> ArgumentBlock:
+        """A uniform block with these values. One with a single member also takes that member's value."""
         if binding not in self._blocks:
             self._blocks[binding] = self._block(binding)
         block = self._blocks[binding]
@@ -115,7 +162,7 @@ class Interface:
             else:
                 whole = isinstance(values, tuple) and len(values) == 1 and _is_one_value(only, values[0])
             values = values if whole else (values,)
-        return block.pack(values, locate)
+        return block.arguments(values)
 
     def dtype(self, name: str, length: int) -> DType:
         """The dtype of a binding's block, of a struct, or of the push constants."""
@@ -141,20 +188,20 @@ class Interface:
         return max(found, key=lambda each: each.itemsize)
 
     def link(
-        self, stage: str, lengths: Mapping[Binding, int], formats: Mapping[Binding, str], log: int | None
+        self, stage: str, lengths: Mapping[Binding, int], formats: Mapping[Binding, str], reports: Reports
     ) -> bytes:
         """A stage's SPIR-V, with the places, array `lengths` and push offsets of this interface.
 
-        `formats` are declared for storage images. `log` is the address that its printf calls are to write to.
+        `formats` are declared for storage images.
         """
         code = self.stages[stage]
         try:
-            return self._link(code, lengths, formats, log)
+            return self._link(code, lengths, formats, reports)
         except (Damaged, LookupError, StopIteration, ValueError):  # in what reflection had no reason to read
             raise code.damaged("an instruction is out of place, or has the wrong operands") from None
 
     def _link(
-        self, code: ShaderCode, lengths: Mapping[Binding, int], formats: Mapping[Binding, str], log: int | None
+        self, code: ShaderCode, lengths: Mapping[Binding, int], formats: Mapping[Binding, str], reports: Reports
     ) -> bytes:
         stage, editor = code.stage, Editor(code.module)
         suit_old_drivers(editor)
@@ -162,15 +209,19 @@ class Interface:
         for binding in self.bindings:
             for source in (each for each in binding.sources if each.stage == stage):
                 if self.places.get(binding, binding.binding) != binding.binding:
-                    editor.move(source.id, self.places[binding])
+                    editor.redecorate(source.id, Decoration.BINDING, self.places[binding])
                 if binding in formats and binding.count == 1:
                     declare_format(editor, source.id, IMAGE_FORMATS.index(formats[binding]))
                 if not binding.count:
                     editor.set_length(source.id, lengths.get(binding, 1))
         if self._shifts[stage] and code.push_type:
             editor.shift(code.push_type, self._shifts[stage])
-        if log is not None:
-            code.printer.redirect(editor, log)
+        if reports.log is not None:
+            code.printer.redirect(editor, reports.log)
+        if reports.loops is not None:
+            # A fragment's idle lanes are needed for derivatives, and whole rows of a work group leave none idle.
+            idle = stage != "fragment" and self.specials[stage].local_size[0] % _MOST_LANES > 0
+            watch_loops(editor, code.function, reports.loops, idle_lanes=idle)
         return editor.spirv()
 
     def _structs(self) -> dict[str, list[DType]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._errors import ArgumentError, CompileError, UnsupportedError
 from .arguments._descriptors import merge_bindings, read_bindings
-from .arguments._varyings import chooses_layer, read_varyings
+from .arguments._varyings import LAYER, POINT_SIZE, built_ins_used, read_varyings
 from .compilers._loading import PathLike, build, described
 from .compilers._slang_reflection import declared_inputs, declared_names
 from .spirv._constants import Values
@@ -65,12 +65,13 @@ class ShaderCode:
         return f"<ShaderCode {self.name!r} {self.stage}>"
 
     def _reflect(self, point: EntryPoint, reflection: Any) -> None:
-        module, self.entry = self.module, point.name
+        module, self.entry, self.function = self.module, point.name, point.function
         uses = module.code.reached_from(point.function)
         variables, values = module.variables_of(point, uses), Values(module)
         buffers, pushed = Layouts(module, values, open_ended=True), Layouts(module, values, open_ended=False)
         found = read_bindings(module, self.stage, variables, uses, buffers, by_name=reflection is not None)
         self.bindings = merge_bindings(found, strict=module.is_glsl)
+        self.has_loops = bool(uses.loops)
         self.features = frozenset(uses.features)
         """Vulkan features that it needs beyond those of its capabilities."""
         self.declared = declared_names(reflection) if reflection else frozenset()
@@ -83,7 +84,8 @@ class ShaderCode:
         self.push = Struct.of("push", ()) if self.push_type is None else pushed.block(self.push_type)
 
         outputs = [each for each in variables if each.storage == Storage.OUTPUT]
-        self.outputs, self.chooses_layer = read_varyings(module, values, outputs), chooses_layer(module, outputs)
+        self.outputs, built_ins = read_varyings(module, values, outputs), built_ins_used(module, outputs, uses)
+        self.chooses_layer, self.sets_point_size = LAYER in built_ins, POINT_SIZE in built_ins
         self.inputs = read_varyings(module, values, (each for each in variables if each.storage == Storage.INPUT))
         if reflection and self.stage == "vertex":  # a dropped input still has its place in the user's rows
             dropped = [

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..._callers import warn
 from ..._dtypes import one_of
 from ..._errors import ArgumentError, show
 from ..._lifetime import Record, creation, make_room
@@ -66,8 +65,8 @@ class State:
 
     @property
     def writes_depth(self) -> bool:
-        """Plain alpha blending is also used for opaque things, so that writes depth unless it is told otherwise."""
-        return self.blend == "alpha" or not any(self.blends(1)) if self.depth_write is None else self.depth_write
+        """By default a draw that blends writes no depth, so that it hides nothing that is drawn behind it later."""
+        return not any(self.blends(1)) if self.depth_write is None else self.depth_write
 
     def blends(self, targets: int) -> tuple[Any, ...]:
         """For each target, unless a list of another length was given."""
@@ -102,6 +101,11 @@ class Pipeline(Program):
         self._vertex, self._fragment, self._state = vertex, fragment, state
         if fragment:
             check_stages(vertex, fragment)
+        if state.topology == "points" and not vertex.sets_point_size:
+            raise ArgumentError(
+                f"{vertex.owner} draws points of no defined size: set gl_PointSize, or in HLSL and Slang an output "
+                "with the semantic SV_PointSize"
+            )
         if len(set(self._state.blends(1))) > 1:
             core.require("independentBlend", "a different blend for each target")
         self._interface = Interface([vertex, fragment] if fragment else [vertex], constants)
@@ -130,11 +134,6 @@ class Pipeline(Program):
         key = linked.layout, _Shape(tuple(formats[:-1]), formats[-1], samples, vertices)
         if key not in self._variants:
             self._check_targets(targets)
-            if depth and self._state.blend == "alpha" and self._state.depth_write is None:
-                warn(
-                    f"{self._name()} blends and writes depth, which hides translucent layers drawn behind it later: "
-                    "give bridge.pipeline depth_write=False, or depth_write=True if that is meant"
-                )
             self._variants[key] = self._create(self._record, "Graphics", self._info(linked, key[1]))
         return self._variants[key]
 

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..._dtypes import DType
 from ..._lifetime import Record, Resource
+from ...code.shaders._interface import Interface, Reports
 from ..driver._api import Raw, new, vk
 from ..driver._capabilities import check_shader
 from ..driver._core import Core, handle_for
 from ._descriptors import Layout, Matched, count_kinds, image_of, over_limit
-from ._printing import PrintLog
+from ._reports import LoopWatch, PrintLog
 
 if TYPE_CHECKING:
-    from ...code.shaders._interface import Interface
+    from ...code.shaders._shader import ShaderCode
     from ...code.shaders.arguments._descriptors import Binding, BindingInfo
 
 
@@ -36,8 +37,7 @@ class Linker:
         self._core, self._record, self._interface = core, record, interface
         for code in interface.stages.values():
             check_shader(core, code)
-        printing = [code for code in interface.stages.values() if code.printer.words and core.validates]
-        self._logs = {code.stage: PrintLog(core, record, code.printer).address for code in printing}
+        self._reports = {stage: self._reports_for(code) for stage, code in interface.stages.items()}
         formatless = "shaderStorageImageReadWithoutFormat" in core.features
         self._untyped = [] if formatless else [each for each in interface.places if each.read_formatless]
         self._linked: dict[object, Linked] = {}
@@ -58,12 +58,23 @@ class Linker:
         }
         return self._link(exact if over_limit(self._core, counts, {}) else rounded, fitting)
 
+    def _reports_for(self, code: ShaderCode) -> Reports:
+        core, record = self._core, self._record
+        prints, watched = (
+            code.printer.words and core.validates,
+            code.has_loops and "llvmpipe" in core.physical.info.driver,
+        )
+        return Reports(
+            PrintLog(core, record, code.printer).address if prints else None,
+            LoopWatch(core, record, code.owner).address if watched else None,
+        )
+
     def _link(self, lengths: Mapping[Binding, int], formats: Mapping[Binding, str]) -> Linked:
         key, interface = (*lengths.values(), *formats.items()), self._interface
         if key not in self._linked:
             bits = {stage: getattr(vk, f"SHADER_STAGE_{stage.upper()}_BIT") for stage in interface.stages}
             layout = Layout(self._core, self._record, interface, lengths, sum(bits.values()))
-            modules = {stage: interface.link(stage, lengths, formats, self._logs.get(stage)) for stage in bits}
+            modules = {stage: interface.link(stage, lengths, formats, self._reports[stage]) for stage in bits}
             self._linked[key] = Linked(layout, [self._stage(stage, bit, modules[stage]) for stage, bit in bits.items()])
         return self._linked[key]
 

@@ -47,7 +47,8 @@ def lay_out(
         if stride > core.limits.maxVertexInputBindingStride:
             raise ArgumentError(f"{buffer!r} has rows of {stride} bytes: it needs one row for each vertex")
         buffers.append((index, stride, int(index >= len(vertices))))
-        for offset, dtype, count in _runs(buffer):
+        for name, offset, dtype, count in _runs(buffer):
+            _check_name(code, inputs, buffer, name)
             while count:
                 wanted = _take(code, inputs, buffer, dtype, count, (buffer._start + offset) | stride)
                 first = wanted.first // max(wanted.dtype.itemsize // 4, 1)
@@ -86,6 +87,19 @@ def _components(varying: Varying) -> Iterator[tuple[int, int, DType]]:
     return ((varying.location, varying.first + step * index, varying.dtype) for index in range(varying.components))
 
 
+def _check_name(code: ShaderCode, inputs: Sequence[Varying], buffer: BufferRange, field: str) -> None:
+    """Raise if a record's field is named after one input, and another is next to be dealt."""
+
+    def is_namesake(varying: Varying) -> bool:
+        return varying.name.rpartition(".")[2].partition("[")[0].lower() == field.lower()
+
+    if field and inputs and not is_namesake(inputs[0]) and any(map(is_namesake, code.inputs)):
+        raise ArgumentError(
+            f"the field {field!r} of {buffer!r} would go to input {inputs[0].name!r} of {code.owner}, since inputs are "
+            "dealt in order of location: put the fields and buffers in that order, or rename the field with view()"
+        )
+
+
 def _take(
     code: ShaderCode, inputs: list[Varying], buffer: BufferRange, dtype: DType, count: int, start: int
 ) -> Varying:
@@ -102,15 +116,15 @@ def _take(
     return wanted
 
 
-def _runs(buffer: BufferRange) -> Iterator[tuple[int, DType, int]]:
-    """The runs of one scalar type in a row: offset, type and length."""
+def _runs(buffer: BufferRange) -> Iterator[tuple[str, int, DType, int]]:
+    """The runs of one scalar type in a row: the field's name if there is one, offset, type and length."""
     dtype, columns = buffer.dtype, math.prod(buffer.shape[1:])
     if not dtype.fields:
-        yield 0, dtype, columns
+        yield "", 0, dtype, columns
         return
     for column in range(columns):
-        for field, offset, *_ in dtype.fields.values():
-            yield column * dtype.itemsize + offset, field.base, math.prod(field.shape)
+        for name, (field, offset, *_) in dtype.fields.items():
+            yield name * (columns == 1), column * dtype.itemsize + offset, field.base, math.prod(field.shape)
 
 
 def _format(core: Core, dtype: DType, components: int, kind: str) -> int:

@@ -57,13 +57,13 @@ def as_groups(groups: Any, most: Sequence[int]) -> tuple[int, ...]:
 
 
 def from_buffers(groups: Any, most: Sequence[int]) -> Any:
-    """Check work groups that have a buffer among them. One of three words is a command as it is.
+    """Check work groups that have a buffer among them. One of three uint32 is a command as it is.
 
     Returns that buffer, a `Gathered`, or else `groups` unchanged.
     """
     if isinstance(groups, BufferRange):
         words = check_words(groups, "groups", (1, 2, 3)).reshape(groups.size)
-        if groups.size == 3:
+        if groups.size == 3 and groups.dtype == np.uint32:
             groups._require("INDIRECT_BUFFER")
             return groups
         groups = [words[index] for index in range(groups.size)]

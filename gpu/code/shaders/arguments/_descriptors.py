@@ -130,7 +130,7 @@ def read_bindings(
     With `by_name`, the compiler may have numbered them, so a stage from another file may mean something else there.
     """
     samplings, found = list(module.code.samplings(uses)), []
-    read = module.code.images_read(uses)
+    read, written = module.code.images_read(uses), module.code.written(uses)
     for variable in (each for each in variables if each.storage in _STORAGE):
         try:
             binding = _read(module, Source(stage, variable.id), variable, uses, layouts)
@@ -141,6 +141,7 @@ def read_bindings(
         reads = [each for each in samplings if each.sampler == variable.id]
         binding = dataclasses.replace(
             binding,
+            writes=binding.writes or variable.id in written,
             read_formatless=binding.kind == "storage_image" and not binding.image_format and variable.id in read,
             compares=binding.compares or frozenset(each.compares for each in reads),
             textures=frozenset(Source(stage, each.texture) for each in reads if not each.compares),

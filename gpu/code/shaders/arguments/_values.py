@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import struct
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,13 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...._array import DeviceArray, Operand
-from ...._callers import warn
 from ...._dtypes import DType
 from ...._errors import ArgumentError, UnsupportedError, show
-from ..._packed import Late, Locate, Packed, Param
+from ..._packed import ArgumentBlock, Late, Locate, Packed, Param, Relocation
 from ..._scalars import as_numpy, encoder, refuse, refuse_by_value
 from ..spirv._types import Array, Member, Reference, Scalar, Struct, Type
-from ._fit import doubt, misfit
+from ._fit import TRANSPOSED, misfit
 
 _MAX_SIZE = 1 << 16
 """The most that Vulkan writes from a command buffer at once, and that most devices take for a uniform block."""
@@ -29,10 +27,9 @@ _LEFT_OUT = object()
 @dataclass
 class _Output:
     data: bytearray
-    locate: Locate | None
-    """None while a late value is packed, when it is too late for buffers and parameters."""
-    reads: list[Operand] = field(default_factory=list)
-    writes: list[Operand] = field(default_factory=list)
+    at_submit: bool = False
+    """Whether a `gpu.param`'s value is being packed, when it is too late for buffers and other params."""
+    relocations: list[Relocation] = field(default_factory=list)
     late: list[Late] = field(default_factory=list)
 
 
@@ -52,11 +49,32 @@ class Block:
             raise UnsupportedError(f"{path} takes {self.size:,} bytes: move the values to a buffer")
         self._write = _deferring(self.type, _struct_writer(self.type, path, owner, optional), f"{path} of {owner}")
 
-    def pack(self, values: object, locate: Locate) -> Packed:
-        """The block's bytes, from its members' values in order or by name."""
-        out = _Output(bytearray(self.size), locate)
+    def arguments(self, values: object) -> ArgumentBlock:
+        """The block, from its members' values in order or by name."""
+        out = _Output(bytearray(self.size))
         self._write(() if values is None else values, 0, out)
-        return bytes(out.data), out.reads, out.writes, out.late
+        return ArgumentBlock(bytes(out.data), out.relocations, out.late)
+
+    def pack(self, values: object, locate: Locate) -> Packed:
+        """As `arguments`, with the addresses filled in."""
+        return located(self.arguments(values), locate)
+
+
+def located(block: ArgumentBlock, locate: Locate) -> Packed:
+    """A block with its addresses filled in."""
+    data, reads, writes = bytearray(block.data), list[Operand](), list[Operand]()
+    for at, target, written, align, what, _ in block.relocations:
+        address = target if isinstance(target, int) else locate(target)
+        data[at : at + 8] = address.to_bytes(8, "little")
+        if isinstance(target, int):
+            continue
+        if address % align:
+            raise ArgumentError(
+                f"{what} must be aligned to {align} bytes, and {target!r} starts {address % align} past that: "
+                "move the start of the slice, or lower the shader's buffer_reference_align"
+            )
+        (writes if written else reads).append(target)
+    return bytes(data), reads, writes, block.late
 
 
 def merge_members(members: Iterable[Member], what: str) -> list[Member]:
@@ -74,9 +92,18 @@ def merge_members(members: Iterable[Member], what: str) -> list[Member]:
                 f"{last.name!r} and {member.name!r} overlap in {what}: declare the same block in each stage, or part "
                 "them with layout(offset=)"
             )
-        elif isinstance(member.type, Reference) and not member.type.block.readonly:
+        elif _writable_addresses(member.type) > _writable_addresses(last.type):
             merged[-1] = member
     return merged
+
+
+def _writable_addresses(type: Type) -> int:
+    """How many of a type's parts are addresses that the code may store through."""
+    if isinstance(type, Array):
+        return _writable_addresses(type.element)
+    if isinstance(type, Struct):
+        return sum(_writable_addresses(member.type) for member in type.members)
+    return type.writes if isinstance(type, Reference) else np.dtype(np.uint64) in type.dtypes
 
 
 def is_sequence(value: object) -> bool:
@@ -102,14 +129,14 @@ def _deferring(type: Type, write: _Writer, what: str, *, interleaved: bool = Fal
     """`write`, made to take a `Param` too."""
 
     def encode(value: object) -> bytes:
-        out = _Output(bytearray(type.size), None)
+        out = _Output(bytearray(type.size), at_submit=True)
         write(value, 0, out)
         return bytes(out.data)
 
     def write_or_defer(value: object, offset: int, out: _Output) -> None:
         if not isinstance(value, Param):
             write(value, offset, out)
-        elif isinstance(type, Reference) or out.locate is None:
+        elif isinstance(type, Reference) or out.at_submit:
             raise ArgumentError(f"{what} cannot be a gpu.param: buffers are fixed when work is recorded")
         elif isinstance(type, Array) and interleaved:
             # The columns of a row-major matrix interleave, so nothing may be written between the elements.
@@ -138,28 +165,23 @@ def _number_writer(type: Scalar, what: str) -> _Writer:
 def _address_writer(type: Scalar, what: str) -> _Writer:
     """For a `buffer_reference`, or a `uint64_t` that the shader may cast to one."""
     encode = encoder(type.dtype, what)
-    block, alignment = (type.block, type.alignment) if isinstance(type, Reference) else (None, 1)
+    block, align, writes = (type.block, type.alignment, type.writes) if isinstance(type, Reference) else (None, 1, True)
 
     def write(value: object, offset: int, out: _Output) -> None:
-        if not isinstance(value, DeviceArray):
-            if block and not isinstance(value, int | np.integer | None):
-                refuse(value, what, "a buffer")
-            out.data[offset : offset + 8] = encode(0 if block and value is None else value)
-            return
-        if out.locate is None:
-            raise ArgumentError(f"{what} cannot be given a buffer at submit: pass the buffer itself when recording")
-        if block and (reason := misfit(block, value.dtype, value.shape)):
-            raise ArgumentError(f"{what} cannot take {value!r}: {reason}")
-        if block and (reason := doubt(block, value.dtype, value.shape)):
-            warn(f"{what} was given {value!r}, but {reason}")
-        address = out.locate(value)
-        if address % alignment:
-            raise ArgumentError(
-                f"{what} must be aligned to {alignment} bytes, and {value!r} starts {address % alignment} past that: "
-                "move the start of the slice, or lower the shader's buffer_reference_align"
-            )
-        struct.pack_into("<Q", out.data, offset, address)
-        (out.reads if block and block.readonly else out.writes).append(value)
+        if isinstance(value, DeviceArray):
+            if out.at_submit:
+                raise ArgumentError(f"{what} cannot be given a buffer at submit: pass the buffer itself when recording")
+            if block and (reason := misfit(block, value.dtype, value.shape)):
+                raise ArgumentError(f"{what} cannot take {value!r}: {reason}")
+            out.relocations.append(Relocation(offset, value, writes, align, what))
+        elif block is None:
+            out.data[offset : offset + 8] = encode(value)
+        elif not isinstance(value, int | np.integer | None):
+            refuse(value, what, "a buffer")
+        elif address := int.from_bytes(encode(value or 0), "little"):
+            if out.at_submit:
+                raise ArgumentError(f"{what} cannot be given an address at submit: pass the buffer when recording")
+            out.relocations.append(Relocation(offset, address, writes, align, what))
 
     return write
 
@@ -215,7 +237,7 @@ def _struct_writer(type: Struct, path: str, owner: str, optional: Collection[str
         elif isinstance(value := as_numpy(value), Mapping):
             value = by_name(value)
         elif isinstance(value, np.void | np.ndarray) and value.dtype.names and value.size == 1:
-            value = by_name({name: np.reshape(value, ())[name] for name in value.dtype.names})
+            value = by_name(dict(_field(np.reshape(value, ()), name) for name in value.dtype.names))
         elif not is_sequence(value):
             refuse_by_value(value, what, f"a tuple or a dict ({listing or 'empty'})")
         if len(value) != len(writers):
@@ -225,6 +247,13 @@ def _struct_writer(type: Struct, path: str, owner: str, optional: Collection[str
                 write_member(member, offset + start, out)
 
     return write
+
+
+def _field(record: Any, name: str) -> tuple[str, object]:
+    """A record's field as a member's name and value."""
+    if name.endswith(TRANSPOSED):
+        return name.removesuffix(TRANSPOSED), record[name].swapaxes(-1, -2)
+    return name, record[name]
 
 
 def _dimensions(type: Type) -> tuple[tuple[int, ...], tuple[int, ...], Type]:

@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 from ...._dtypes import DType
 from ...._errors import UnsupportedError
+from ..spirv._code import Uses
 from ..spirv._constants import Values, scalar_dtype
 from ..spirv._module import Module, Variable
 from ..spirv._types import MAX_DEPTH
 from ..spirv._words import Decoration, Op
 
+POINT_SIZE, LAYER = 1, 9
+"""SPIR-V's numbers for these built-ins."""
+
 _MAX_LOCATIONS = 1024
-_LAYER = 9
 
 
 class Varying(NamedTuple):
@@ -74,6 +77,11 @@ def read_varyings(module: Module, values: Values, variables: Iterable[Variable])
     return tuple(sorted(found, key=lambda varying: (varying.location, varying.first)))
 
 
-def chooses_layer(module: Module, outputs: Iterable[Variable]) -> bool:
-    """Whether `gl_Layer` is among the outputs."""
-    return any(module.decorations[variable.id].get(Decoration.BUILT_IN) == _LAYER for variable in outputs)
+def built_ins_used(module: Module, variables: Iterable[Variable], uses: Uses) -> set[int | None]:
+    """The built-ins among `variables` that the code touches, by themselves or as members of a block."""
+    types, found = {variable.id: variable.type for variable in variables}, list[int | tuple[int, int]]()
+    for id, index in (part for part in uses.parts if part[0] in types):
+        constant = module.constants.get(index or 0)
+        members = constant.operands[:1] if constant else range(len(module.type(types[id])[1]))
+        found += [id, *((types[id], member) for member in members)]
+    return {module.decorations[each].get(Decoration.BUILT_IN) for each in found}

@@ -23,6 +23,12 @@ _COMPARISONS = frozenset({89, 90, 93, 94, 97, 307, 308, 311, 312, 315})
 _FLOAT_ATOMICS = {5614: "AtomicMinMax", 5615: "AtomicMinMax", 6035: "AtomicAdd"}
 _ATOMICS = frozenset({227, *range(229, 243), *_FLOAT_ATOMICS})
 _ALIGNED = 2
+_STORES = {
+    **dict.fromkeys((Op.STORE, 63, 64, 99, Op.ATOMIC_STORE, 4458, 5360), 0),  # with copies, texels and matrices
+    **dict.fromkeys(_ATOMICS - {227}, 2),  # all but the atomic load
+}
+"""For each instruction that writes memory, the operand that says where."""
+_CASTS = (117, Op.BITCAST)  # a pointer to an integer, and to anything
 
 # Lines, variables, shuffles, extracts, inserts, image operations, merges, branches, switches and group operations.
 _WITH_LITERALS = (8, 59, 79, 81, 82, *range(87, 100), 246, 247, 250, 251, *range(305, 321), *range(333, 367))
@@ -55,6 +61,10 @@ class Uses:
     """A sampled image's id, and whether the read compares."""
     reads: set[int] = field(default_factory=set)
     """The ids of storage images that are read."""
+    loops: set[int] = field(default_factory=set)
+    """The block that follows each loop."""
+    stores: set[int] = field(default_factory=set)
+    """The ids of pointers and images that are written through, other than buffer references."""
     features: set[str] = field(default_factory=set)
     """Vulkan features that atomics need. One capability stands for several, which differ by the kind of memory."""
 
@@ -67,6 +77,8 @@ class Code:
         self.value_types: dict[int, int] = {}
         self.alignments: dict[int, int] = {}
         """For a buffer reference's type, the largest alignment that a load or store through it promises."""
+        self._stored_references: set[int] = set()
+        self._cast_references: set[int] = set()
         self._module = module
         self._sources: defaultdict[object, list[object]] = defaultdict(list)
         """What an id was loaded, indexed or passed from. (function, n) stands for a function's nth argument."""
@@ -118,8 +130,27 @@ class Code:
         """The variables whose storage images are read."""
         return set().union(*map(self._origins, uses.reads))
 
+    def written(self, uses: Uses) -> set[object]:
+        """The variables that are written, whatever they are declared as."""
+        found: set[object] = set()
+        variables = self._module.variables
+        for id in uses.stores:
+            found |= (origins := self._origins(id))
+            if self._storage_of(self.value_types.get(id, 0)) == Storage.STORAGE_BUFFER and origins - variables.keys():
+                found |= {each.id for each in variables.values() if each.storage == Storage.STORAGE_BUFFER}
+        return found
+
+    def may_store_through(self, reference: int) -> bool:
+        """Whether the module stores through a type of buffer reference, or casts one and stores through any."""
+        stored = self._stored_references
+        return reference in stored or (reference in self._cast_references and bool(stored))
+
     def _follow(self, uses: Uses, op: int, operands: Words) -> None:
-        if op in (Op.LOAD, Op.COPY_OBJECT) or op in _ACCESS_CHAINS:
+        if op in _STORES:
+            pointer = operands[_STORES[op]]
+            if self._storage_of(self.value_types.get(pointer, 0)) != Storage.PHYSICAL_STORAGE_BUFFER:
+                uses.stores.add(pointer)
+        if op in (Op.LOAD, Op.COPY_OBJECT, Op.IMAGE_TEXEL_POINTER) or op in _ACCESS_CHAINS:
             self._sources[operands[1]].append(operands[2])
         elif op == Op.FUNCTION_CALL:
             uses.calls.add(operands[2])
@@ -129,12 +160,18 @@ class Code:
             self._pairs[operands[1]] = [operands[2], operands[3]]
         elif op in _SAMPLES:
             uses.samples.add((operands[2], op in _COMPARISONS))
+        elif op == Op.LOOP_MERGE:
+            uses.loops.add(operands[0])
         elif op == Op.IMAGE_READ:
             uses.reads.add(operands[2])
         elif op in _ATOMICS:
             uses.features.update(self._atomic_features(op, operands[0], operands[2]))
 
     def _follow_references(self, origins: dict[int, int], op: int, operands: Words) -> None:
+        if op in _STORES and operands[_STORES[op]] in origins:
+            self._stored_references.add(origins[operands[_STORES[op]]])
+        elif op in _CASTS and operands[2] in origins:
+            self._cast_references.add(origins[operands[2]])
         if op in (Op.LOAD, Op.STORE):
             pointer, access = (operands[2], operands[3:]) if op == Op.LOAD else (operands[0], operands[2:])
             if pointer in origins and access and access[0] & _ALIGNED:

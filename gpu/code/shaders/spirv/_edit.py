@@ -13,6 +13,7 @@ from ._words import (
     HEADER_WORDS,
     Decoration,
     Op,
+    Storage,
     Words,
     instructions,
     read_string,
@@ -21,6 +22,8 @@ from ._words import (
 
 RUNTIME_DESCRIPTOR_ARRAY = 5302
 
+_PHYSICAL_ADDRESSES, _PHYSICAL_64 = 5347, 5348
+_VULKAN_MEMORY_MODEL, _DEVICE, _QUEUE_FAMILY = 3, 1, 5
 _DECLARATIONS = frozenset({Op.UNDEF, *range(Op.TYPE_VOID, Op.FUNCTION + 1), Op.VARIABLE})
 
 
@@ -83,16 +86,30 @@ class Editor:
             at = next(i for i, each in enumerate(self.head) if each[0] != Op.CAPABILITY)
             self.head.insert(at, [Op.EXTENSION, *string_words(extension)])
 
+    def use_addresses(self) -> int:
+        """Allow pointers that are made of device addresses. Returns the id of the scope for atomics on them."""
+        self.require(_PHYSICAL_ADDRESSES, "SPV_KHR_physical_storage_buffer")
+        model = next(each for each in self.head if each[0] == Op.MEMORY_MODEL)
+        model[1] = _PHYSICAL_64
+        return self.uint(_QUEUE_FAMILY if model[2] == _VULKAN_MEMORY_MODEL else _DEVICE)
+
     def replace(self, op: int, change: Callable[[Words], list[Words]]) -> None:
         """Put other instructions in place of each with that opcode. `change` may declare types."""
         changed = {id(each): change(each) for each in [each for each in self.body if each[0] == op]}
         self.body = [new for old in self.body for new in changed.get(id(old), (old,))]
 
-    def move(self, variable: int, binding: int) -> None:
-        """Give a resource another binding in its set."""
+    def redecorate(self, variable: int, decoration: int, value: int) -> None:
+        """Give a variable another binding or location."""
         for each in self.head:
-            if each[:3] == [Op.DECORATE, variable, Decoration.BINDING]:
-                each[3] = binding
+            if each[:3] == [Op.DECORATE, variable, decoration]:
+                each[3] = value
+
+    def move_entry(self, old: int, new: int) -> None:
+        """Make another function the entry point."""
+        places = {Op.ENTRY_POINT.value: 2, Op.EXECUTION_MODE.value: 1, Op.EXECUTION_MODE_ID.value: 1}
+        for each in self.head:
+            if (at := places.get(each[0])) and each[at] == old:
+                each[at] = new
 
     def shift(self, block: int, nbytes: int) -> None:
         """Move every member of a struct."""
@@ -114,3 +131,23 @@ class Editor:
             declaration[4] = array
         self.body[at:at] = added
         self.head = [each for each in self.head if each != [Op.CAPABILITY, RUNTIME_DESCRIPTOR_ARRAY]]
+
+
+class Emitter:
+    """Collects new instructions for a function."""
+
+    def __init__(self, editor: Editor, code: list[Words]) -> None:
+        self._editor, self.code = editor, code
+
+    def emit(self, op: int, type: int, *operands: int) -> int:
+        """Add an instruction, and return the id of its result."""
+        self.code.append([op, type, id := self._editor.fresh(), *operands])
+        return id
+
+    def pointer(self, address: int, type: int) -> int:
+        """A pointer to a value of that type at a device address."""
+        editor = self._editor
+        pair = editor.type(Op.TYPE_VECTOR, editor.type(Op.TYPE_INT, 32, 0), 2)
+        halves = editor.uint(address & 0xFFFFFFFF), editor.uint(address >> 32)
+        number = editor.constant(pair, *halves, op=Op.CONSTANT_COMPOSITE)
+        return self.emit(Op.BITCAST, editor.type(Op.TYPE_POINTER, Storage.PHYSICAL_STORAGE_BUFFER, type), number)

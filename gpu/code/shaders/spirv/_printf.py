@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from ...._dtypes import DType
 from ._constants import scalar_dtype
-from ._edit import Editor
+from ._edit import Editor, Emitter
 from ._module import Module
 from ._words import Decoration, Op, Storage, Words, instructions, read_string
 
@@ -28,8 +28,6 @@ SLOTS = 4096
 _SERIAL, _LOST, _FIRST_SLOT = range(3)
 _FREE, _TAKEN, _WRITTEN = range(3)
 _SLOT_HEADER = 3
-_PHYSICAL_ADDRESSES, _PHYSICAL_64 = 5347, 5348
-_VULKAN_MEMORY_MODEL, _DEVICE, _QUEUE_FAMILY = 3, 1, 5
 _ALIGNED, _RELEASE_BUFFERS = 2, 0x44
 _CONVERSION = re.compile(r"%%|%([-+ #0]*\d*(?:\.\d+)?)(?:v[234])?(?:ul\b|l{0,2}([diouxXeEfFgGaA]))")
 
@@ -60,10 +58,7 @@ class Printer:
 
     def redirect(self, editor: Editor, address: int) -> None:
         """Make the calls write to a zeroed log at a device address."""
-        editor.require(_PHYSICAL_ADDRESSES, "SPV_KHR_physical_storage_buffer")
-        model = next(each for each in editor.head if each[0] == Op.MEMORY_MODEL)
-        model[1] = _PHYSICAL_64
-        writer = _Writer(editor, address, _QUEUE_FAMILY if model[2] == _VULKAN_MEMORY_MODEL else _DEVICE)
+        writer = _Writer(editor, address)
 
         def stores(call: Words) -> list[Words]:
             return writer.message(call[2], [(id, *self._described(id)) for id in call[6:]], self._slot)
@@ -94,31 +89,27 @@ class Printer:
         return np.dtype("u4"), 0
 
 
-class _Writer:
+class _Writer(Emitter):
     """Makes the code that stands in for a call."""
 
-    def __init__(self, editor: Editor, address: int, scope: int) -> None:
-        self._editor, self._code = editor, list[Words]()
+    def __init__(self, editor: Editor, address: int) -> None:
+        super().__init__(editor, [])
+        self._editor, self._address, self._scope = editor, address, editor.use_addresses()
         self._uint = uint = editor.type(Op.TYPE_INT, 32, 0)
         self._pair = editor.type(Op.TYPE_VECTOR, uint, 2)
         array = editor.type(Op.TYPE_RUNTIME_ARRAY, uint)
-        block = editor.type(Op.TYPE_STRUCT, array)
+        self._block = block = editor.type(Op.TYPE_STRUCT, array)
         editor.head += [
             [Op.DECORATE, array, Decoration.ARRAY_STRIDE, 4],
             [Op.DECORATE, block, Decoration.BLOCK],
             [Op.MEMBER_DECORATE, block, 0, Decoration.OFFSET, 0],
         ]
-        self._to_block, self._to_word = (
-            editor.type(Op.TYPE_POINTER, Storage.PHYSICAL_STORAGE_BUFFER, each) for each in (block, uint)
-        )
-        halves = editor.uint(address & 0xFFFFFFFF), editor.uint(address >> 32)
-        self._address = editor.constant(self._pair, *halves, op=Op.CONSTANT_COMPOSITE)
-        self._scope = editor.uint(scope)
+        self._to_word = editor.type(Op.TYPE_POINTER, Storage.PHYSICAL_STORAGE_BUFFER, uint)
 
     def message(self, call: int, arguments: list[tuple[int, DType, int]], slot_size: int) -> list[Words]:
         """The instructions for one call."""
-        self._code, number, emit, uint = [], self._editor.uint, self._emit, self._uint
-        log, relaxed = emit(Op.BITCAST, self._to_block, self._address), number(0)
+        self.code, number, emit, uint = [], self._editor.uint, self.emit, self._uint
+        log, relaxed = self.pointer(self._address, self._block), number(0)
 
         def word(index: int, plus: int = 0) -> int:
             return emit(Op.ACCESS_CHAIN, self._to_word, log, number(0), emit(Op.I_ADD, uint, index, number(plus)))
@@ -133,13 +124,13 @@ class _Writer:
         slot = emit(Op.SELECT, uint, free, own, number(SLOTS * slot_size))
         content = [serial, number(call), *(each for argument in arguments for each in self._words(*argument))]
         for offset, value in enumerate(content, _FIRST_SLOT + 1):
-            self._code.append([Op.STORE, word(slot, offset), value, _ALIGNED, 4])
-        self._code.append([Op.MEMORY_BARRIER, self._scope, number(_RELEASE_BUFFERS)])
-        self._code.append([Op.ATOMIC_STORE, word(slot, _FIRST_SLOT), self._scope, relaxed, number(_WRITTEN)])
-        return self._code
+            self.code.append([Op.STORE, word(slot, offset), value, _ALIGNED, 4])
+        self.code.append([Op.MEMORY_BARRIER, self._scope, number(_RELEASE_BUFFERS)])
+        self.code.append([Op.ATOMIC_STORE, word(slot, _FIRST_SLOT), self._scope, relaxed, number(_WRITTEN)])
+        return self.code
 
     def _words(self, id: int, dtype: DType, count: int) -> Iterator[int]:
-        editor, emit, uint = self._editor, self._emit, self._uint
+        editor, emit, uint = self._editor, self.emit, self._uint
         vector = editor.module.type_of(id)
         for index in range(count):
             value = emit(Op.COMPOSITE_EXTRACT, editor.module.type(vector)[1][0], id, index) if count > 1 else id
@@ -154,10 +145,6 @@ class _Writer:
             else:
                 single = value if dtype.itemsize == 4 else emit(Op.F_CONVERT, editor.type(Op.TYPE_FLOAT, 32), value)
                 yield emit(Op.BITCAST, uint, single)
-
-    def _emit(self, op: int, type: int, *operands: int) -> int:
-        self._code.append([op, type, id := self._editor.fresh(), *operands])
-        return id
 
 
 def _widened(dtype: DType) -> DType:

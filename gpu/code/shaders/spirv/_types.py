@@ -55,6 +55,13 @@ class Reference(Scalar):
     id: int
     alignment: int
     look_up: Callable[[], Struct]
+    stored_through: bool
+    """Whether the code may store through it, as it can by a cast whatever the block declares."""
+
+    @property
+    def writes(self) -> bool:
+        """Whether a buffer that is given for it counts as written."""
+        return self.stored_through or not self.block.readonly
 
     @cached_property
     def block(self) -> Struct:
@@ -231,7 +238,8 @@ class Layouts:
             except (Damaged, UnsupportedError):  # `void*` and the like, which take any buffer
                 return Struct.of(name, ())
 
-        return Reference(name, 8, frozenset([address]), address, id, module.code.alignments.get(id, 1), look_up)
+        alignment, stored = module.code.alignments.get(id, 1), module.code.may_store_through(id)
+        return Reference(name, 8, frozenset([address]), address, id, alignment, look_up, stored)
 
 
 def plain_name(name: str) -> str:
