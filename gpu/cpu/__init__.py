@@ -2,9 +2,17 @@
 
 from ._images import HostImage
 from ._module import TARGET, HostFunction, HostModule
-from ._sanitizing import Poisoned, Region, Storage, Watched
+from ._sanitizing import Allocation, Poisoned, Region, Watched
 from ._toolchain import find_compiler
 
 __all__ = [
-    "TARGET", "HostFunction", "HostImage", "HostModule", "Poisoned", "Region", "Storage", "Watched", "find_compiler",
+    "TARGET",
+    "Allocation",
+    "HostFunction",
+    "HostImage",
+    "HostModule",
+    "Poisoned",
+    "Region",
+    "Watched",
+    "find_compiler",
 ]  # fmt: skip

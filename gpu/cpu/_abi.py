@@ -1,4 +1,4 @@
-"""The structs of runtime/request.h."""
+"""The structs of runtime/job.h."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Child(ctypes.Structure):
     )
 
 
-class Request(ctypes.Structure):
+class Job(ctypes.Structure):
     _fields_ = (
         *_fields(c_void_p, "entry places"),
         ("parameters", c_char_p),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import json
-import tempfile
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +13,7 @@ from ..code._cache import cached
 from ..code.cuda.compilers._compiler import Rejected
 from ..code.cuda.kernels._kernel import Kernel
 from ._runtime import Runtime
-from ._toolchain import PACKAGE, instruction_set, load_library, unload_library
+from ._toolchain import PACKAGE, build_folder, instruction_set, load_library, unload_library
 from .translate._kernel import Needs, translate
 from .translate._syntax import Source
 
@@ -23,7 +22,7 @@ _FLAGS = (
     "-fno-rtti", "-fno-math-errno", "-fno-stack-protector", "-fno-asynchronous-unwind-tables",
     # Kernels lean on what a GPU does: integers wrap, memory has no type, and a loop may wait for ever.
     "-fwrapv", "-fno-strict-aliasing", "-fno-finite-loops", "-fno-delete-null-pointer-checks",
-    # The PTX says what is fused.
+    # The translation says what is fused.
     "-ffp-contract=off",
     # The libraries of C++ take longer to link than most kernels to compile. The runtime has loaded all that is needed.
     "-nostdlib", "-fno-lto",
@@ -31,10 +30,10 @@ _FLAGS = (
 _CALL_BYTES = 256  # for what a frame's size leaves out: alignment and the red zone
 _CLANG_FLAGS = ("-Wno-c++11-narrowing",)
 _LEVELS = {200_000: "-O2", 1_000_000: "-O1"}
-"""Up to so many characters of C++. Optimising a longer kernel further would take minutes."""
+"""The optimisation level for up to so many characters of C++. Optimising a longer kernel further would take minutes."""
 
 
-class Program:
+class BuiltKernel:
     """One kernel, loaded. It is unloaded with the last reference to this. Raises `Uncovered`; creation blocks."""
 
     def __init__(self, runtime: Runtime, source: Source, kernel: Kernel, *, sanitize: bool) -> None:
@@ -60,8 +59,7 @@ def _compile(runtime: Runtime, text: str, name: str) -> tuple[bytes, int]:
     toolchain = runtime.toolchain
     level = next((option for most, option in _LEVELS.items() if len(text) <= most), "-O0")
     flags = [*_FLAGS, *instruction_set(), level, "-fstack-usage", f"-I{PACKAGE / 'include'}"]
-    with tempfile.TemporaryDirectory(prefix="vkcuda-") as temporary:
-        folder = Path(temporary)
+    with build_folder() as folder:
         (folder / "kernel.cpp").write_text(text, encoding="ascii")
         (folder / runtime.name).write_bytes(runtime.image)
         try:

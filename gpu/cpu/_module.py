@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._callers import warn
 from .._errors import ArgumentError, ClosedError, CompileError, KernelError, UnsupportedError
 from ..code.cuda._module import ModuleCode
 from ..code.cuda.binaries._ptx import clean
@@ -19,10 +18,10 @@ from ..code.cuda.compilers._compile import compile_source
 from ..code.cuda.kernels._binary import Binary
 from ..code.cuda.kernels._kernel import Geometry, Kernel
 from . import _abi
-from ._build import Program
+from ._build import BuiltKernel
 from ._images import HostImage
 from ._runtime import Launched, runtime
-from ._sanitizing import Storage, Watched, describe
+from ._sanitizing import Allocation, Watched, describe
 from ._toolchain import find_compiler, toolchain
 from ._variables import Variables
 from .translate._context import function_address
@@ -35,16 +34,16 @@ MAX_SHARED = 227 << 10
 """The most shared memory that a block has on any GPU."""
 
 _NEWER_TARGET = 90  # for a file that does not compile without, so that its ordinary kernels still run
-_MAX_COOPERATING = 132 * 2048  # the threads that an H100 holds at once, in blocks that count as 64 at least
-_IGNORED = re.compile(r"--?(use_fast_math|(ftz|prec-div|prec-sqrt)=\w+|lineinfo|generate-line-info|G|device-debug)")
+_MAX_COOPERATING = 132 * 2048  # the threads that an H100 holds at once, where a smaller block counts as 64
+_DEBUGGING = re.compile(r"--?(lineinfo|generate-line-info|G|device-debug)")  # each build chooses its own
 _TAIL_LAUNCH = 3  # cudaStreamTailLaunch
 
 
 class _Loaded(NamedTuple):
     """A kernel, with all that must outlive a launch of it."""
 
-    program: Program
-    variables: list[Storage]
+    code: BuiltKernel
+    variables: list[Allocation]
     owner: Variables
 
 
@@ -96,27 +95,27 @@ class HostModule:
         return state
 
     @contextmanager
-    def _variable(self, name: str) -> Iterator[Storage]:
+    def _variable(self, name: str) -> Iterator[Allocation]:
         variables, _ = self._open()
         symbol = self.binary.symbol(name).symbol
         with self._lock, _refusing(name):
             if symbol not in (source := self._source(False)).variables:
                 raise Uncovered("a variable that is not in the module's PTX")
-            storage = variables.find(source, symbol)
-        yield storage
+            allocation = variables.find(source, symbol)
+        yield allocation
 
     def _load(self, kernel: Kernel, sanitize: bool) -> _Loaded:
-        variables, programs = self._open()
+        variables, built = self._open()
         key = kernel.symbol, sanitize
-        if key not in programs:
+        if key not in built:
             with self._lock, _refusing(f"kernel {kernel.name} of {self.name}"):
-                if key not in programs:
+                if key not in built:
                     source = self._source(sanitize)
-                    program = Program(self._runtime, source, kernel, sanitize=sanitize)
-                    programs[key] = _Loaded(
-                        program, [variables.find(source, name) for name in program.needs.variables], variables
+                    code = BuiltKernel(self._runtime, source, kernel, sanitize=sanitize)
+                    built[key] = _Loaded(
+                        code, [variables.find(source, name) for name in code.needs.variables], variables
                     )
-        return programs[key]
+        return built[key]
 
     def _source(self, sanitize: bool) -> Source:
         """The sanitizer needs unoptimised PTX: the optimiser removes accesses that race, and adds harmless ones."""
@@ -126,18 +125,18 @@ class HostModule:
             self._sources[unoptimised] = Source(text or "", self.name, self.binary.files)
         return self._sources[unoptimised]
 
-    def _unoptimised_ptx(self) -> str | None:
+    def _unoptimised_ptx(self) -> str:
         binary = self.binary
         code = replace(self._code, options=(*self._code.options[:-1], "-G"))  # in place of -lineinfo
         code = replace(code, compiler="nvcc") if (binary.compiler or "").startswith("nvcc") else code
         try:
             return clean(compile_source(code, binary.architecture.number, ptx_only=True).ptx)
-        except CompileError as error:  # some intrinsics need a constant that only the optimiser works out
-            warn(
-                f"{self.name} does not compile with -G ({str(error).splitlines()[0]}), so the sanitizer sees its "
-                "optimised code, which may have other loads and stores than the source"
-            )
-            return binary.ptx
+        except CompileError as error:
+            raise UnsupportedError(
+                f"the sanitizer cannot check {self.name}, which does not compile with -G ({str(error).splitlines()[0]}"
+                "). Make that line compile, or load the PTX that `nvcc -ptx -lineinfo` makes of the file, whose "
+                "optimised loads and stores are then checked"
+            ) from error
 
 
 class HostFunction:
@@ -177,15 +176,15 @@ class HostFunction:
         self._check(geometry, data)
         loaded = module._load(kernel, watched is not None)
         try:
-            request = _request(loaded, kernel, geometry, data, images)
+            job = _job(loaded, kernel, geometry, data, images)
             if watched:
                 with module._lock:
-                    watched = watched._replace(others=[*watched.others, *loaded.owner.storages.values()])
-                memories, views = describe(watched, kernel, data, loaded.program.needs, loaded.variables, geometry[6])
-                request.memories, request.memory_count = _abi.array(_abi.Memory, memories), len(memories)
-                request.views, request.view_count = _abi.array(_abi.View, views), len(views)
-                request.sanitize = True
-            children = module._runtime.launch(kernel.name, request)
+                    watched = watched._replace(others=[*watched.others, *loaded.owner.allocations.values()])
+                memories, views = describe(watched, kernel, data, loaded.code.needs, loaded.variables, geometry[6])
+                job.memories, job.memory_count = _abi.array(_abi.Memory, memories), len(memories)
+                job.views, job.view_count = _abi.array(_abi.View, views), len(views)
+                job.sanitize = True
+            children = module._runtime.launch(kernel.name, job)
         finally:
             del loaded  # or a traceback would keep it loaded
         return sorted(children, key=lambda child: child.stream != _TAIL_LAUNCH)
@@ -216,29 +215,26 @@ class HostFunction:
         return function, geometry, child.parameters[: kernel.size]
 
 
-def _request(
-    loaded: _Loaded, kernel: Kernel, geometry: Geometry, data: bytes, images: Sequence[HostImage]
-) -> _abi.Request:
-    program, needs = loaded.program, loaded.program.needs
-    request = _abi.Request(program.entry, program.places, data, parameter_bytes=len(data), geometry=geometry)
-    request.static_end, request.dynamic_start = needs.static_end, needs.dynamic_start
-    request.stack_bytes, request.is_recursive = program.stack_bytes, needs.is_recursive
-    request.lock_step, request.acquires, request.cooperative = needs.lock_step, needs.acquires, kernel.cooperative
+def _job(loaded: _Loaded, kernel: Kernel, geometry: Geometry, data: bytes, images: Sequence[HostImage]) -> _abi.Job:
+    code, needs = loaded.code, loaded.code.needs
+    job = _abi.Job(code.entry, code.places, data, parameter_bytes=len(data), geometry=geometry)
+    job.static_end, job.dynamic_start = needs.static_end, needs.dynamic_start
+    job.stack_bytes, job.is_recursive = code.stack_bytes, needs.is_recursive
+    job.lock_step, job.acquires, job.cooperative = needs.lock_step, needs.acquires, kernel.cooperative
     if loaded.variables:
-        request.variables = _abi.array(ctypes.c_uint64, [variable.address for variable in loaded.variables])
+        job.variables = _abi.array(ctypes.c_uint64, [variable.address for variable in loaded.variables])
     if images:
-        request.images = _abi.array(_abi.Image, [each.for_runtime() for each in images])
-        request.image_count = len(images)
-    return request
+        job.images = _abi.array(_abi.Image, [each.for_runtime() for each in images])
+        job.image_count = len(images)
+    return job
 
 
 def _for_host(code: ModuleCode) -> ModuleCode:
-    """Source keeps its lines, and is compiled as it is written: it rounds as NumPy does, and may alias as it likes."""
+    """Source is compiled as for a GPU, and with its line numbers for reports."""
     if code.kind != "source":
         return code
-    options = [option for option in code.options if not _IGNORED.fullmatch(option)]
-    options += [] if any("fmad" in option for option in options) else ["--fmad=false"]
-    return replace(code, options=(*options, "-lineinfo"), defines={"__restrict__": "", **code.defines})
+    options = [option for option in code.options if not _DEBUGGING.fullmatch(option)]
+    return replace(code, options=(*options, "-lineinfo"))
 
 
 def _with_ptx(code: ModuleCode) -> Binary:
@@ -273,3 +269,7 @@ def _refusing(subject: str) -> Iterator[None]:
         raise UnsupportedError(
             f"the cpu route cannot run {subject}: it does not cover {error}{where}. Use a GPU"
         ) from None
+    except RecursionError:
+        raise UnsupportedError(f"the cpu route cannot run {subject}: its calls or operands nest too deeply") from None
+    except MemoryError:
+        raise UnsupportedError(f"the cpu route cannot run {subject}: it needs more memory than the host has") from None

@@ -7,16 +7,14 @@ import functools
 import hashlib
 import os
 import signal
-import tempfile
 import threading
-from pathlib import Path
 from typing import NamedTuple
 
 from .._errors import Error, KernelError, OutOfMemoryError, UnavailableError, UnsupportedError
 from ..code._cache import cached
 from ..code.cuda.compilers._compiler import Rejected
-from ._abi import Child, Request
-from ._toolchain import PACKAGE, Toolchain, load_library, own_sources
+from ._abi import Child, Job
+from ._toolchain import PACKAGE, Toolchain, build_folder, load_library, own_sources
 
 STALL_SECONDS = 10.0
 """How long every running thread may spin on unchanging memory before the launch is given up."""
@@ -53,27 +51,26 @@ class Runtime:
         self.image = cached("cpu-runtime", [self.name], lambda: (self._build(), {}))
         self._library = load_library(self.image)
 
-    def launch(self, name: str, request: Request) -> list[Launched]:
+    def launch(self, name: str, job: Job) -> list[Launched]:
         """Run a grid, and give the launches that it made, the latest first. Blocks without the GIL."""
-        request.cores, request.interruptible = len(os.sched_getaffinity(0)), _ctrl_c_raises()
-        request.stall_seconds = STALL_SECONDS
-        outcome = self._library.vkcuda_launch(ctypes.byref(request))
+        job.cores, job.interruptible = len(os.sched_getaffinity(0)), _ctrl_c_raises()
+        job.stall_seconds = STALL_SECONDS
+        outcome = self._library.vkcuda_launch(ctypes.byref(job))
         children = []
-        while address := request.last_child:
+        while address := job.last_child:
             child = Child.from_address(address)
             children.append(Launched(child.kernel, child.stream, tuple(child.geometry), bytes(child.parameters)))
-            request.last_child = child.earlier
+            job.last_child = child.earlier
             self._library.vkcuda_free_child(ctypes.c_void_p(address))
         if outcome == _INTERRUPTED:
             raise KeyboardInterrupt
         if outcome:
-            reason = request.message.decode(errors="replace")
+            reason = job.message.decode(errors="replace")
             raise _ERRORS[outcome](f"kernel {name} stopped on the cpu route {reason}")
         return children
 
     def _build(self) -> bytes:
-        with tempfile.TemporaryDirectory(prefix="vkcuda-") as temporary:
-            folder = Path(temporary)
+        with build_folder() as folder:
             # As one unit it builds sooner, and the paths that every barrier takes are inlined.
             parts = sorted(file.name for file in (PACKAGE / "runtime").glob("*.cpp"))
             (folder / "all.cpp").write_text("".join(f'#include "runtime/{part}"\n' for part in parts))

@@ -26,7 +26,7 @@ class Poisoned:
 
 
 @dataclass(frozen=True, eq=False)
-class Storage:
+class Allocation:
     """A whole buffer or variable."""
 
     address: int
@@ -38,7 +38,7 @@ class Storage:
 class Region(NamedTuple):
     """A buffer, or a slice of one, that a launch was given."""
 
-    storage: Storage
+    allocation: Allocation
     address: int
     nbytes: int
 
@@ -47,12 +47,12 @@ class Watched(NamedTuple):
     """Asks for a launch to be sanitized."""
 
     given: Sequence[Region]
-    others: Sequence[Storage] = ()
+    others: Sequence[Allocation] = ()
     """What a stored address may lead to."""
 
 
 def describe(
-    watched: Watched, kernel: Kernel, data: bytes, needs: Needs, variables: Sequence[Storage], shared_bytes: int
+    watched: Watched, kernel: Kernel, data: bytes, needs: Needs, variables: Sequence[Allocation], shared_bytes: int
 ) -> tuple[list[_abi.Memory], list[_abi.View]]:
     """The launch's memories, and its views in the order of `Unit.origin_number`. `variables` are the kernel's."""
     memories: list[_abi.Memory] = []
@@ -65,10 +65,10 @@ def describe(
         return numbers[key]
 
     def view(region: Region, argument: str = "") -> _abi.View:
-        storage, offset = region.storage, region.address - region.storage.address
-        part = f"the slice from byte {offset} of " * (region.nbytes != storage.nbytes)
-        name = _text(f"{part}{storage.name}{argument}")
-        return _abi.View(region.address, region.nbytes, name, number(storage, _memory(storage)))
+        allocation, offset = region.allocation, region.address - region.allocation.address
+        part = f"the slice from byte {offset} of " * (region.nbytes != allocation.nbytes)
+        name = _text(f"{part}{allocation.name}{argument}")
+        return _abi.View(region.address, region.nbytes, name, number(allocation, _memory(allocation)))
 
     shared = []
     for name, offset, size in needs.shared:
@@ -87,17 +87,17 @@ def describe(
                 null.add(len(pointers))
     whole = (Region(each, each.address, each.nbytes) for each in variables)
     views = [*pointers, *shared, *map(view, (*whole, *watched.given))]
-    for storage in watched.others:
-        number(storage, _memory(storage))
+    for allocation in watched.others:
+        number(allocation, _memory(allocation))
     written = {views[origin - 1].memory if origin else -1 for origin in needs.written if origin not in null}
     for index, memory in enumerate(memories):
         memory.is_only_read = not memory.is_shared and written.isdisjoint({index, -1})
     return memories, views
 
 
-def _memory(storage: Storage) -> _abi.Memory:
-    memory = _abi.Memory(storage.address, storage.nbytes, _text(storage.name))
-    if poisoned := storage.poisoned:
+def _memory(allocation: Allocation) -> _abi.Memory:
+    memory = _abi.Memory(allocation.address, allocation.nbytes, _text(allocation.name))
+    if poisoned := allocation.poisoned:
         memory.poison, memory.poison_bytes = poisoned.pattern, len(poisoned.pattern)
         memory.written, memory.telling_run = poisoned.written.ctypes.data, poisoned.telling_run
     return memory

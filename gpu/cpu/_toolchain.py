@@ -13,6 +13,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .._errors import UnavailableError
@@ -22,6 +24,7 @@ from ..code.cuda.compilers._compiler import Rejected, stamp
 PACKAGE = Path(__file__).parent
 
 _REMEDY = "install g++ or clang++ (apt install g++), or name one in $CXX"
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
 _serial = itertools.count()
 
 
@@ -76,6 +79,8 @@ class Toolchain:
             raise UnavailableError(f"{self.command} cannot be run ({error}): {_REMEDY}") from None
         if result.returncode < 0:
             raise UnavailableError(f"{self.command} was killed by signal {-result.returncode}")
+        if result.returncode and (full := _FULL_DISK.search(result.stderr)):
+            raise _no_room(full[0])
         if result.returncode:
             raise Rejected(result.stderr.strip())
         return result.stdout
@@ -89,7 +94,7 @@ def toolchain(command: str) -> Toolchain:
 
 @functools.cache
 def instruction_set() -> tuple[str, ...]:
-    """Options for what this processor has beyond x86-64's least. Results do not depend on them, but speed does."""
+    """Options for this processor's extensions to x86-64. Results do not depend on them, but speed does."""
     try:
         flags = re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     except OSError:
@@ -102,6 +107,23 @@ def own_sources() -> tuple[bytes, ...]:
     """The content of this package's files, which is part of every cache key."""
     files = [*PACKAGE.rglob("*.py"), *(PACKAGE / "include").iterdir(), *(PACKAGE / "runtime").iterdir()]
     return tuple(file.read_bytes() for file in sorted(files) if file.is_file())
+
+
+@contextmanager
+def build_folder() -> Iterator[Path]:
+    """A temporary folder. A failure to write in it raises `UnavailableError`."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="vkcuda-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise _no_room(error) from None
+
+
+def _no_room(cause: object) -> UnavailableError:
+    return UnavailableError(
+        f"the cpu route cannot write the files that it builds ({cause}): free some space, or set $TMPDIR to a folder "
+        "that has some"
+    )
 
 
 def load_library(image: bytes) -> ctypes.CDLL:
@@ -118,7 +140,8 @@ def load_library(image: bytes) -> ctypes.CDLL:
         except OSError as error:
             problems.append(str(error))
     raise UnavailableError(
-        f"compiled code cannot be loaded ({'; '.join(problems)}): set $TMPDIR to a folder where programs may run"
+        f"compiled code cannot be loaded ({'; '.join(problems)}): set $TMPDIR to a folder that has room, and "
+        "where programs may run"
     )
 
 

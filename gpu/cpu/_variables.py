@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..code.cuda.binaries._contents import Symbol
 from ..code.cuda.binaries._mangling import same_in_every_build, variable_name
-from ._sanitizing import Storage
+from ._sanitizing import Allocation
 from .translate._context import function_address
 from .translate._syntax import BITS, NAME, Source, Uncovered, integer
 
@@ -24,28 +24,28 @@ class Variables:
     """Each gets its memory when it is first asked for. The caller keeps other threads out."""
 
     def __init__(self) -> None:
-        self.storages: dict[object, Storage] = {}
+        self.allocations: dict[object, Allocation] = {}
         self._arrays: list[NDArray[Any]] = []
 
-    def find(self, source: Source, symbol: str) -> Storage:
+    def find(self, source: Source, symbol: str) -> Allocation:
         """A variable of `source`, which is the same one for every build of the module. Raises `Uncovered`."""
         variable = source.variables[symbol]
         size = variable.size or BITS[variable.type] // 8 * (variable.initial.count(",") + 1)
         # A compiler numbers its own strings and tables afresh in each build.
         key = (source, symbol) if Symbol(symbol, size, "global").internal else (same_in_every_build(symbol), size)
-        if key not in self.storages:
+        if key not in self.allocations:
             align = max(variable.align, _ALIGNMENT)
             self._arrays.append(array := np.zeros(size + 2 * align, "u1"))
             address = array.ctypes.data + -array.ctypes.data % align
-            self.storages[key] = Storage(address, size, f"the variable `{variable_name(symbol)}`")
+            self.allocations[key] = Allocation(address, size, f"the variable `{variable_name(symbol)}`")
             try:
                 items = "".join(variable.initial.split()).split(",")
                 data = b"".join(self._encode(source, item, variable.type) for item in items if item)
             except (ValueError, OverflowError, Uncovered):
-                del self.storages[key]
+                del self.allocations[key]
                 raise Uncovered(f"the initial value of {variable_name(symbol)}") from None
             ctypes.memmove(address, data, min(len(data), size))
-        return self.storages[key]
+        return self.allocations[key]
 
     def _encode(self, source: Source, item: str, kind: str) -> bytes:
         if item.isdecimal() and kind[0] in "bsu" and item[0] != "0":

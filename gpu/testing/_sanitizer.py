@@ -18,27 +18,27 @@ class Sanitizer:
 
     def __init__(self) -> None:
         self._lock = new_lock()
-        self._storages: WeakKeyDictionary[Buffer, cpu.Storage | None] = WeakKeyDictionary()
+        self._allocations: WeakKeyDictionary[Buffer, cpu.Allocation | None] = WeakKeyDictionary()
         """Each is described when a launch first might reach it."""
 
     def note(self, buffer: Buffer) -> None:
         """Count a new buffer among those that a stored address may lead to."""
         with self._lock:
-            self._storages[buffer] = None
+            self._allocations[buffer] = None
 
     def __call__(self, operands: Sequence[Operand]) -> cpu.Watched:
         with self._lock:
             views = [each for each in operands if isinstance(each, Buffer)]
-            given = [cpu.Region(self._storage(each), each._cuda_address(), each.nbytes) for each in views]
-            return cpu.Watched(given, [self._storage(each) for each in list(self._storages) if not each.closed])
+            given = [cpu.Region(self._allocation(each), each._cuda_address(), each.nbytes) for each in views]
+            return cpu.Watched(given, [self._allocation(each) for each in list(self._allocations) if not each.closed])
 
-    def _storage(self, view: Buffer) -> cpu.Storage:
+    def _allocation(self, view: Buffer) -> cpu.Allocation:
         buffer = view._base if isinstance(view._base, Buffer) else view
-        hook, known = poison_of(buffer), self._storages.get(buffer)
+        hook, known = poison_of(buffer), self._allocations.get(buffer)
         if known is None or (hook and not known.poisoned):  # another thread's `empty` may have been under way
             poisoned = (
                 cpu.Poisoned(buffer.nbytes, hook.poison.tile.tobytes(), hook.poison.telling_run) if hook else None
             )
-            known = cpu.Storage(buffer._cuda_address(), buffer.nbytes, name_of(buffer._record), poisoned)
-            self._storages[buffer] = known
+            known = cpu.Allocation(buffer._cuda_address(), buffer.nbytes, name_of(buffer._record), poisoned)
+            self._allocations[buffer] = known
         return known

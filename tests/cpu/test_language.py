@@ -98,12 +98,11 @@ def test_a_changed_header_is_noticed(tmp_path, include):
         assert Host(source, include_dirs=[tmp_path]).ints("f", 1, 1)[0] == value
 
 
-def test_products_are_rounded_as_numpy_rounds_them_unless_fusing_is_asked_for():
-    source = "__global__ void f(float* x) { x[0] = x[0] * x[0] - 1; x[1] *= x[2]; }"
-    start = np.array([1 + 2**-12, 2**-130, 0.5], "f4")
-    for options, square in [([], 2**-11), (["--use_fast_math"], 2**-11), (["--fmad=true"], 2**-11 + 2**-24)]:
-        Host(source, options=options).launch("f", 1, 1, x := start.copy())
-        assert x[:2].tolist() == [square, 2**-131]
+def test_a_misaligned_access_stops_the_launch_as_on_a_gpu():
+    host = Host("__global__ void f(int* out, int n) {\n *(int2*)(out + n) = make_int2(n, n); }")
+    assert_array_equal(host.ints("f", 1, 1, 2, count=4), [0, 0, 2, 2])
+    with pytest.raises(gpu.KernelError, match=":2: a misaligned access: the address of 8 bytes"):
+        host.ints("f", 1, 1, 1, count=4)
 
 
 def test_only_the_kernel_that_needs_a_gpu_is_refused_at_its_own_line(tmp_path):

@@ -139,6 +139,23 @@ def test_ctrl_c_stops_a_launch():
     assert (child.returncode, child.stdout) == (0, "stopped None\n"), child.stderr
 
 
+def test_a_full_disk_is_explained_and_spoils_nothing():
+    child = run_child("""
+        import resource
+        unique = int.from_bytes(os.urandom(3), "little")  # so that the cache cannot have the kernel
+        host = Host("__global__ void k(int* out) { *out = N; }", defines={"N": unique})
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, -1))
+        try:
+            host.ints("k", 1, 1)
+        except gpu.UnavailableError as error:
+            print("free some space" in str(error))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+        print(host.ints("k", 1, 1)[0] == unique)
+    """)
+    assert child.stdout == "True\nTrue\n", child.stderr
+
+
 def test_a_second_load_runs_no_compiler(tmp_path, monkeypatch):
     log, wrapper = tmp_path / "log", tmp_path / "my compiler"
     wrapper.write_text(f'#!/bin/sh\necho >> {shlex.quote(str(log))}\nexec {find_compiler()} "$@"\n')

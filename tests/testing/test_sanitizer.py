@@ -8,6 +8,7 @@ import pytest
 
 import gpu
 from gpu.testing import CheckedBridge
+from tests.cpu.host import Host
 from tests.kernels.launching import run
 
 SOURCE = Path(__file__).with_name("sanitized.cu")
@@ -133,10 +134,13 @@ def test_it_needs_the_cpu_route(device, route):
             bridge.sanitize = True
 
 
-def test_code_with_no_debug_build_is_still_checked(bridge):
+def test_code_with_no_debug_build_is_refused_and_its_ptx_is_checked(bridge):
     source = "#ifdef __CUDACC_DEBUG__\n#error\n#endif\n__global__ void k(int* x) { *x = threadIdx.x; }"
-    with pytest.warns(UserWarning, match="optimised code"), pytest.raises(gpu.KernelError, match=":4: a race"):
+    with pytest.raises(gpu.UnsupportedError, match=r"does not compile with -G \(<source>:2.*load the PTX"):
         run(bridge, bridge.module(source=source).function(), 1, 2, bridge.zeros(1, "i4"))
+    ptx = Host(source).binary.ptx
+    with pytest.raises(gpu.KernelError, match="a race"):
+        run(bridge, bridge.module(source=ptx).function(), 1, 2, bridge.zeros(1, "i4"))
 
 
 def test_the_heap_has_bounds(bridge):

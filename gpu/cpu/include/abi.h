@@ -63,6 +63,7 @@ void leave_call();
 
 constexpr u32 reserved_shared = 1024;
 
+[[noreturn]] void fail_alignment(u32 size, u32 place);
 [[noreturn]] void fail_shared(u32 offset, bool writes, u32 place);
 
 // A block's shared memory, and the offsets at which reading and writing end.

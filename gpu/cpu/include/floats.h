@@ -19,7 +19,7 @@ namespace __vkcuda {
 VKCUDA_BUILTINS(float, f)
 VKCUDA_BUILTINS(double, )
 
-// Every expf has one of these, and changing the processor's mode would take far longer than the rest of it.
+// A fused multiply-add with a directed rounding. CUDA's expf uses one, so this avoids the slow change of the processor's mode.
 VKCUDA_INLINE float fused(Rounding mode, float a, float b, float c) {
     const double product = double(a) * b, sum = product + c;
     const u64 bits = __builtin_bit_cast(u64, sum), spare = (1 << 29) - 1;
@@ -33,7 +33,7 @@ VKCUDA_INLINE float fused(Rounding mode, float a, float b, float c) {
     return sum - product == c && sum - c == product ? sum : rounded(mode, Operation::fma, a, b, c);
 }
 
-// Every exponential and power ends in this, and a call would cost more than the series. It is within 0.6 of a step.
+// CUDA's exponentials and powers all end in this. The series is quicker than a call, and within 0.6 of the last bit.
 VKCUDA_INLINE float power_of_two(float x) {
     if (__builtin_expect(!(magnitude(x) < 126), 0)) return __builtin_exp2f(x);
     const double shifted = x + 0x1.8p52, t = (x - (shifted - 0x1.8p52)) * 0.6931471805599453, square = t * t;
@@ -41,6 +41,9 @@ VKCUDA_INLINE float power_of_two(float x) {
     const double high = (1. / 24 + t * (1. / 120)) + square * (1. / 720 + t * (1. / 5040));
     return __builtin_bit_cast(double, __builtin_bit_cast(u64, low + square * square * high) + (__builtin_bit_cast(u64, shifted) << 52));
 }
+
+// A GPU multiplies by the reciprocal, which is zero if it would be a denormal.
+VKCUDA_INLINE float quick_quotient(float a, float b) { return magnitude(b) > 0x1p126f ? a * with_sign(0.f, b) : a / b; }
 
 // A NaN loses to any number, and -0 is less than +0.
 template <class T> inline T lesser(T x, T y) { return x < y || y != y ? x : x == y && __builtin_signbit(x) ? x : y; }

@@ -5,7 +5,7 @@
 
 namespace __vkcuda {
 
-// The host moves one of up to 16 bytes in a single step, as a GPU does.
+// The host loads or stores a vector of up to 16 bytes in a single step, as a GPU does.
 template <class T, u32 count> struct VectorOf {
     typedef T Type __attribute__((vector_size(count * sizeof(T))));
 };
@@ -19,6 +19,11 @@ template <class T, u32 count> struct Elements {
     T items[count];
     VKCUDA_INLINE T operator[](u32 i) const { return items[i]; }
 };
+
+VKCUDA_INLINE char* aligned(char* address, u32 size, u32 place) {
+    if (__builtin_expect(u64(address) % size, 0)) fail_alignment(size, place);
+    return address;
+}
 
 template <class T, u32 count> VKCUDA_INLINE Elements<T, count> load(const char* address) {
     Elements<T, count> x;
@@ -44,7 +49,8 @@ template <class T, u32 count> VKCUDA_INLINE void store_at_once(char* address, co
     reinterpret_cast<volatile Unaligned<Whole>*>(address)->value = __builtin_bit_cast(Whole, x);
 }
 
-// Replaces the value at `address` with `change` of it, and returns the old one. A block has one thread of the host.
+// Replaces the value at `address` with `change` of it, and returns the old one. A block runs on one thread of the
+// host, so its shared memory needs no real atomic.
 template <class T, bool within_block, class Change> VKCUDA_INLINE T update(char* address, Change change) {
     T *target = reinterpret_cast<T*>(address), old, changed;
     __atomic_load(target, &old, __ATOMIC_RELAXED);

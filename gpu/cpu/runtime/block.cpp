@@ -83,7 +83,7 @@ static void run_threads() {
     Block& b = *block;
     const Launch& launch = *b.launch;
     for (;;) {
-        launch.request.entry(launch.parameters);
+        launch.job.entry(launch.parameters);
         retire(b);
     }
 }
@@ -129,7 +129,7 @@ void run_block(Block& b) {
     for (u32 z = 0; z < blockDim.z; ++z) {
         for (u32 y = 0; y < blockDim.y; ++y) {
             threadIdx = {0, y, z};
-            launch.request.entry(launch.parameters);
+            launch.job.entry(launch.parameters);
             if (b.split) return retire(b);
         }
     }

@@ -32,9 +32,9 @@ static bool fits(const Image& image, Shape shape) {
 }
 
 static const Image& find_image(u64 handle, Shape shape, bool as_texture, u32 place) {
-    const Request& request = worker->launch.request;
+    const Job& job = worker->launch.job;
     const char* use = as_texture ? "texture" : "surface";
-    for (const Image* image = request.images; image < request.images + request.image_count; ++image) {
+    for (const Image* image = job.images; image < job.images + job.image_count; ++image) {
         if (image->handle != handle) continue;
         if (image->is_texture != as_texture)
             fail(kernel_error, "%s: it needs a %s: pass %s", line_at(place), use,

@@ -24,7 +24,7 @@ static bool stop(Launch& launch, Outcome outcome) {
 }
 
 static void describe(Launch& launch, const char* format, va_list arguments) {
-    auto& message = launch.request.message;
+    auto& message = launch.job.message;
     const int used = snprintf(message, sizeof message, "in block (%u, %u, %u), thread (%u, %u, %u): ", blockIdx.x,
                               blockIdx.y, blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z);
     vsnprintf(message + used, sizeof message - used, format, arguments);
@@ -54,7 +54,7 @@ void defer_failure(const char* format, ...) {
 
 void leave_if_stopped(Worker& w) {
     Launch& launch = w.launch;
-    if (launch.request.interruptible && InterruptWatch::fired()) stop(launch, interrupted);
+    if (launch.job.interruptible && InterruptWatch::fired()) stop(launch, interrupted);
     if (__atomic_load_n(&launch.outcome, __ATOMIC_RELAXED) != done) leave(w);
 }
 
@@ -82,7 +82,7 @@ static bool is_worth_helpers(const Launch& launch, u64 blocks_taken) {
 bool claim_block(Worker& w, uint3& index) {
     Launch& launch = w.launch;
     if (w.next == w.end) {
-        const u64 even_share = launch.blocks / (launch.request.cores * 16), enough = 16384 / launch.block_size;
+        const u64 even_share = launch.blocks / (launch.job.cores * 16), enough = 16384 / launch.block_size;
         const u64 batch = 1 + (even_share < enough ? even_share : enough);
         const u64 first = __atomic_fetch_add(&launch.next_block, batch, __ATOMIC_RELAXED);
         if (first >= launch.blocks) return false;
@@ -102,9 +102,9 @@ static void fly(Worker& w) {
 
 // Runs blocks until none is left.
 static void work(Launch& launch) {
-    const Request& request = launch.request;
-    gridDim = {request.grid[0], request.grid[1], request.grid[2]};
-    blockDim = {request.block[0], request.block[1], request.block[2]};
+    const Job& job = launch.job;
+    gridDim = {job.grid[0], job.grid[1], job.grid[2]};
+    blockDim = {job.block[0], job.block[1], job.block[2]};
     const auto signal_stack = std::make_unique<SignalStack>();
     Worker w{launch};
     __atomic_add_fetch(&launch.working, 1, __ATOMIC_SEQ_CST);
@@ -117,21 +117,21 @@ static void work(Launch& launch) {
     give_back_blocks(w);
 }
 
-VKCUDA_EXPORT Outcome vkcuda_launch(Request* request) {
-    const u32 block_size = request->block[0] * request->block[1] * request->block[2];
-    const u64 blocks = u64(request->grid[0]) * request->grid[1] * request->grid[2];
-    u64 workers = request->cores < max_workers ? request->cores : max_workers;
-    if (request->sanitize) workers = 1;
+VKCUDA_EXPORT Outcome vkcuda_launch(Job* job) {
+    const u32 block_size = job->block[0] * job->block[1] * job->block[2];
+    const u64 blocks = u64(job->grid[0]) * job->grid[1] * job->grid[2];
+    u64 workers = job->cores < max_workers ? job->cores : max_workers;
+    if (job->sanitize) workers = 1;
     if (workers > blocks) workers = blocks;
     alignas(128) char parameters[max_parameter_bytes];
-    memcpy(parameters, request->parameters, request->parameter_bytes);
-    Launch launch{*request, parameters, block_size, blocks, nanoseconds(), u32(workers - 1)};
+    memcpy(parameters, job->parameters, job->parameter_bytes);
+    Launch launch{*job, parameters, block_size, blocks, nanoseconds(), u32(workers - 1)};
 
     FaultTrap trap;
-    InterruptWatch watch(request->interruptible);
-    if (request->sanitize) launch.sanitizer = start_sanitizer(launch);
+    InterruptWatch watch(job->interruptible);
+    if (job->sanitize) launch.sanitizer = start_sanitizer(launch);
     work(launch);
-    if (request->sanitize) stop_sanitizer(launch.sanitizer);
+    if (job->sanitize) stop_sanitizer(launch.sanitizer);
     for (u32 i = 0; i < launch.helpers_started; ++i) pthread_join(launch.helpers[i], nullptr);
     return launch.outcome;
 }

@@ -7,11 +7,11 @@
 
 namespace __vkcuda {
 
-u64 variable_address(u32 index) { return worker->launch.request.variables[index]; }
-u32 dynamic_shared_bytes() { return worker->launch.request.shared_bytes; }
+u64 variable_address(u32 index) { return worker->launch.job.variables[index]; }
+u32 dynamic_shared_bytes() { return worker->launch.job.shared_bytes; }
 
 // Cooperative groups count the blocks that have reached a grid sync here.
-u64 grid_workspace() { return worker->launch.request.cooperative ? u64(worker->launch.grid_workspace) : 0; }
+u64 grid_workspace() { return worker->launch.job.cooperative ? u64(worker->launch.grid_workspace) : 0; }
 
 Space space_of(u64 address) {
     const Block& b = *block;
@@ -20,11 +20,15 @@ Space space_of(u64 address) {
     return address - u64(b.launch->parameters) < max_parameter_bytes ? Space::param : Space::global;
 }
 
+void fail_alignment(u32 size, u32 place) {
+    fail(kernel_error, "%s: a misaligned access: the address of %u bytes is not a multiple of %u", line_at(place), size, size);
+}
+
 void fail_shared(u32 offset, bool writes, u32 place) {
-    const Request& request = worker->launch.request;
-    if (request.dynamic_start && i32(offset) >= i32(request.dynamic_start))
+    const Job& job = worker->launch.job;
+    if (job.dynamic_start && i32(offset) >= i32(job.dynamic_start))
         fail(kernel_error, "%s: byte %u is outside the %u bytes of dynamic shared memory: raise shared_bytes=",
-             line_at(place), offset - request.dynamic_start, request.shared_bytes);
+             line_at(place), offset - job.dynamic_start, job.shared_bytes);
     fail(kernel_error, "%s: it %s outside its __shared__ variables", line_at(place), writes ? "wrote" : "read");
 }
 
@@ -81,7 +85,7 @@ int launch_child(u64 parameters, u64 stream) {
     auto* child = reinterpret_cast<Child*>(parameters - offsetof(Child, parameters));
     forget(parameters);
     child->stream = stream;
-    child->earlier = __atomic_exchange_n(&worker->launch.request.last_child, child, __ATOMIC_ACQ_REL);
+    child->earlier = __atomic_exchange_n(&worker->launch.job.last_child, child, __ATOMIC_ACQ_REL);
     return 0;
 }
 

@@ -176,7 +176,7 @@ void check_atomic(const char* address, Site site, Access access, const void* val
         check.join(writes ? check.shadow->atomics : check.shadow->readers, cell, is_atomic);
     }
     if (check.shadow && writes) check.note_written();
-    if (!worker->launch.request.acquires) return;
+    if (!worker->launch.job.acquires) return;
     const u32 channel = channel_for(u64(address));
     if (access == Access::acquire || access == Access::update_and_acquire) check.watch.acquire(check.thread, channel);
     if (writes) check.watch.release(check.thread, channel);

@@ -55,8 +55,8 @@ void give_back_blocks(Worker& w) {
         while (Block* b = list) list = b->later, give_back(b);
 }
 
-static u32 shared_end(const Request& request) {
-    return request.dynamic_start ? request.dynamic_start + request.shared_bytes : request.static_end;
+static u32 shared_end(const Job& job) {
+    return job.dynamic_start ? job.dynamic_start + job.shared_bytes : job.static_end;
 }
 
 // All ones are a NaN or -1, so that a block which counts on what an earlier one left fails every time.
@@ -79,7 +79,7 @@ static void switch_block(Block& to, Context& from) {
 static void run_blocks() {
     Worker& w = *worker;
     Block& b = *block;
-    const u32 end = shared_end(w.launch.request);
+    const u32 end = shared_end(w.launch.job);
     while (claim_block(w, b.index)) {
         blockIdx = b.index;
         if (end > reserved_shared) wipe_shared(b, end);
@@ -100,24 +100,24 @@ static void run_blocks() {
 
 static Block& new_block(Worker& w) {
     Launch& launch = w.launch;
-    const Request& request = launch.request;
-    const u32 end = shared_end(request), writable = request.dynamic_start ? round_up(end, 4096) + reserved_shared : end;
-    const u32 readable = request.dynamic_start ? writable : end + slack_bytes;
+    const Job& job = launch.job;
+    const u32 end = shared_end(job), writable = job.dynamic_start ? round_up(end, 4096) + reserved_shared : end;
+    const u32 readable = job.dynamic_start ? writable : end + slack_bytes;
     // The odd page spreads the stacks over the sets of the TLB.
-    const size_t stack = round_up(request.stack_bytes + runtime_stack_bytes + request.is_recursive * recursion_bytes, 64 << 10) + 4096;
+    const size_t stack = round_up(job.stack_bytes + runtime_stack_bytes + job.is_recursive * recursion_bytes, 64 << 10) + 4096;
     const size_t shared_at = round_up(sizeof(Block) + margin_bytes, 4096), stacks_at = shared_at + (256 << 10) + margin_bytes;
     Block* b = take_block(stacks_at + stack * launch.block_size);
     if (!b) fail(out_of_memory, "no memory is left for its stack");
     b->launch = &launch;
     b->current = &b->pilot();
-    b->lock_step = request.lock_step;
+    b->lock_step = job.lock_step;
     b->later = nullptr;
     b->spins = 0;
     b->stack_bytes = stack;
     b->shared = {reinterpret_cast<char*>(b) + shared_at, readable, writable};
     b->stacks = reinterpret_cast<char*>(b) + stacks_at;
     b->watch = launch.sanitizer ? new_watch(*b) : nullptr;
-    wipe_shared(*b, end > reserved_shared || request.dynamic_start ? readable : end);
+    wipe_shared(*b, end > reserved_shared || job.dynamic_start ? readable : end);
     // Fibres of an earlier launch stand in its code, and may have belonged to another thread of the host.
     for (u32 i = 0; i < launch.block_size; ++i) b->fibres[i].prepared = false;
     prepare(*b, b->pilot(), run_blocks);
@@ -133,13 +133,13 @@ void run_first_block(Worker& w) {
 static bool make_room(Worker& w) {
     Launch& launch = w.launch;
     if (w.next == w.end && __atomic_load_n(&launch.next_block, __ATOMIC_RELAXED) >= launch.blocks) return false;
-    if (launch.request.cooperative) return true;
+    if (launch.job.cooperative) return true;
     return __atomic_load_n(&launch.waiting_threads, __ATOMIC_RELAXED) < max_waiting_threads &&
            __atomic_add_fetch(&launch.waiting_threads, round_up(launch.block_size, 32), __ATOMIC_RELAXED);
 }
 
 static bool has_waited_long(Worker& w) {
-    if (w.launch.request.cooperative || w.launch.sanitizer) return true;
+    if (w.launch.job.cooperative || w.launch.sanitizer) return true;
     if (!w.waiting_since) w.waiting_since = nanoseconds();
     return nanoseconds() - w.waiting_since > nanoseconds_before_adding;
 }
@@ -160,8 +160,8 @@ void let_another_block_run(Worker& w, bool is_waiting) {
 }
 
 void check_stack() {
-    const Request& request = worker->launch.request;
-    if (__builtin_frame_address(0) < block->current->stack + request.stack_bytes + runtime_stack_bytes / 2)
+    const Job& job = worker->launch.job;
+    if (__builtin_frame_address(0) < block->current->stack + job.stack_bytes + runtime_stack_bytes / 2)
         fail(kernel_error, "its stack overflowed");
 }
 

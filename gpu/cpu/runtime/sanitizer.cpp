@@ -11,8 +11,8 @@ Sanitizer* start_sanitizer(Launch& launch) {
     if (!sanitizer) sanitizer = new Sanitizer;
     History& history = sanitizer->history;
     history.start = history.now += tick;
-    const Request& request = launch.request;
-    for (const Memory* memory = request.memories; memory < request.memories + request.memory_count; ++memory)
+    const Job& job = launch.job;
+    for (const Memory* memory = job.memories; memory < job.memories + job.memory_count; ++memory)
         sanitizer->shadows.push_back({memory, memory->start, &history.start});
     return sanitizer;
 }
@@ -30,8 +30,8 @@ Watch::Watch(Sanitizer& sanitizer, Block& b)
     : Ordering(sanitizer.history, b.launch->block_size), sanitizer(sanitizer), block(b), bounds(1) {
     for (const Shadow& pattern : sanitizer.shadows)
         if (pattern.memory->is_shared) shared.push_back({pattern.memory, u64(b.shared.start) + pattern.start, &last_barrier});
-    const Request& request = b.launch->request;
-    for (const View* view = request.views; view < request.views + request.view_count; ++view) {
+    const Job& job = b.launch->job;
+    for (const View* view = job.views; view < job.views + job.view_count; ++view) {
         if (view->memory < 0)
             bounds.push_back({});
         else if (size_t(view->memory) < shared.size())

@@ -20,7 +20,7 @@ static void check_for_stall(Worker& w) {
     const i64 now = nanoseconds();
     if (w.progressed) w.quiet_since = now;
     w.progressed = false;
-    const bool stalled = now - w.quiet_since > launch.request.stall_seconds * 1e9;
+    const bool stalled = now - w.quiet_since > launch.job.stall_seconds * 1e9;
     if (stalled != w.stalled) __atomic_add_fetch(&launch.stalled, stalled ? 1 : -1, __ATOMIC_SEQ_CST);
     w.stalled = stalled;
     if (stalled &&
@@ -29,7 +29,7 @@ static void check_for_stall(Worker& w) {
             kernel_error,
             "a wait can never complete: for %g seconds every running thread has waited for memory that nobody changes. "
             "Only so many blocks run at once, as on a GPU, so a block of a large grid cannot wait for a later one",
-            launch.request.stall_seconds);
+            launch.job.stall_seconds);
 }
 
 void poll(const void* address, u64 value) {

@@ -9,7 +9,7 @@
 #include <setjmp.h>
 
 #include "fibre.h"
-#include "request.h"
+#include "job.h"
 
 namespace __vkcuda {
 
@@ -22,7 +22,7 @@ class Sanitizer;
 class Watch;
 
 struct Launch {
-    Request& request;
+    Job& job;
     const char* parameters;
     u32 block_size;
     u64 blocks;
@@ -144,7 +144,7 @@ extern VKCUDA_FAST_TLS Worker* worker;
 extern VKCUDA_FAST_TLS Block* block;
 
 inline u32 bit_of(const Thread& thread) { return 1u << thread.id % 32; }
-inline const char* line_at(u32 place) { return worker->launch.request.places[place]; }
+inline const char* line_at(u32 place) { return worker->launch.job.places[place]; }
 
 // The lanes of a set, for a range-based loop.
 struct Lanes {

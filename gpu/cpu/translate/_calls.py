@@ -15,7 +15,7 @@ _SMALL = 80  # instructions
 _LARGE = 20_000
 
 
-class Call(NamedTuple):
+class CallSite(NamedTuple):
     """A call instruction's operands."""
 
     results: list[str]
@@ -23,7 +23,7 @@ class Call(NamedTuple):
     arguments: list[str]
 
     @classmethod
-    def of(cls, instruction: Instruction) -> Call:
+    def of(cls, instruction: Instruction) -> CallSite:
         args = instruction.args
         results, target, arguments, *_ = ([*args, []] if isinstance(args[0], list) else [[], *args, []]) + [[]]
         return cls([*names(results)], str(target), [*names(arguments)])
@@ -47,14 +47,14 @@ class CallGraph:
             function = waiting.pop()
             self.callees[function.symbol] = set()
             for instruction in (each for each in function.body if each.op == "call"):
-                for callee in self.targets(function, Call.of(instruction)):
+                for callee in self.targets(function, CallSite.of(instruction)):
                     self.callees[function.symbol].add(callee.symbol)
                     if callee.symbol not in self.functions:
                         self.functions[callee.symbol] = callee
                         self.callers[callee.symbol] = instruction.place or self.callers.get(function.symbol)
                         waiting.append(callee)
 
-    def targets(self, caller: Function, call: Call) -> list[Function]:
+    def targets(self, caller: Function, call: CallSite) -> list[Function]:
         """The functions of this module that a call may go to."""
         if call.target not in caller.registers:
             return [self._prepare(call.target)] if self._source.defines(call.target) else []
@@ -90,7 +90,7 @@ class CallGraph:
         return self._prepared[symbol]
 
     def _inline(self, caller: Function, instruction: Instruction) -> list[Instruction] | None:
-        call = Call.of(instruction)
+        call = CallSite.of(instruction)
         if instruction.guard or call.target in self._open or not self._source.defines(call.target):
             return None
         try:

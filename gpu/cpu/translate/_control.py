@@ -6,7 +6,7 @@ import re
 from itertools import pairwise
 
 from ...code.cuda.binaries._mangling import demangle
-from ._calls import Call
+from ._calls import CallSite
 from ._context import Context, Unit, c_name, c_type, function_address, translates
 from ._syntax import Function, Instruction, Uncovered, names
 
@@ -66,7 +66,7 @@ def _return(c: Context, i: Instruction) -> str:
 
 @translates("call", "uni")
 def _call(c: Context, i: Instruction) -> str:
-    call, caller = Call.of(i), c.function
+    call, caller = CallSite.of(i), c.function
     targets = c.unit.graph.targets(caller, call)
     if call.target in caller.registers:
         cases = " ".join(
@@ -82,7 +82,7 @@ def _call(c: Context, i: Instruction) -> str:
     return c.put(call.results[0] if call.results else "_", "u64", value)
 
 
-def _direct(c: Context, i: Instruction, call: Call, callee: Function) -> str:
+def _direct(c: Context, i: Instruction, call: CallSite, callee: Function) -> str:
     """A struct goes by its address, and a scalar result by a reference."""
     before, arguments, after = [], [c.place(i)], []
     for at, (name, formal) in enumerate(

@@ -6,7 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection
 
-from ._calls import Call
+from ._calls import CallSite
 from ._syntax import Address, Function, Instruction, Operand, names
 
 _WRITE_NO_REGISTER = frozenset(
@@ -14,11 +14,11 @@ _WRITE_NO_REGISTER = frozenset(
 )
 _COPIES = ("mov", "cvta")
 _NO_ORIGIN = ""
-_DISTANCE = "-"  # between two pointers: added to a third, it may lead anywhere
+_DISTANCE = "-"  # the difference of two pointers, which can move a third into any other variable
 
 
 class Dataflow:
-    """One function's. `roots` are the symbols that have an address, and the kernel's parameters that are pointers."""
+    """The analyses of one function. `roots` are the symbols that have an address, and the kernel's pointers."""
 
     def __init__(self, function: Function, roots: Collection[str]) -> None:
         self._function = function
@@ -27,7 +27,7 @@ class Dataflow:
         self._numbers: dict[object, int] = {}
         self._known: dict[str, int] = {}
         for instruction in function.body:
-            for name in _written(instruction):
+            for name in written(instruction):
                 self._definitions[name].append(instruction)
 
     def is_used(self, operand: Operand) -> bool:
@@ -57,7 +57,7 @@ class Dataflow:
     def _later_parts(self) -> set[Instruction]:
         """A struct is copied by a run of loads, with only additions between them, whose values are only stored."""
         body, parts, in_run = self._function.body, set(), False
-        operands = (each.args[:1] if each.op == "st" else each.args[bool(_written(each)) :] for each in body)
+        operands = (each.args[:1] if each.op == "st" else each.args[bool(written(each)) :] for each in body)
         computed_with = {name for each in operands for name in names(each)}
         for each in body:
             is_copy = each.op == "ld" and "param" not in each.flags and computed_with.isdisjoint(names(each.args[0]))
@@ -72,7 +72,7 @@ class Dataflow:
         for each in self._function.body:
             used.update(names(each.guard))
             if each.op != "mov":
-                used.update(names(each.args[bool(_written(each)) :]))
+                used.update(names(each.args[bool(written(each)) :]))
         waiting = list(used)
         while waiting:
             for each in self._definitions.get(waiting.pop(), ()):
@@ -150,9 +150,15 @@ class Dataflow:
         return self._numbers.setdefault(key, len(self._numbers))
 
 
-def _written(instruction: Instruction) -> list[str]:
+def read(instruction: Instruction) -> list[str]:
+    """The registers, symbols and literals that an instruction reads, its guard included."""
+    return [*names(instruction.args[bool(written(instruction)) :]), *names(instruction.guard)]
+
+
+def written(instruction: Instruction) -> list[str]:
+    """The registers that an instruction assigns."""
     if instruction.op == "call":
-        return Call.of(instruction).results
+        return CallSite.of(instruction).results
     if instruction.op in _WRITE_NO_REGISTER or not instruction.args or isinstance(instruction.args[0], Address):
         return []
     return (

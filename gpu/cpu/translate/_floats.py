@@ -52,6 +52,8 @@ def _arithmetic(c: Context, i: Instruction) -> str:
         raise uncovered(i)
     if mode != "rn" and (i.op, kind) == ("fma", "f32"):
         template = f"fused(Rounding::{mode}, {{0}}, {{1}}, {{2}})"
+    if i.op == "div" and "approx" in i.flags:
+        template = "quick_quotient({0}, {1})"
     if "NaN" in i.flags:
         template = f"{{0}} != {{0}} || {{1}} != {{1}} ? {{0}} + {{1}} : {template}"
     if element in _FRACTIONS and i.op == "fma":

@@ -83,9 +83,9 @@ def _add_with_carry(c: Context, i: Instruction) -> str:
 
 def _with_carry(c: Context, i: Instruction, first: str | None = None) -> str:
     kind = f"u{BITS[i.types[0]]}"
-    sign = "-" if i.op.startswith("sub") else "+"
+    subtracts = i.op.startswith("sub")  # A GPU adds the complement, so the carry is set when nothing is borrowed.
     a, b = first or c.get(i.args[1], kind), c.get(i.args[-1], kind)
-    total = f"u128({kind}({a})) {sign} {b} {sign} {'carry' if i.op.endswith('c') else 0}"
+    total = f"u128({kind}({a})) + {'~' * subtracts}{b} + {'carry' if i.op.endswith('c') else int(subtracts)}"
     keep = f"carry = total >> {BITS[kind]} & 1;" * ("cc" in i.flags)
     return f"{{ const u128 total = {total}; {keep} {c.put(i.args[0], kind, 'total')} }}"
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from ...code.cuda.binaries._mangling import variable_name
 from ...code.cuda.kernels._kernel import Kernel
 from . import _control, _floats, _images, _integers, _matrices, _memory, _threads  # noqa: F401 (they fill TRANSLATORS)
-from ._calls import Call, CallGraph
+from ._calls import CallGraph, CallSite
 from ._context import RESERVED_SHARED, TRANSLATORS, Context, Unit, c_name, c_type, uncovered
 from ._control import function_name
+from ._fusing import fuse
 from ._memory import is_local, polls
 from ._order import Order, order
 from ._syntax import Function, Instruction, Source, Uncovered, Variable, names
@@ -57,6 +58,8 @@ def translate(source: Source, kernel: Kernel, *, sanitize: bool) -> tuple[str, N
     unit.inlines_checks = len(everything) <= _SHORT
     unit.has_fences = any(instruction.op in ("fence", "membar") for instruction in everything)
 
+    for function in graph.functions.values():
+        fuse(function)
     contexts = [Context(unit, function) for function in graph.functions.values()]
     unit.lock_step = any(_sees_lanes(c, instruction) for c in contexts for instruction in c.function.body)
     waiting = {c.function.symbol for c in contexts if unit.lock_step and any(_parks(c, i) for i in c.function.body)}
@@ -133,7 +136,7 @@ def _definition(c: Context, waiting: set[str]) -> str:
     code = "\n".join(["{", *declarations, body, "}", "done:;"])
     if not function.is_entry:
         return f"{_head(unit, function)} {{\n{'check_stack();' * unit.graph.is_recursive}\n{constants}\n{code}\n}}"
-    # See abi.h's `row_end`.
+    # One call runs a row of threads in a loop, until one of them has to wait: see `row_end` in abi.h.
     return (
         f"VKCUDA_EXPORT void vkcuda_entry(const char* parameters) {{\nconst u32 at = 0;\n{constants}\n"
         f"for (u32 thread_x = threadIdx.x;; threadIdx.x = thread_x) {{\n{code}\n"
@@ -143,7 +146,9 @@ def _definition(c: Context, waiting: set[str]) -> str:
 
 def _statements(c: Context, waiting: set[str]) -> Iterator[str]:
     def calls_waiting(i: Instruction) -> bool:
-        return i.op == "call" and any(each.symbol in waiting for each in c.unit.graph.targets(c.function, Call.of(i)))
+        return i.op == "call" and any(
+            each.symbol in waiting for each in c.unit.graph.targets(c.function, CallSite.of(i))
+        )
 
     in_step = c.function.symbol in waiting
     ranks, turns = order(c.function, lambda i: _parks(c, i) or calls_waiting(i)) if in_step else Order({}, {})
@@ -176,8 +181,5 @@ def _translated(c: Context, i: Instruction) -> str:
 
 
 def _quoted(text: str) -> str:
-    return (
-        '"'
-        + "".join(chr(byte) if chr(byte).isalnum() and byte < 128 else f"\\{byte:03o}" for byte in text.encode())
-        + '"'
-    )
+    """A C string literal, with every byte escaped."""
+    return '"' + "".join(f"\\{byte:03o}" for byte in text.encode(errors="replace")) + '"'

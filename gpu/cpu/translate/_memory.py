@@ -27,10 +27,12 @@ _UPDATES = {
 def pointer(
     c: Context, i: Instruction, address: Operand, size: int, *, writes: bool, shared: bool | None = None
 ) -> str:
-    """The host's pointer for an address operand."""
-    if not ("shared" in i.flags if shared is None else shared):
-        return f"reinterpret_cast<char*>({c.get(address, 'u64')})"
-    return shared_pointer(c, i, c.get(address, "u32"), size, writes=writes)
+    """The host's pointer for an address operand. Without the sanitizer, this checks its alignment."""
+    if "shared" in i.flags if shared is None else shared:
+        start = shared_pointer(c, i, c.get(address, "u32"), size, writes=writes)
+    else:
+        start = f"reinterpret_cast<char*>({c.get(address, 'u64')})"
+    return start if c.unit.sanitize or "param" in i.flags else f"aligned({start}, {size}, {c.place(i)})"
 
 
 def shared_pointer(c: Context, i: Instruction, offset: str, size: int, *, writes: bool) -> str:
@@ -94,7 +96,7 @@ def _load(c: Context, i: Instruction) -> str:
         loads = (f"load<{c_type(kind)}, 1>(parameters + {start + at * BITS[kind] // 8})[0]" for at in range(len(parts)))
         return " ".join(c.put(part, kind, c.once(load)) for part, load in zip(parts, loads, strict=True))
     waits = polls(c, i)
-    # Code from before the memory model reads flags past the cache, between fences.
+    # Code that is older than CUDA's memory model reads a flag with `ld.cg`, between fences.
     if waits and (c.unit.has_fences or not i.flags.isdisjoint(_STRONG)):
         access = "acquire"
     else:
@@ -110,7 +112,7 @@ def _load(c: Context, i: Instruction) -> str:
 def _store(c: Context, i: Instruction) -> str:
     kind, parts, size = _parts(i, i.args[1])
     address, strong = i.args[0], not i.flags.isdisjoint(_STRONG)
-    # A plain store straight after a fence is how such code raises its flags.
+    # Code that is older than CUDA's memory model raises a flag with a plain store straight after a fence.
     access = "release" if strong or c.after_fence else "write"
     if c.after_fence and not is_local(c, i):
         c.after_fence = False
@@ -135,6 +137,9 @@ def _atomic(c: Context, i: Instruction) -> str:
         for name, operand in zip("ab", operands[: 1 + (operation == "cas")], strict=False)
     )
     change = _UPDATES[operation] or sum_of(kind, "old", "a")
+    if kind == "f32" and "shared" not in i.flags:  # The adder in a GPU's global memory has no denormals.
+        is_shared = "false" if "global" in i.flags else "space_of(u64(p)) == Space::shared"
+        change = f"{is_shared} ? old + a : flushed(flushed(old) + flushed(a))"
     return (
         f"{{ using T = {c_type(kind)}; char* p = {pointer(c, i, address, size, writes=True)}; const T {values}; "
         f"{check(c, i, address, size, access)} "

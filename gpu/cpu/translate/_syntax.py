@@ -34,6 +34,10 @@ _STATEMENT = re.compile(
     re.VERBOSE,
 )
 _ITEM = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|[^,])+")
+_FRAMEWORK = re.compile(r"/(triton/language|numba/(cuda|core|cpython|np|misc)|warp/_src)/")
+_MOST_BRACES = 1000
+_MOST_REGISTERS = 1 << 24
+_MOST_LOCAL_BYTES = 512 << 10  # as on a GPU
 _SUM = re.compile(rf"({NAME}|\d\w*)(?:\+?(-?\d\w*))?")
 
 
@@ -105,7 +109,11 @@ class Function:
 
 
 class Source:
-    """A module of PTX that has been through `clean`. `files` are the user's; with none, lines are the PTX's own."""
+    """A module of PTX that has been through `clean`.
+
+    `files` are the user's source files, whose lines reports name. With none, reports name the Python files that the PTX
+    was made from, or else the lines of the PTX itself.
+    """
 
     def __init__(self, text: str, name: str, files: Sequence[str]) -> None:
         self.text, self.name = text, name
@@ -115,8 +123,9 @@ class Source:
         """Every function, with a body or not."""
         self._bodies: dict[str, tuple[str, str, int]] = {}
         known = {_comparable(file): file for file in files}
-        self.files: dict[str, str] | None = {} if files else None
-        for number, path in re.findall(r'\.file\s+(\d+)\s+"(.*)"', text) if files else ():
+        listed = re.findall(r'\.file\s+(\d+)\s+"(.*)"', text)
+        self.files: dict[str, str] | None = {} if files else _python_files(dict(listed))
+        for number, path in listed:
             parts = _comparable(path).split("/")  # a compiler may put its own folder before a name
             if found := [known[tail] for at in range(len(parts)) if (tail := "/".join(parts[at:])) in known]:
                 self.files = {**(self.files or {}), number: found[0]}
@@ -197,8 +206,14 @@ def _split(opcode: str) -> tuple[str, tuple[str, ...], frozenset[str]]:
     return op, tuple(word for word in rest if word in BITS), frozenset(word for word in rest if word not in BITS)
 
 
+def _python_files(listed: dict[str, str]) -> dict[str, str] | None:
+    """The Python files among a module's. Those of Triton, Numba and Warp themselves count only if there is no other."""
+    python = {number: path for number, path in listed.items() if path.endswith(".py")}
+    return {number: path for number, path in python.items() if not _FRAMEWORK.search(path)} or python or None
+
+
 def _comparable(path: str) -> str:
-    """Without what compilers escape or replace."""
+    """A path without the characters that compilers escape or replace."""
     return re.sub(r"\\[0-7]{3}|[^\w./<>-]", "", os.path.normpath(path), flags=re.ASCII)
 
 
@@ -207,6 +222,8 @@ class _Parser:
         self._source = source
         self._function = Function(symbol, False)
         self._count = 0
+        self._ranges: dict[str, tuple[int, str]] = {}
+        """The count and type of each range of registers, such as `%r<9>`. Only those that are used get a name."""
         self._parameters: set[str] = set()
         """The scalar ones, of this function and of its calls."""
 
@@ -243,6 +260,8 @@ class _Parser:
                 place = places[here] = _place(files, here) or places.get(within) or _place(files, within) or place
             elif match["brace"]:
                 scope = scope.new_child() if match["brace"] == "{" else scope.parents
+                if len(scope.maps) > _MOST_BRACES:
+                    raise Uncovered(f"braces nested more than {_MOST_BRACES:,} deep", place)
             elif match["label"]:
                 scope[match["label"]] = self._fresh()
                 yield Instruction("label", [], None, place), match["label"], scope
@@ -261,18 +280,26 @@ class _Parser:
         for variable, count in declare(text):
             if variable.space in ("global", "const") or (variable.space == "reg" and variable.is_array):
                 return []
-            for written in [variable.name] if count is None else [f"{variable.name}{n}" for n in range(count)]:
-                scope[written] = name = f"{function.symbol}:{written}" if variable.space == "shared" else self._fresh()
-                found.append(name)
-                if variable.space == "shared":
-                    self._source.variables[name] = variable
-                elif variable.space == "reg":
-                    function.registers[name] = variable.type
-                elif variable.space == "param" and not variable.is_array and not in_memory:
-                    function.registers[name] = f"b{BITS[variable.type]}"
-                    self._parameters.add(name)
-                else:
-                    function.memory[name] = variable
+            if count is not None and variable.space != "reg":
+                return []
+            if (count or 0) > _MOST_REGISTERS:
+                raise Uncovered(f"more than {_MOST_REGISTERS:,} registers")
+            if variable.space != "shared" and variable.size > _MOST_LOCAL_BYTES:
+                raise Uncovered(f"local variables of more than {_MOST_LOCAL_BYTES:,} bytes, which no GPU allows")
+            name = f"{function.symbol}:{variable.name}" if variable.space == "shared" else self._fresh()
+            scope[variable.name + "<>" * (count is not None)] = name
+            found.append(name)
+            if count is not None:
+                self._ranges[name] = count, variable.type
+            elif variable.space == "shared":
+                self._source.variables[name] = variable
+            elif variable.space == "reg":
+                function.registers[name] = variable.type
+            elif variable.space == "param" and not variable.is_array and not in_memory:
+                function.registers[name] = f"b{BITS[variable.type]}"
+                self._parameters.add(name)
+            else:
+                function.memory[name] = variable
         return found
 
     def _fresh(self) -> str:
@@ -294,7 +321,17 @@ class _Parser:
     def _name(self, text: str, scope: ChainMap[str, str]) -> str:
         if _INTEGER.fullmatch(text):  # translations see every integer in decimal
             return str(integer(text))
-        return "!" + self._name(text[1:], scope) if text[0] == "!" else scope.get(text, text)
+        if text[0] == "!":
+            return "!" + self._name(text[1:], scope)
+        splits = range(max(len(text.rstrip("0123456789")), len(text) - 9), len(text))
+        for declared in scope.maps:
+            if text in declared:
+                return declared[text]
+            for at in splits:
+                if (first := declared.get(text[:at] + "<>")) and int(text[at:]) < self._ranges[first][0]:
+                    self._function.registers[name := f"{first}r{text[at:]}"] = self._ranges[first][1]
+                    return name
+        return text
 
     def _through_registers(self, instruction: Instruction) -> Instruction:
         """A load or store of a scalar parameter becomes a move, which the analyses see through."""

@@ -47,7 +47,7 @@ struct alignas(256) Child {
     alignas(256) char parameters[4096];
 };
 
-struct Request {
+struct Job {
     void (*entry)(const char* parameters);
     const char* const* places;
     const char* parameters;
