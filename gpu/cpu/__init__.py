@@ -15,4 +15,4 @@ __all__ = [
     "Region",
     "Watched",
     "find_compiler",
-]  # fmt: skip
+]

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..code.cuda.binaries._contents import Symbol
+from ..code.cuda.binaries._declarations import NAME, integer
 from ..code.cuda.binaries._mangling import same_in_every_build, variable_name
 from ._sanitizing import Allocation
 from .translate._context import function_address
-from .translate._syntax import BITS, NAME, Source, Uncovered, integer
+from .translate._syntax import BITS, Source, Uncovered
 
 _ALIGNMENT = 256
 _ADDRESS = re.compile(rf"(?:(0[xX][fF0]+)\()?(?:generic\()?({NAME})\)?(?:\+(-?\w+))?\)?")

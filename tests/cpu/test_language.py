@@ -45,8 +45,8 @@ def test_half_atomics_and_maths(host):
     assert_array_equal(host.ints("halves", 1, 4, np.array([0, 15], "f2"), np.zeros(2, "f2")), [6, 8, 4, -1])
 
 
-def test_restrict_does_not_hide_other_threads(host):
-    assert_array_equal(host.ints("restricted", 1, 2, count=4), [2, 1, 2, 1])
+def test_restrict_hides_another_threads_write_as_it_does_on_a_gpu(host):
+    assert_array_equal(host.ints("restricted", 1, 2, count=4), [2, 1, 1, 1])
 
 
 def test_overloads_are_told_apart(host):

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from ...code.cuda.binaries._declarations import integer
 from ...code.cuda.binaries._mangling import same_in_every_build
 from ._calls import CallGraph
 from ._dataflow import Dataflow
-from ._syntax import BITS, Address, Function, Instruction, Operand, Source, Uncovered, integer
+from ._syntax import BITS, Address, Function, Instruction, Operand, Source, Uncovered
 
 Translator: TypeAlias = "Callable[[Context, Instruction], str]"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...code.cuda.binaries._declarations import Variable
 from ...code.cuda.binaries._mangling import variable_name
 from ...code.cuda.kernels._kernel import Kernel
 from . import _control, _floats, _images, _integers, _matrices, _memory, _threads  # noqa: F401 (they fill TRANSLATORS)
@@ -14,7 +15,7 @@ from ._control import function_name
 from ._fusing import fuse
 from ._memory import is_local, polls
 from ._order import Order, order
-from ._syntax import Function, Instruction, Source, Uncovered, Variable, names
+from ._syntax import Function, Instruction, Source, Uncovered, names
 
 _GAP = 1024  # between shared variables under the sanitizer, so that an overrun lands in none of them
 _SHORT = 2000  # instructions, beyond which the sanitizer's inlined checks would take too long to build
@@ -146,9 +147,8 @@ def _definition(c: Context, waiting: set[str]) -> str:
 
 def _statements(c: Context, waiting: set[str]) -> Iterator[str]:
     def calls_waiting(i: Instruction) -> bool:
-        return i.op == "call" and any(
-            each.symbol in waiting for each in c.unit.graph.targets(c.function, CallSite.of(i))
-        )
+        callees = c.unit.graph.targets(c.function, CallSite.of(i)) if i.op == "call" else []
+        return any(each.symbol in waiting for each in callees)
 
     in_step = c.function.symbol in waiting
     ranks, turns = order(c.function, lambda i: _parks(c, i) or calls_waiting(i)) if in_step else Order({}, {})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import math
 import os
 import re
 from collections import ChainMap
@@ -12,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from ...code.cuda.binaries._declarations import NAME, Variable, declare, integer
 from ...code.cuda.binaries._mangling import same_in_every_build
 from ...code.cuda.binaries._ptx import FUNCTION, statements
 
@@ -21,9 +21,6 @@ BITS = {
 }  # fmt: skip
 """The types that are covered, and their sizes."""
 
-NAME = r"[A-Za-z_$%][\w$]*+"
-_QUALIFIERS = re.compile(r"(?:\s*+\.[\w:]++(?:\([^()]*+\))?+(?:\s++\d\w*+)?+)++")
-_DECLARATOR = re.compile(rf"\s*({NAME})\s*(?:<(\d\w*)>)?((?:\s*\[\s*\w*\s*\])*)\s*")
 _INTEGER = re.compile(r"-?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[0-7]*|[1-9]\d{0,19})U?")
 _STATEMENT = re.compile(
     rf"""\s*+(?:
@@ -35,8 +32,6 @@ _STATEMENT = re.compile(
 )
 _ITEM = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|[^,])+")
 _FRAMEWORK = re.compile(r"/(triton/language|numba/(cuda|core|cpython|np|misc)|warp/_src)/")
-_MOST_BRACES = 1000
-_MOST_REGISTERS = 1 << 24
 _MOST_LOCAL_BYTES = 512 << 10  # as on a GPU
 _SUM = re.compile(rf"({NAME}|\d\w*)(?:\+?(-?\d\w*))?")
 
@@ -75,19 +70,6 @@ class Instruction:
 
     def __post_init__(self) -> None:
         self.op, self.types, self.flags = _split(self.opcode)
-
-
-class Variable(NamedTuple):
-    """Anything that is declared."""
-
-    name: str
-    space: str
-    type: str
-    size: int
-    align: int
-    is_array: bool
-    is_extern: bool = False
-    initial: str = ""
 
 
 @dataclass
@@ -137,7 +119,8 @@ class Source:
             elif match := re.search(r"(\.extern\s+)?\.(global|const|shared)\b", head):
                 declaration, _, initial = head[match.start() :].partition("=")
                 for variable, _ in declare(declaration):
-                    self.variables[variable.name] = variable._replace(initial=body or initial)
+                    if variable.type in BITS:
+                        self.variables[variable.name] = variable._replace(initial=body or initial)
 
     def defines(self, symbol: str) -> bool:
         """Whether a function has a body here."""
@@ -162,28 +145,6 @@ class Source:
         taken = re.findall(rf"\bmov\.\w+\s+[^,;]+,\s*({NAME})", self.text)
         taken += [name for variable in self.variables.values() for name in re.findall(NAME, variable.initial)]
         return sorted(name for name in self._bodies.keys() & taken if self._bodies[name][0].startswith(".func"))
-
-
-def declare(text: str) -> Iterator[tuple[Variable, int | None]]:
-    """What a declaration declares, each with the count of a range of registers such as `%r<9>`."""
-    head = _QUALIFIERS.match(text)
-    words = re.findall(r"\.(\w+)", head[0].partition(".ptr")[0]) if head else []
-    space = next((word for word in words if word in ("reg", "param", "local", "shared", "const", "global")), "")
-    kind = next((word for word in words if word in BITS), "")
-    for part in text[head.end() :].split(",") if head and space and kind else ():
-        if declarator := _DECLARATOR.fullmatch(part):
-            element = BITS[kind] // 8 * next((int(word[1]) for word in words if word in ("v2", "v4")), 1)
-            size = element * math.prod(integer(bound or "0") for bound in re.findall(r"\[\s*(\w*)", declarator[3]))
-            align = re.search(r"\.align\s+(\w+)", text.partition(".ptr")[0])
-            is_array = bool(declarator[3]) or element * 8 != BITS[kind]
-            variable = Variable(declarator[1], space, kind, size, integer(align[1]) if align else element, is_array)
-            yield variable._replace(is_extern="extern" in words), integer(declarator[2]) if declarator[2] else None
-
-
-def integer(text: str) -> int:
-    """The value of an integer literal. Raises `ValueError`."""
-    digits = text.removesuffix("U")
-    return int(digits, 8 if re.fullmatch(r"-?0\d+", digits) else 0)
 
 
 def names(operand: Operand | None) -> Iterator[str]:
@@ -260,8 +221,6 @@ class _Parser:
                 place = places[here] = _place(files, here) or places.get(within) or _place(files, within) or place
             elif match["brace"]:
                 scope = scope.new_child() if match["brace"] == "{" else scope.parents
-                if len(scope.maps) > _MOST_BRACES:
-                    raise Uncovered(f"braces nested more than {_MOST_BRACES:,} deep", place)
             elif match["label"]:
                 scope[match["label"]] = self._fresh()
                 yield Instruction("label", [], None, place), match["label"], scope
@@ -280,10 +239,8 @@ class _Parser:
         for variable, count in declare(text):
             if variable.space in ("global", "const") or (variable.space == "reg" and variable.is_array):
                 return []
-            if count is not None and variable.space != "reg":
+            if variable.type not in BITS or (count is not None and variable.space != "reg"):
                 return []
-            if (count or 0) > _MOST_REGISTERS:
-                raise Uncovered(f"more than {_MOST_REGISTERS:,} registers")
             if variable.space != "shared" and variable.size > _MOST_LOCAL_BYTES:
                 raise Uncovered(f"local variables of more than {_MOST_LOCAL_BYTES:,} bytes, which no GPU allows")
             name = f"{function.symbol}:{variable.name}" if variable.space == "shared" else self._fresh()
