@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._callers import warn
 from ._dtypes import DType, as_dtype
 from ._errors import ArgumentError
 
@@ -44,7 +43,8 @@ def fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
 def check_fit(shape: tuple[int, ...], wanted: tuple[int, ...], name: str) -> None:
     """Raise unless one shape `fits` the other."""
     if shape != wanted and not fits(shape, wanted):
-        raise ArgumentError(f"{name} has shape {wanted}, which data of shape {shape} does not fit")
+        remedy = ": transpose it, or reshape it if its order is right" * (math.prod(shape) == math.prod(wanted))
+        raise ArgumentError(f"{name} has shape {wanted}, which data of shape {shape} does not fit{remedy}")
 
 
 def check_dtype(dtype: DType, wanted: DType, name: str) -> None:
@@ -69,19 +69,6 @@ def convert(data: object, dtype: DType) -> NDArray[Any]:
         raise ArgumentError(f"the data cannot be converted to {dtype}: {error}") from None
 
 
-def cast(data: object, dtype: DType) -> NDArray[Any]:
-    """As `convert`, but what that refuses is left to NumPy's rules, with a warning to the user's code."""
-    try:
-        return convert(data, dtype)
-    except ArgumentError as refusal:
-        try:
-            array = np.asarray(data, dtype)
-        except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-            raise ArgumentError(f"this {type(data).__name__} cannot be read as an array: {error}") from None
-        warn(f"{refusal}. It is cast as NumPy casts it", RuntimeWarning)
-        return array
-
-
 def _convert_numbers(data: object, dtype: DType) -> NDArray[Any]:
     source = as_host_array(data)
     exact = dtype.kind in "iub"
@@ -101,12 +88,12 @@ def _convert_numbers(data: object, dtype: DType) -> NDArray[Any]:
             lost = ~np.isfinite(result)
             changed = bool(np.isfinite(source[lost].astype(complex)).any())
     if changed:
-        raise ValueError(f"it has values that {dtype} cannot hold")
+        raise ValueError(f"it has values that {dtype} cannot hold. Round or clip them, or choose another type")
     return result
 
 
 def _convert_records(data: object, dtype: DType) -> NDArray[Any]:
-    """Field by field, since NumPy would match fields by position, wrap integers, and spread a number over a record."""
+    """Convert each field. NumPy would match fields by position, wrap integers, and spread a number over a record."""
     names = dtype.names or ()
     if isinstance(data, list):
         return np.array([_convert_records(row, dtype) for row in data], dtype)

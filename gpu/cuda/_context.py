@@ -202,10 +202,14 @@ class Context(Resource):
 
     @creation
     def array(self, data: object, dtype: object = None, *, label: str | None = None) -> Memory:
-        """Allocate device memory and copy host data into it. Blocks, so that any stream can use the result."""
+        """Allocate device memory and copy host data into it. Blocks, so that any stream can use the result.
+
+        Raises:
+            ArgumentError: A value does not fit `dtype`. Floats may round.
+        """
         array = host_array(data, None if dtype is None else as_dtype(dtype))
         with self._filling(self.empty(array.shape, array.dtype, label=label)) as memory:
-            memory.write(array.astype(memory.dtype, copy=False))
+            memory.write(array)
         return memory
 
     def pinned(self, shape: ShapeLike, dtype: object, *, label: str | None = None) -> HostMemory:

@@ -14,7 +14,7 @@ from .. import _dlpack
 from .._array import DeviceArray
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, ContextLostError, CudaError, OutOfMemoryError
-from .._host import as_host_array, cast
+from .._host import as_host_array, check_dtype, check_fit, convert, host_data
 from .._libcuda import INVALID_VALUE, Made, bindings, call, check
 from .._lifetime import Record, allocate, collect, creation, holding, lock
 from ._native import Native
@@ -123,21 +123,21 @@ class Memory(DeviceArray):
         return self.read(np.empty(self._shape, self._dtype), stream=stream, timeout=timeout)
 
     def read(self, out: NDArray[Any], *, stream: object = None, timeout: float | None = None) -> NDArray[Any]:
-        """Copy into a NumPy array of the same dtype and size, and return that. Blocks."""
+        """Copy into a NumPy array of this shape and dtype, and return that. Blocks."""
         if not isinstance(out, np.ndarray) or not out.flags.writeable:
             raise ArgumentError("out must be a writable NumPy array; Context.copy takes CUDA tensors")
-        self._check_match(out, "out")
-        packed = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
+        check_dtype(out.dtype, self._dtype, self._name())
+        check_fit(out.shape, self._shape, self._name())
+        packed = out if out.flags.c_contiguous and out.dtype == self._dtype else np.empty(out.shape, self._dtype)
         self._transfer(packed.ctypes.data, self.pointer, stream, timeout)
         if packed is not out:
             out[...] = packed
         return out
 
     def write(self, data: object, *, stream: object = None, timeout: float | None = None) -> None:
-        """Copy in host data: an array of the same dtype and size, or numbers in a list. Blocks."""
+        """Copy in host data: an array of this shape and dtype, or Python numbers that fit them. Blocks."""
         self._check_writable("the destination")
-        array = host_array(data, None if hasattr(data, "dtype") else self._dtype)
-        self._check_match(array, "the data")
+        array = np.ascontiguousarray(host_data(_on_host(data), self._shape, self._dtype, self._name()), self._dtype)
         self._transfer(self.pointer, array.ctypes.data, stream, timeout)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -177,10 +177,6 @@ class Memory(DeviceArray):
             if stream is not None:
                 self._history.precede(native, stream)
 
-    def _check_match(self, array: NDArray[Any], what: str) -> None:
-        if array.dtype != self._dtype or array.size != self.size:
-            raise ArgumentError(f"{what} is {array.dtype}{list(array.shape)}, which does not match {self!r}")
-
     def _check_writable(self, what: str) -> None:
         if self._readonly:
             raise ArgumentError(f"{what} is read-only, says the library that owns it")
@@ -205,10 +201,14 @@ class Memory(DeviceArray):
 
 
 def host_array(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
-    """`data` as a contiguous NumPy array."""
+    """`data` as a NumPy array, converted to `dtype` if there is one."""
+    return as_host_array(_on_host(data)) if dtype is None else convert(_on_host(data), dtype)
+
+
+def _on_host(data: object) -> object:
     if _dlpack.is_on_gpu(data):
         raise ArgumentError(f"this {type(data).__name__} is on a GPU already: use Context.copy or Context.borrow")
-    return np.asarray(as_host_array(data) if dtype is None else cast(data, dtype), order="C")
+    return data
 
 
 def as_memory(context: Context, value: object, stream: int, what: str, cleanup: ExitStack) -> Memory | None:
@@ -253,9 +253,12 @@ def copy(context: Context, src: object, dst: object, stream: object) -> None:
                 f"{what}, a {type(value).__name__}, is not memory that CUDA can address: "
                 "use Memory.write or Memory.read, or pin it with Context.pin"
             )
-        untyped = any(side.dtype in (np.int8, np.uint8) for side in (source, target))
-        if source.nbytes != target.nbytes or not (untyped or source.dtype == target.dtype):
-            raise ArgumentError(f"src is {source!r} and dst is {target!r}: a copy needs one size and one dtype")
+        if source.dtype != target.dtype:
+            raise ArgumentError(
+                f"src holds {source.dtype} and dst {target.dtype}, and a copy converts nothing: to copy the bytes, "
+                "use view(), after Context.borrow for another library's tensor"
+            )
+        check_fit(source.shape, target.shape, "dst")
         target._check_writable("dst")
         with holding(source, target):
             if abs(source.pointer - target.pointer) < source.nbytes:

@@ -138,7 +138,7 @@ def test_cuda_core_both_ways(context, stream, scale):
         buffer = device.allocate(16, stream=theirs)
         with context.borrow(buffer, stream=theirs) as borrowed:
             scale.launch(1, 4, memory, borrowed.view("f4"), 5.0, 4, stream=theirs)
-        context.copy(src=buffer, dst=memory, stream=theirs)
+        context.copy(src=buffer, dst=memory.view(borrowed.dtype), stream=theirs)
         assert (memory.numpy() == 5).all()
         buffer.close()
         theirs.sync()

@@ -37,20 +37,33 @@ def test_slices_and_strided_host_arrays(context):
     assert out.T.tolist() == [[0, 1, 2], [0, 2, 4], [6, 8, 10], [7, 8, 9]]
 
 
-@pytest.mark.parametrize(("data", "dtype", "stored"), [([1.5], "i4", 1), (np.array([300]), "u1", 44), ([2], "?", True)])
-def test_a_cast_that_changes_a_value_warns(context, data, dtype, stored):
-    with pytest.warns(RuntimeWarning, match="cannot hold") as caught:
-        assert context.array(data, dtype).numpy() == stored
-    assert [each.filename for each in caught] == [__file__]
+@pytest.mark.parametrize(
+    ("data", "dtype"), [([1.5], "i4"), (np.array([300]), "u1"), ([2], "?"), ([1e6], "f2"), ([None], "f4")]
+)
+def test_a_value_that_does_not_fit_is_refused(context, data, dtype):
+    memory = context.zeros(1, dtype)
+    for mistake in (lambda: context.array(data, dtype), lambda: memory.write(list(data))):
+        with pytest.raises(gpu.ArgumentError, match="cannot be converted"):
+            mistake()
+    assert memory.numpy() == 0
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_cast_that_only_rounds_is_silent(context):
-    memory = context.array([2.0], "i4")
+def test_floats_round_and_byte_order_is_converted(context):
     assert context.array([0.1], "f4").numpy() == np.float32(0.1)
-    with pytest.raises(RuntimeWarning, match="int32 cannot hold"):
-        memory.write([3.5])
-    assert memory.numpy() == 2
+    memory = context.array([2.0], "i4")
+    assert memory.read(np.zeros(1, ">i4")) == 2
+    memory.write(np.array([3], ">i4"))
+    assert memory.numpy() == 3
+
+
+def test_a_transposed_shape_is_refused_and_a_flat_one_is_taken(context):
+    memory, tall = context.zeros((2, 3), "i4"), np.arange(6, dtype="i4").reshape(3, 2)
+    for move in (memory.write, memory.read, lambda data: context.copy(src=context.array(data), dst=memory)):
+        with pytest.raises(gpu.ArgumentError, match=r"shape \(3, 2\) does not fit: transpose"):
+            move(tall)
+    assert not memory.numpy().any()
+    memory.write(tall.ravel())
+    assert memory.numpy().tolist() == [[0, 1, 2], [3, 4, 5]]
 
 
 def test_mismatched_data_is_refused(context):
@@ -58,16 +71,17 @@ def test_mismatched_data_is_refused(context):
     frozen = np.zeros(4, "f4")
     frozen.flags.writeable = False
     for mistake, message in [
-        (lambda: memory.write(np.zeros(4)), r"float64\[4\], which does not match"),
-        (lambda: memory.write([1, 2]), "does not match"),
-        (lambda: memory.write("text"), "cannot be read as an array"),
+        (lambda: memory.write(np.zeros(4)), "holds float32, not float64"),
+        (lambda: memory.write([1, 2]), "does not fit"),
+        (lambda: memory.write("text"), "cannot live on a GPU"),
         (lambda: memory.write(Tensor(memory)), "on a GPU already"),
-        (lambda: memory.read(np.zeros(3, "f4")), "does not match"),
+        (lambda: memory.read(np.zeros(3, "f4")), "does not fit"),
         (lambda: memory.read(frozen), "writable"),
         (lambda: context.array([object()]), "cannot live on a GPU"),
         (lambda: context.copy(src=np.zeros(4, "f4"), dst=memory), "Memory.write"),
-        (lambda: context.copy(src=memory[:2], dst=memory[2:3]), "one size"),
-        (lambda: context.copy(src=memory[:2], dst=memory[2:].view("i4")), "one dtype"),
+        (lambda: context.copy(src=memory[:2], dst=memory[2:3]), "does not fit"),
+        (lambda: context.copy(src=memory[:2], dst=memory[2:].view("i4")), "converts nothing"),
+        (lambda: context.copy(src=memory[:2], dst=memory[2:].view("u1")), "converts nothing"),
         (lambda: context.copy(src=memory[:2], dst=memory[1:3]), "overlap"),
         (lambda: context.borrow(np.zeros(4)), "not a CUDA tensor"),
     ]:
