@@ -1,11 +1,8 @@
-"""Arrays as pictures: which axis is which, which values are black and white, and picture files."""
+"""Arrays as pictures: which axis is which, and which values are black and white."""
 
 from __future__ import annotations
 
-import io
 import math
-import os
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,8 +16,6 @@ Layout: TypeAlias = Literal["hwc", "chw"]
 
 SHOWN_CHANNELS = (1, 3, 4)
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
-_DEEP_MODES = {"I;16": "u2", "I;16B": "u2", "I": "i4", "F": "f4"}
-"""Pillow's grey modes of more than 8 bits."""
 
 
 class Axes(NamedTuple):
@@ -103,70 +98,24 @@ def find_limits(dtype: DType, limits: Any) -> tuple[float, float]:
     return black, white
 
 
-def to_rgba(array: NDArray[Any], axes: Axes, limits: Any, *, alpha: bool = False) -> NDArray[np.uint8]:
-    """One picture of RGBA bytes, with a batch in a grid. It is opaque unless `alpha`, and NaN is black."""
+def to_rgba(array: NDArray[Any], axes: Axes, limits: Any, *, alpha: bool = False, bits: int = 8) -> NDArray[Any]:
+    """One RGBA picture of 8 or 16 `bits`, with a batch in a grid. It is opaque unless `alpha`, and NaN is black."""
     black, white = find_limits(array.dtype, limits)
-    values = axes.interleave(array)
-    colours = _to_bytes(values[..., :3], black, white)
+    values, dtype = axes.interleave(array), np.dtype(f"u{bits // 8}")
+    colours = _to_levels(values[..., :3], black, white, dtype)
     (rows, columns), (count, height, width, channels, _) = axes.grid, axes
-    tiles = np.zeros((rows * columns, height, width, 4), np.uint8)
-    tiles[:count, ..., : 2 if channels == 2 else 3], tiles[..., 3] = colours, 255
+    tiles = np.zeros((rows * columns, height, width, 4), dtype)
+    tiles[:count, ..., : 2 if channels == 2 else 3], tiles[..., 3] = colours, np.iinfo(dtype).max
     if alpha and channels == 4 and not (array.dtype.kind in "iu" and array.dtype.itemsize > 2):
-        tiles[:count, ..., 3] = _to_bytes(values[..., 3], *find_limits(array.dtype, None))
+        tiles[:count, ..., 3] = _to_levels(values[..., 3], *find_limits(array.dtype, None), dtype)
     return tiles.reshape(rows, columns, height, width, 4).swapaxes(1, 2).reshape(rows * height, columns * width, 4)
 
 
-def is_file(data: object) -> bool:
-    """Whether this is for `read_file`: a path, or a picture that Pillow has opened."""
-    return isinstance(data, str | os.PathLike) or type(data).__module__.startswith("PIL.")
-
-
-def read_file(source: Any, *, grey: bool = False) -> NDArray[Any]:
-    """A picture, the right way up, as RGBA or `grey` bytes. A grey one of more than 8 bits keeps them."""
-    from PIL import Image, ImageOps
-
-    def decode(picture: Image.Image) -> NDArray[Any]:
-        upright = ImageOps.exif_transpose(picture)
-        if upright.mode in _DEEP_MODES:
-            return np.asarray(upright).astype(_DEEP_MODES[upright.mode])
-        return np.asarray(upright.convert("L" if grey else "RGBA"))
-
-    try:
-        if isinstance(source, Image.Image):
-            return decode(source)
-        with Image.open(source) as picture:
-            return decode(picture)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ArgumentError(f"cannot read {str(source)!r} as a picture: {cause}") from None
-
-
-def write_file(path: str | os.PathLike[str], pixels: NDArray[np.uint8]) -> None:
-    """Save grey, RGB or RGBA bytes in the format that the suffix names. A failure to encode leaves any old file."""
-    from PIL import Image
-
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"a picture is saved under a path, not {show(path)}")
-    format = Image.registered_extensions().get(Path(path).suffix.lower())
-    if format not in Image.SAVE:
-        raise ArgumentError(f"the name {str(path)!r} must end in a picture's suffix, such as .png, .jpg or .webp")
-    try:
-        Path(path).write_bytes(encode(pixels[..., :3] if format == "JPEG" and pixels.ndim == 3 else pixels, format))
-    except (OSError, ValueError) as error:
-        raise ArgumentError(f"cannot write {str(path)!r}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def encode(pixels: NDArray[np.uint8], format: str | None) -> bytes:
-    """The bytes of a file in one of Pillow's formats."""
-    from PIL import Image
-
-    Image.fromarray(pixels).save(file := io.BytesIO(), format)
-    return file.getvalue()
-
-
-def _to_bytes(values: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
-    if values.dtype == np.uint8 and (black, white) == (0, 255):
+def _to_levels(values: NDArray[Any], black: float, white: float, dtype: DType) -> NDArray[Any]:
+    most = np.iinfo(dtype).max
+    if values.dtype == dtype and (black, white) == (0, most):
         return values
+    exact = np.promote_types(values.dtype, np.float32)  # which is float64 for what float32 would round
     with np.errstate(all="ignore"):
-        levels = (values.astype(np.float32) - black) * (255 / (white - black)) + 0.5
-        return np.asarray(np.fmin(np.fmax(levels, 0), 255), np.uint8)
+        levels = (values.astype(exact) - black) * (most / (white - black)) + 0.5
+        return np.asarray(np.fmin(np.fmax(levels, 0), most), dtype)

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from .._dlpack import is_on_gpu
+from .._dtypes import as_dtype
 from .._errors import ArgumentError
-from .._host import as_host_array, check_dtype
+from .._host import as_host_array, check_dtype, convert
 from .._lifetime import creation
-from .._pictures import Axes, Layout, find_axes, is_file, read_file
+from .._picture_files import is_file, read_file
+from .._pictures import Axes, Layout, find_axes
 from ..vk.memory._formats import Format, format_holding
 from ..vk.memory._image import ImageSpec
 from .memory._buffer import Buffer
@@ -27,7 +29,10 @@ from .recording._repacking import to_texels
 
 
 def take(pool: Pool, data: object, stream: object = None) -> tuple[Any, Any]:
-    """`data` as a host array, a CUDA tensor or something of this bridge's, and something with its shape and dtype."""
+    """Give `data` as a host array, a CUDA tensor, or a buffer or image of this bridge's.
+
+    The second result has its `shape` and `dtype` in NumPy's terms, which a tensor's own are not.
+    """
     data = host_copy_if_foreign(pool, data)
     if isinstance(data, Shared):
         return data, data
@@ -46,7 +51,7 @@ def once(pool: Pool, label: str, timeout: float | None = None) -> Iterator[Recor
 
 
 def in_buffer(work: Recording, data: Any, like: Any, stream: object = None, timeout: float | None = None) -> Buffer:
-    """A buffer that has what `take` gave, by the time that the recording's next step runs."""
+    """A buffer that holds the data by the time the next step of `work` runs. `data` and `like` come from `take`."""
     if isinstance(data, Buffer):
         return data
     buffer = work._scratch(like.shape, like.dtype)
@@ -58,7 +63,7 @@ def in_buffer(work: Recording, data: Any, like: Any, stream: object = None, time
 
 
 def write_rearranged(image: Image, data: Any, like: Any, axes: Axes, stream: object, timeout: float | None) -> None:
-    """Write what `take` gave, whose channels come first or lack an alpha."""
+    """Write data whose channels come first or lack an alpha. `data` and `like` come from `take`."""
     format, pool = image._native.spec.format, image._pool
     check_dtype(like.dtype, image.dtype, image._name())
     if isinstance(data, np.ndarray):
@@ -88,12 +93,15 @@ def image_of(
 ) -> Image:
     """See `Bridge.image`. `geometry` has the fields of an `ImageSpec` that the user gave."""
     if is_file(data):
-        data, layout = read_file(data, grey=bool(format and format.channels == 1)), "hwc"
-        if format and format.name.startswith("bgra") and data.ndim == 3:
-            data = data[..., [2, 1, 0, 3]]
+        data, layout = _read_for(data, format), "hwc"
     data, like = take(pool, data)
-    if isinstance(data, np.ndarray) and data.dtype == np.float64:
-        data = like = data.astype(np.float32)
+    if isinstance(data, np.ndarray):
+        if format and format.sampled_kind != "f":
+            data = like = convert(data, format.dtype)
+        elif data.dtype.name == "float64":
+            data = like = convert(data, np.dtype("f4"))
+        else:
+            data = like = data.astype(as_dtype(data.dtype), copy=False)
     if isinstance(data, Image):
         format, layout = format or data._native.spec.format, "hwc"
     shape = tuple(like.shape)
@@ -116,9 +124,28 @@ def image_of(
         image._fit(shape, layout)
         with new_image(pool, replace(spec, format=as_given, levels=1), False, label, private=True) as unconverted:
             unconverted.write(data, layout=layout)
+            if _may_not_fit(as_given, spec.format):
+                values = data if isinstance(data, np.ndarray) else unconverted.numpy()
+                spec.format.check_holds(values / as_given.one if as_given.is_normalized else values, "the data")
             _blit_along([unconverted, image])
     _blit_along([image.level(level) for level in range(image.levels)])
     return image
+
+
+def _read_for(file: object, format: Format | None) -> Any:
+    """A file's pixels with the channels that `format` has, in its order."""
+    if format is None:
+        return read_file(file)
+    # A file's 16 bits are cut to 8 here, because a blit to an sRGB format would encode them a second time.
+    pixels = read_file(file, format.channels, as_bytes=format.is_normalized and format.dtype == np.uint8)
+    return pixels[..., [2, 1, 0, 3]] if format.name.startswith("bgra") else pixels
+
+
+def _may_not_fit(source: Format, target: Format) -> bool:
+    """Whether `source` has values that a blit to `target` would clamp, or make infinite."""
+    if source.is_normalized:
+        return source.dtype.kind == "i" and target.dtype.kind == "u"
+    return target.is_normalized or target.dtype.itemsize < source.dtype.itemsize
 
 
 def _blit_along(images: list[Image]) -> None:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from ..._errors import ArgumentError, Error, UnsupportedError
 from ..._host import fits
 from ..._lifetime import allocate, creation, holding
-from ..._pictures import Axes, Layout, encode, only_reading, readings, to_rgba, write_file
+from ..._picture_files import encode, holds_16_bits, write_file
+from ..._pictures import Axes, Layout, only_reading, readings, to_rgba
 from ...vk.memory._allocation import Placement
 from ...vk.memory._image import ImageRange, ImageSpec, NativeImage, Sampling, create_image
 from ...vk.steps._transfers import fill_image
@@ -110,9 +111,10 @@ class Image(ImageRange, Shared):
         alpha: bool = True,
         timeout: float | None = None,
     ) -> None:
-        """Write a picture file with 8 bits a channel, in the format that the suffix names. Blocks as `numpy` does.
+        """Write a picture file in the format that the suffix names. Blocks as `numpy` does.
 
-        One channel is grey. Layers, or the slices of a 3D image, stand side by side in a grid.
+        Integers of 16 bits keep them if the format can hold that many, and all else gets 8 bits a channel. One channel
+        is grey. Layers, or the slices of a 3D image, stand side by side in a grid.
 
         Args:
             limits: The values of black and white. They default to 0 and 1 for floats, and to 0 and the largest value
@@ -121,11 +123,13 @@ class Image(ImageRange, Shared):
 
         Raises:
             ArgumentError: The suffix is unknown, the file cannot be written, or 32-bit integers have no `limits`.
+                Colour of 16 bits is written only as PNG.
 
         Examples:
             bridge.image(np.random.rand(48, 64)).save("noise.png")
         """
-        write_file(path, self._picture(limits, alpha, timeout))
+        deep = self.dtype in (np.uint16, np.int16) and holds_16_bits(path)
+        write_file(path, self._picture(limits, alpha, timeout, 16 if deep else 8))
 
     def cuda_array(self) -> int:
         """The CUarray of the first level, for other CUDA code to use inside `on_cuda`."""
@@ -159,11 +163,12 @@ class Image(ImageRange, Shared):
         except Error:
             return None
 
-    def _picture(self, limits: object, alpha: bool, timeout: float | None) -> NDArray[np.uint8]:
+    def _picture(self, limits: object, alpha: bool, timeout: float | None, bits: int = 8) -> NDArray[Any]:
         texels, axes = self.numpy(timeout=timeout), Axes.of(self.shape)
         ordered = texels[..., [2, 1, 0, 3]] if self.format.startswith("bgra") else texels
-        pixels = to_rgba(ordered, axes, limits, alpha=alpha)
-        return pixels[..., 0] if axes.channels == 1 else pixels[..., : 3 if pixels[..., 3].min() == 255 else 4]
+        pixels = to_rgba(ordered, axes, limits, alpha=alpha, bits=bits)
+        opaque = pixels[..., 3].min() == np.iinfo(pixels.dtype).max
+        return pixels[..., 0] if axes.channels == 1 else pixels[..., : 3 if opaque else 4]
 
     def _fit(self, shape: tuple[int, ...], layout: Layout | None) -> Axes:
         """How to read data of that shape for `write`."""

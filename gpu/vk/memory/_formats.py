@@ -6,12 +6,14 @@ import math
 import re
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._dtypes import DType
 from ..._errors import ArgumentError
+from ..._host import convert
 from ..driver._api import vk
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ _NUMBERS = {
 
 @dataclass(frozen=True)
 class Format:
-    """`stored` names the format that shows the same bytes in memory order, with no sRGB decoding."""
+    """An image format. `stored` names the one that shows the same bytes in memory order, with no sRGB decoding."""
 
     name: str
     vulkan_name: str
@@ -56,11 +58,28 @@ class Format:
         return self.dtype.kind if self.vulkan_name.endswith("INT") else "f"
 
     @property
+    def is_normalized(self) -> bool:
+        """Whether it stores integers that a shader reads as floats from 0, or from -1, to 1."""
+        return self.dtype.kind != "f" and self.sampled_kind == "f"
+
+    @property
     def one(self) -> np.generic:
         """A channel that a shader reads as 1."""
-        is_normalized = self.dtype.kind != "f" and self.sampled_kind == "f"
-        one: np.generic = self.dtype.type(np.iinfo(self.dtype).max if is_normalized else 1)
+        one: np.generic = self.dtype.type(np.iinfo(self.dtype).max if self.is_normalized else 1)
         return one
+
+    def check_holds(self, values: NDArray[Any], what: str) -> None:
+        """Raise if storing these values, as a shader would write them, would do more than round them."""
+        if not self.is_normalized:
+            convert(values, self.dtype)
+            return
+        least, rounding = -(self.dtype.kind == "i"), 0.5 / np.iinfo(self.dtype).max
+        low, high = float(values.min()), float(values.max())
+        if not least - rounding <= low <= high <= 1 + rounding:
+            raise ArgumentError(
+                f"{self.name} holds values from {least} to 1, and {what} has them from {low:g} to {high:g}: "
+                "scale or clip them, or use a float format"
+            )
 
     @property
     def aspect(self) -> int:
