@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
+import threading
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
@@ -42,7 +45,7 @@ def open_canvas(backend: str | None, title: str, size: Size) -> Any:
 
 @atexit.register
 def _close_all() -> None:
-    """While drivers can still be called, since GLFW ends later and takes the display from under any swapchain."""
+    """Close the windows before GLFW's own exit hook runs, which would take the display from under their swapchains."""
     for canvas in list(_open):
         if canvas.opened_by == os.getpid():
             canvas.close()
@@ -66,12 +69,32 @@ def _load(backend: str | None) -> ModuleType:
 
 
 def _start_glfw(glfw: Any) -> None:
-    """rendercanvas does not look at the result, and GLFW would then abort the process."""
+    """Raise if GLFW cannot start. rendercanvas would go on regardless, and GLFW would abort the process."""
     with warnings.catch_warnings(action="ignore"):
         started = glfw.init()
     if not started:
         cause = (glfw.get_error()[1] or b"GLFW did not start").decode(errors="replace")
         raise UnavailableError(f"there is no display to open a window on ({cause}). {_WITHOUT_A_DISPLAY}")
+
+
+def _keeping_interrupts(call: Callable[..., object], *arguments: object) -> None:
+    """Make a call in which C may call back into Python, and raise any Ctrl-C or `sys.exit` that a callback met.
+
+    An exception cannot pass through C, so Python hands it to `sys.unraisablehook` and carries on.
+    """
+    lost: list[Any] = []
+    usual, gets_signals = sys.unraisablehook, threading.current_thread() is threading.main_thread()
+    try:
+        if gets_signals:
+            sys.unraisablehook = lost.append
+        call(*arguments)
+    finally:
+        if gets_signals:
+            sys.unraisablehook = usual
+        while lost:
+            if isinstance(lost[0].exc_value, KeyboardInterrupt | SystemExit):
+                raise lost.pop(0).exc_value
+            usual(lost.pop(0))
 
 
 @cache
@@ -87,9 +110,12 @@ def _extended(base: type) -> type:
             super().request_draw(draw_function)
 
         def set_logical_size(self, width: float, height: float) -> None:
-            super().set_logical_size(width, height)
+            _keeping_interrupts(super().set_logical_size, width, height)
             if hasattr(self, "_repr_mimebundle_"):  # a browser's answer is not heard until the cell has ended
                 self._size_info.set_physical_size(width, height, 1.0)
+
+        def _rc_gui_poll(self) -> None:
+            _keeping_interrupts(super()._rc_gui_poll)
 
         def _set_visible(self, visible: bool) -> None:
             self.is_visible = self.needs_drawing = visible

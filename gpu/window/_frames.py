@@ -63,7 +63,7 @@ class Converter(ExitStack):
         super().__init__()
         self._validate = validate
         self._pools = [] if bridge is None else [bridge._pool]
-        """Those for CUDA tensors, best first."""
+        """The pools that can take CUDA tensors, with the one of the user's bridge first."""
         self._in_flight: deque[Point] = deque(maxlen=FRAMES_IN_FLIGHT)
         self._holder = Holder()
         self.callback(self._holder.close)

@@ -41,12 +41,6 @@ class Output:
         self._vsync = vsync
         self._due = 0.0
 
-    def _read_back(self, image: Image, why: str) -> NDArray[np.uint8]:
-        if not self.reads_back:
-            self.reads_back = True
-            warn(f"{why}, so each frame is read back to the host")
-        return image.numpy()
-
     def _take_turn(self) -> bool:
         """With vsync, wait for the next frame's turn. Without, say whether it has come."""
         early = self._due - time.monotonic()
@@ -99,7 +93,7 @@ class Screen(Output):
             return False
         if not (isinstance(frame, Image) and (surface := self._surface_on(frame._pool))):
             surface = self._any_surface()
-            pixels = self._read_back(frame, self._why) if isinstance(frame, Image) else frame
+            pixels = self._read_back(frame) if isinstance(frame, Image) else frame
             frame = self._upload.get(surface.pool, size_of(pixels))
             frame.write(pixels)
         return surface.present(frame, size)
@@ -111,8 +105,14 @@ class Screen(Output):
             self._upload.close()
             self._drop_surface()
 
+    def _read_back(self, image: Image) -> NDArray[np.uint8]:
+        if not self.reads_back:
+            self.reads_back = True
+            warn(f"{self._why}, so each frame is read back to the host. A display that this GPU drives is faster")
+        return image.numpy()
+
     def _surface_on(self, pool: Pool) -> Surface | None:
-        """A window has one swapchain at a time, so trying a device takes it from the last."""
+        """A surface on that pool's device, or None. A window has one at a time, so any other is closed first."""
         if pool in self._unable or pool.tracker.closed:
             return None
         if self._surface is None or self._surface.pool is not pool:
@@ -130,7 +130,7 @@ class Screen(Output):
         for pool in (self._surface and self._surface.pool, self._preferred, self._own):
             if pool and (surface := self._surface_on(pool)):
                 return surface
-        why = self._why  # that of the user's device, which the others' must not replace
+        why = self._why  # why the user's own device failed, which matters more than why the others do
         for index, info in sorted(enumerate(devices()), key=lambda each: each[1].kind == "cpu"):
             with ExitStack() as parts:
                 try:
@@ -188,7 +188,7 @@ class Bitmap(Output):
 
     def _fetch(self) -> None:
         if isinstance(self.frame, Image) and not self.frame.closed:
-            self.frame = self._read_back(self.frame, "this canvas takes bitmaps")
+            self.frame, self.reads_back = self.frame.numpy(), True
 
     def _draw(self) -> None:
         self._fetch()

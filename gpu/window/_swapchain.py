@@ -10,14 +10,17 @@ from functools import partial
 from typing import Any
 
 from .._errors import UnavailableError
-from .._lifetime import CLOSE_TIMEOUT, Resource, creation, holding
+from .._lifetime import CLOSE_TIMEOUT, Resource, creation, holding, new_lock
 from ..interop.memory._image import Image
 from ..interop.memory._pool import Pool
 from ..interop.order._handoff import Handoff
 from ..interop.recording._inline import InlineRecording
 from ..vk.driver._api import QUEUE_FAMILY_IGNORED, Functions, Raw, check, enumerate_all, new, vk
 from ..vk.driver._core import handle_for
+from ..vk.driver._creation import has_queue_to_present
 from ..vk.queues._barriers import Command, all_memory, barrier, spread
+from ..vk.queues._lane import Lane
+from ..vk.queues._queue import Queue
 from ..vk.queues._timeline import Point, wait_for
 from ..work._steps import Engine
 from ._placing import Size, fit
@@ -29,6 +32,9 @@ _ACQUIRE_NANOSECONDS = 100_000_000
 _OUT_OF_DATE, _SUBOPTIMAL = -1000001004, 1000001003
 _GLX = b"GLX"
 _DECIDED_BY_SWAPCHAIN = 0xFFFFFFFF
+
+_presenting = new_lock()
+"""Keeps windows from using a device's presenting queue at the same time. It is taken before the device's lock."""
 
 
 class _Semaphore:
@@ -55,7 +61,10 @@ class Surface(Resource):
         self._lane = tracker.queues.lane(Engine.GRAPHICS)
         instance = tracker.queues.device._instance
         self._fn = fn = Functions(lambda name: vk.lib.vkGetInstanceProcAddr(instance, name))
-        with core.child("VkSurfaceKHR", needs=[tracker.queues], group=tracker.record) as record:
+        with (
+            Lane(_queue_to_present(self._lane), "window") as self._presenter,
+            core.child("VkSurfaceKHR", needs=[tracker.queues, self._presenter], group=tracker.record) as record,
+        ):
             system, fields = _native(window)
             out = handle_for(record, "VkSurfaceKHR", fn.vkDestroySurfaceKHR, instance)
             create = f"vkCreate{system}SurfaceKHR"
@@ -123,15 +132,15 @@ class Surface(Resource):
         chain, self._chain = self._chain, None
         if chain is not None and not chain.closed:
             with chain:
-                wait_for(chain.in_flight, CLOSE_TIMEOUT)
+                wait_for([point for frame in chain.in_flight for point in frame], CLOSE_TIMEOUT)
 
     def _present(self, chain: _Swapchain, picture: Image) -> bool:
         core, lane, index = self._core, self._lane, vk.ffi.new("uint32_t *")
         if len(chain.in_flight) == FRAMES_IN_FLIGHT:
-            wait_for([chain.in_flight[0]], None)
+            wait_for(chain.in_flight[0], None)
         acquired = chain.acquired[0]
         with holding(chain), Handoff(self.pool.tracker, [picture], None, partial(InlineRecording, self.pool)) as loan:
-            chain.stale = True  # and it stays so if anything comes between taking an image and presenting it
+            chain.stale = True  # if this is cut short with an image taken, the next frame makes a new swapchain
             result = core.fn.vkAcquireNextImageKHR(
                 core.raw, chain.raw, _ACQUIRE_NANOSECONDS, acquired._raw, vk.NULL, index
             )
@@ -153,23 +162,35 @@ class Surface(Resource):
                 pSwapchains=[chain.raw],
                 pImageIndices=index,
             )
-            with core.lock:  # which is what keeps other threads off the queue
+            with core.lock:
                 try:
-                    lane.submit([commands.raw], waits, False, signals)
+                    blitted = lane.submit([commands.raw], waits, False, signals)
                     loan.submitted()
-                    with core.queue_lock or nullcontext():
-                        presented = core.fn.vkQueuePresentKHR(lane.queue._raw, info)
-                    # A present signals nothing, so an empty submission behind it marks when its semaphore is free.
-                    chain.in_flight.append(lane.submit([], {}))
                 finally:
                     chain._record.uses[lane.timeline] = lane.timeline.submitted
                     commands.give_back(lane.timeline.submitted)
+            presented = self._hand_over(chain, info, blitted)
             chain.acquired.rotate(-1)
         if presented != _OUT_OF_DATE:
             core.check(presented, "vkQueuePresentKHR")
         chain.stale = bool(result or presented)
         core.raise_messages()
         return bool(presented != _OUT_OF_DATE)
+
+    def _hand_over(self, chain: _Swapchain, info: Raw, blitted: Point) -> int:
+        """Present, and give the VkResult. The driver may wait for the display, so the device's lock is not held."""
+        core, presenter = self._core, self._presenter
+        with _presenting:
+            try:
+                with core.queue_lock or nullcontext():
+                    return int(core.fn.vkQueuePresentKHR(presenter.queue._raw, info))
+            finally:
+                # A present signals nothing, so an empty submission behind it marks when its semaphore is free.
+                with core.lock:
+                    try:
+                        chain.in_flight.append((blitted, presenter.submit([], {})))
+                    finally:
+                        chain._record.uses[presenter.timeline] = presenter.timeline.submitted
 
     def _blit(self, picture: Image, target: Raw, extent: Size) -> list[Command]:
         """Clear a swapchain's image, and put the picture in the middle."""
@@ -209,7 +230,8 @@ class _Swapchain(Resource):
     def __init__(self, surface: Surface, limits: Raw, extent: Size, made_for: Size) -> None:
         core = surface._core
         self.extent, self.made_for, self.stale = extent, made_for, False
-        self.in_flight: deque[Point] = deque(maxlen=FRAMES_IN_FLIGHT)
+        self.in_flight: deque[tuple[Point, Point]] = deque(maxlen=FRAMES_IN_FLIGHT)
+        """For each frame, the end of its blit and of its present."""
         info = new(
             "VkSwapchainCreateInfoKHR",
             minImageCount=min(limits.minImageCount + 1, limits.maxImageCount or 1 << 16),
@@ -232,6 +254,17 @@ class _Swapchain(Resource):
             ]
             self.acquired, self.ready = deque(made[:FRAMES_IN_FLIGHT]), made[FRAMES_IN_FLIGHT:]
         self._record = record
+
+
+def _queue_to_present(lane: Lane) -> Queue:
+    """The spare queue beside that lane's. A device that has none shares the lane's own, which then needs a lock."""
+    core, queue = lane.core, lane.queue
+    if core.borrowed or not has_queue_to_present(core.physical, queue.family):
+        with core.lock:
+            core.queue_lock = core.queue_lock or new_lock()
+        return queue
+    core.fn.vkGetDeviceQueue(core.raw, queue.family, 1, spare := vk.ffi.new("VkQueue *"))
+    return Queue(queue.device, spare[0], queue.family)
 
 
 def _call(cmd: Raw, function: Any) -> None:

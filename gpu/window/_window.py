@@ -26,7 +26,7 @@ class Window(Resource):
     """A window on the desktop, or a widget in a notebook, that shows pictures. It needs the `window` extra.
 
     Data on the GPU goes to a swapchain without leaving the GPU. Where the GPU cannot present, each frame is read back
-    to the host, with one warning. Use a window from the thread that made it.
+    to the host. Use a window from the thread that made it.
 
     Args:
         bridge: The bridge for CUDA tensors and host arrays. Closing it closes the window. Without one, the window

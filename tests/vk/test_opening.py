@@ -58,7 +58,7 @@ def test_a_real_gpu_that_cuda_cannot_see_gets_no_launch_extension():
 def test_a_driver_that_refuses_the_launch_extension_is_opened_without(control, result):
     with gpu.vk.Device() as whole:
         assert (whole.cuda_routes, whole.why_no_cuda_routes) == (("nv", "nvx"), None)
-    with control.refuse_launches(result), pytest.warns(UserWarning, match="VKCUDA_LAUNCH_EXTENSION=0"):
+    with control.refuse_launches(result):
         device = gpu.vk.Device(validate=True)
     with device:
         assert (device.cuda_routes, device.extensions) == ((), whole.extensions - LAUNCH)
@@ -68,7 +68,7 @@ def test_a_driver_that_refuses_the_launch_extension_is_opened_without(control, r
 
 
 def test_optional_extensions_are_given_up_next_and_then_the_first_error_is_raised(control):
-    with control.fail("vkCreateDevice", -3, times=2), pytest.warns(UserWarning, match="optional extensions"):
+    with control.fail("vkCreateDevice", -3, times=2):
         device = gpu.vk.Device()
     with device:
         assert device.extensions == set(gpu.vk.requirements(device.physical_handle).extensions) >= LAUNCH

@@ -100,13 +100,56 @@ def test_show_does_not_wait_for_the_frames_in_flight(window, bridge, desktop):
         with latched(bridge, data):
             window.show(data)
             window.show(data)
-            assert len(presents) == 2 and not any(timeline.has_reached(value) for timeline, value in chain.in_flight)
+            assert len(presents) == 2
+            assert not any(timeline.has_reached(value) for (timeline, value), _ in chain.in_flight)
     finally:
         chain_core.fn.vkQueuePresentKHR = real
     for call in presents:
         real(*call)
     window.show(PICTURE[::-1])
     desktop.expect(window, zoomed(PICTURE[::-1], 20))
+
+
+def test_other_threads_go_on_while_the_driver_waits_for_the_display(window, bridge, monkeypatch):
+    data, other = bridge.array(PICTURE), bridge.zeros(4, "i4")
+    window.show(data)
+    core = bridge.device._core
+    present, went_on = core.fn.vkQueuePresentKHR, []
+    has_spare_queue = window._output._surface._presenter.queue.handle != window._output._surface._lane.queue.handle
+    assert has_spare_queue == standin.active()  # which has the queues of an H100, where lavapipe has just one
+
+    def meanwhile():
+        if has_spare_queue:
+            other.write([1, 2, 3, 4])
+            return other.numpy().tolist() == [1, 2, 3, 4]
+        with core.lock:
+            return True
+
+    with ThreadPoolExecutor(1) as thread:
+        monkeypatch.setattr(
+            core.fn,
+            "vkQueuePresentKHR",
+            lambda *call: went_on.append(thread.submit(meanwhile).result(20)) or present(*call),
+        )
+        window.show(data)
+    assert went_on and all(went_on)
+
+
+@pytest.mark.parametrize("interrupt", [KeyboardInterrupt, SystemExit])
+def test_an_interrupt_during_a_resize_reaches_the_program(window, desktop, monkeypatch, interrupt):
+    def cut_short():
+        monkeypatch.setattr(window.canvas, "_determine_size", determine_size)
+        raise interrupt
+
+    window.show(PICTURE)
+    hook, determine_size = sys.unraisablehook, window.canvas._determine_size
+    monkeypatch.setattr(window.canvas, "_determine_size", cut_short)  # which GLFW's callback for a resize calls
+    desktop.do("windowsize", desktop.find(), 200, 60)
+    with pytest.raises(interrupt):
+        desktop.until(lambda: not window.open)
+    assert sys.unraisablehook is hook
+    desktop.do("windowsize", desktop.find(), 80, 60)
+    desktop.expect(window, zoomed(PICTURE, 10))
 
 
 def test_the_mouse_and_the_keys(window, desktop):

@@ -21,7 +21,7 @@ from tests.interop.helpers import latched
 ROOT = Path(__file__).parents[2]
 PICTURE = np.random.default_rng(0).integers(0, 256, (6, 7, 3), "u1")
 
-pytestmark = [pytest.mark.needs("rendercanvas"), pytest.mark.filterwarnings("ignore:this canvas takes bitmaps")]
+pytestmark = pytest.mark.needs("rendercanvas")
 
 
 @pytest.fixture
@@ -139,14 +139,14 @@ def test_frames_that_nobody_sees_do_not_pile_up(bridge, monkeypatch):
                 window.show(data)
 
 
-def test_bars_keep_the_proportions_and_the_warning_comes_once(bridge):
+def test_bars_keep_the_proportions_and_nothing_is_warned_of(bridge):
     with gpu.Window(backend="offscreen", size=(130, 60)) as window, warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         window.show(PICTURE)
         assert not warned and not window.reads_back
         for _ in range(2):
             window.show(bridge.array(PICTURE))
-        assert ["read back to the host" in str(each.message) for each in warned] == [True]
+        assert not warned and window.reads_back
         np.testing.assert_array_equal(window.canvas.draw()[..., :3], np.pad(PICTURE, [(0, 0), (3, 3), (0, 0)]))
 
 
@@ -235,7 +235,7 @@ def test_in_a_notebook(tmp_path):
         np.testing.assert_allclose([each.mean() for each in pictures], [51, 102, 204], atol=2)
         widget = frames[0]["content"]["comm_id"]
         assert widget in str([each["content"] for each in messages if each["msg_type"] == "display_data"])
-        assert str([each["content"] for each in messages if each["msg_type"] == "stream"]).count("read back") == 1
+        assert "read back" not in str([each["content"] for each in messages if each["msg_type"] == "stream"])
 
         key = {"type": "key_down", "key": "W", "modifiers": [], "timestamp": 0}
         event = {"comm_id": widget, "data": {"method": "custom", "content": key}}

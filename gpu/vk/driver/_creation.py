@@ -6,12 +6,11 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..._callers import warn
 from ..._errors import ArgumentError, DriverError, UnavailableError, VulkanError
 from ..._lifetime import Record
-from ._api import Raw, check, new, vk
+from ._api import Raw, check, enumerate_all, new, vk
 from ._core import handle_for
-from ._features import LAUNCH_EXTENSIONS, LAUNCH_SWITCH, Features, launch_obstacle, requirements_of
+from ._features import LAUNCH_EXTENSIONS, Features, launch_obstacle, requirements_of
 from ._physical import NV_LAUNCH, NVX_LAUNCH, Physical
 from ._registry import holds, registry
 
@@ -25,6 +24,13 @@ _ON_REQUEST_EXTENSIONS = re.compile(
     "|image_processing|abort|64bit_indexing|EXT_buffer_device_address"
 )
 """Shaders can use these only with stages, resources or pipeline state that this library does not have."""
+
+
+def has_queue_to_present(physical: Physical, family: int) -> bool:
+    """Whether our devices get a second queue in that family, on which a wait for the display holds up no other work."""
+    query = vk.lib.vkGetPhysicalDeviceQueueFamilyProperties
+    about = enumerate_all(query, "VkQueueFamilyProperties", physical.raw)[family]
+    return bool(about.queueFlags & vk.QUEUE_GRAPHICS_BIT and about.queueCount > 1)
 
 
 class Created(NamedTuple):
@@ -61,9 +67,10 @@ class Creation:
 
     def create(self, record: Record, families: Iterable[int]) -> Created:
         """Make the device, which `record` destroys."""
+        counts = {family: 1 + has_queue_to_present(self._physical, family) for family in families}
         queues = [
-            new("VkDeviceQueueCreateInfo", queueFamilyIndex=family, queueCount=1, pQueuePriorities=[1.0])
-            for family in set(families)
+            new("VkDeviceQueueCreateInfo", queueFamilyIndex=family, queueCount=count, pQueuePriorities=[1.0] * count)
+            for family, count in counts.items()
         ]
         first: DriverError | None = None
         for optional, launching in self._attempts():
@@ -74,12 +81,12 @@ class Creation:
                 if launching or isinstance(error, VulkanError):  # a lack of memory is worth one more try at most
                     continue
                 break
-            return created if first is None else self._explain(created, first, optional)
+            return created if first is None else self._explain(created, first)
         assert first is not None
         raise first
 
     def _attempts(self) -> Iterator[tuple[list[str], list[str]]]:
-        """Some drivers offer extensions that they then cannot start, most often the launch extension."""
+        """The optional and the launch extensions to try, since some drivers offer ones that they then cannot start."""
         for optional in [self._optional, []] if self._optional else [[]]:
             if self._launching:
                 yield optional, self._launching
@@ -103,21 +110,14 @@ class Creation:
             check(result, "vkCreateDevice", record)
         return Created(out[0], extensions, features.names(), self._obstacle)
 
-    def _explain(self, created: Created, error: DriverError, optional: list[str]) -> Created:
-        """Say what a later attempt gave up."""
-        if optional != self._optional:
-            warn(f"{error}, so it was opened without the optional extensions")
+    def _explain(self, created: Created, error: DriverError) -> Created:
+        """If a later attempt gave up a launch extension, keep the reason for whoever asks for a route in the queue."""
         if lost := [name for name in (NV_LAUNCH, NVX_LAUNCH) if name in {*self._launching} - {*created.extensions}]:
-            obstacle = f"with {' and '.join(lost)} enabled, {error}"
-            warn(
-                f"{obstacle}. It was opened without, so kernels cannot run in its queues. {LAUNCH_SWITCH}=0 skips "
-                "the attempt"
-            )
-            return created._replace(launch_obstacle=obstacle)
+            return created._replace(launch_obstacle=f"with {' and '.join(lost)} enabled, {error}")
         return created
 
     def _useful(self) -> list[str]:
-        """The extensions that a window or a shader may want, unless the core of Vulkan serves here."""
+        """The extensions that a window or a shader may want, less those whose job core Vulkan does on this device."""
         tables, physical = registry(), self._physical
         core = {*physical.versions, *physical.shader_properties, *Features(physical, ()).names()}
         conditions = [*(each.ways for each in tables.capabilities.values()), *tables.spirv_extensions.values()]
