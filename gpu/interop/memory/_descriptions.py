@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,8 @@ VERSION = 1
 _MAX_BYTES = 1 << 48
 _MAX_DIMENSIONS = 32
 _MAX_NESTING = 8
+_DTYPE_NAME = re.compile(r"[|<]?(?!a)\w+")
+"""One plain name. NumPy would parse anything longer as a record, and warns of names that start with "a"."""
 
 
 def header(kind: str, device: DeviceInfo) -> dict[str, object]:
@@ -49,12 +52,12 @@ class Description:
     def check(self, kind: str, device: DeviceInfo) -> None:
         """Raise unless this describes a `kind` on that device."""
         if (version := self._get("version")) != VERSION:
-            raise ArgumentError(f"the description has version {version!r}, and this library reads {VERSION}")
+            raise ArgumentError(f"the description has version {show(version)}, and this library reads {VERSION}")
         if self._get("kind") != kind:
-            raise ArgumentError(f"the description is of a {self.fields['kind']!r}, not a {kind!r}")
-        self._check_uuid("device_uuid", self._get("device_uuid"), device.uuid)
+            raise ArgumentError(f"the description is of a {show(self.fields['kind'])}, not a {kind!r}")
+        self._check_uuid("device_uuid", device.uuid)
         if self.fields.get("driver_uuid") is not None:  # CUDA has no way to tell it
-            self._check_uuid("driver_uuid", self.fields["driver_uuid"], device.driver_uuid)
+            self._check_uuid("driver_uuid", device.driver_uuid)
 
     def number(self, name: str, least: int = 0) -> int:
         """A whole number that must be there."""
@@ -82,7 +85,7 @@ class Description:
     def image(self) -> ImageSpec:
         """An image's geometry."""
         return ImageSpec(
-            find_format(self._get("format")),
+            find_format(self._plain("format")),
             self.number("width", 1),
             self.number("height", 1),
             self.optional("depth", 1),
@@ -96,8 +99,13 @@ class Description:
             raise ArgumentError(f"the description has no {name!r}")
         return self.fields[name]
 
-    def _check_uuid(self, name: str, theirs: object, ours: UUID) -> None:
-        if as_uuid(str(theirs)) != ours:
+    def _plain(self, name: str) -> object:
+        if not isinstance(value := self._get(name), str | int | UUID):
+            raise ArgumentError(f"the description's {name} must be a string, not {show(value)}")
+        return value
+
+    def _check_uuid(self, name: str, ours: UUID) -> None:
+        if as_uuid(str(theirs := self._plain(name))) != ours:
             raise ArgumentError(f"the description's {name} is {theirs}, and this bridge's is {ours}")
 
 
@@ -107,23 +115,23 @@ def _shape(given: object) -> tuple[int, ...]:
     return as_shape([whole_number(size, "a size in the description's shape", 0, _MAX_BYTES) for size in given])
 
 
-def _dtype(given: Any, depth: int = 0) -> DType:
-    if (
-        isinstance(given, str)
-        and given.replace("_", "").lstrip("|<").isalnum()
-        and not given.lstrip("|<").startswith("a")
-    ):
-        return as_dtype(given)
+def _dtype(given: object) -> DType:
     try:
-        if depth > _MAX_NESTING:
-            raise ValueError("it is nested too deeply")
-        fields = given["fields"]
-        layout = {
-            "names": [field["name"] for field in fields],
-            "formats": [(_dtype(field["dtype"], depth + 1), _shape(field["shape"])) for field in fields],
-            "offsets": [field["offset"] for field in fields],
-            "itemsize": given["itemsize"],
-        }
-        return as_dtype(np.dtype(layout))  # type: ignore[call-overload]
+        return as_dtype(_read_dtype(given, 0))
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(f"the description's dtype is neither a name nor a record: {error}") from None
+
+
+def _read_dtype(given: Any, depth: int) -> DType:
+    if isinstance(given, str) and _DTYPE_NAME.fullmatch(given):
+        return as_dtype(given)
+    if depth > _MAX_NESTING:
+        raise ValueError(f"a record may have {_MAX_NESTING} levels of records inside it at most")
+    fields = given["fields"]
+    layout = {
+        "names": [field["name"] for field in fields],
+        "formats": [(_read_dtype(field["dtype"], depth + 1), _shape(field["shape"])) for field in fields],
+        "offsets": [field["offset"] for field in fields],
+        "itemsize": given["itemsize"],
+    }
+    return np.dtype(layout)  # type: ignore[call-overload,no-any-return]
