@@ -24,6 +24,7 @@ def test_deep_nesting_is_refused_wherever_it_is(bridge, field):
     is_image = field == "format"
     made = bridge.image(width=2, height=2, exportable=True) if is_image else bridge.empty(4, "i4", exportable=True)
     with bridge.export(made) as good, pytest.raises(gpu.ArgumentError, match="description") as refusal:
-        bad = gpu.Exported({**good.description, field: nested(5000)}, good.handle)
-        (bridge.import_image if is_image else bridge.import_buffer)(bad)
+        bad = Description({**good.description, field: nested(5000)})
+        bad.check(good.description["kind"], bridge.device.info)
+        bad.image() if is_image else bad.array()
     assert len(str(refusal.value)) < 400
