@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 with atheris.instrument_imports(include=["gpu"]):
     import gpu
-    from gpu.code.networks import _file, _weights
+    from gpu.networks import _file, _weights
 
 from tests.networks.handmade import SAVED
 
@@ -34,11 +34,11 @@ def whole(data: bytes) -> bytes:
 
 
 def description(data: bytes) -> bytes:
-    return _file.seal(data, CODE.compiled, WEIGHTS)
+    return _file.seal(data, CODE.program.code, WEIGHTS)
 
 
 def cubin(data: bytes) -> bytes:
-    return _file.seal(DESCRIPTION, (CODE.compiled[0]._replace(cubin=data), *CODE.compiled[1:]), WEIGHTS)
+    return _file.seal(DESCRIPTION, (CODE.program.code[0]._replace(cubin=data), *CODE.program.code[1:]), WEIGHTS)
 
 
 def fields(data: bytes) -> bytes:
@@ -61,9 +61,9 @@ PARTS = (whole, description, cubin, fields)
 def run_one(data: bytes) -> None:
     with suppress(gpu.Error):
         code, weights = _file.decode(PARTS[data[0] % len(PARTS)](data[1:]) if data else b"", "the input")
-        for launch in code.launches:
-            for at, memory, start, size, _ in launch.relocations:
-                assert 0 <= start < start + size <= code.memory_sizes[memory] and at + 8 <= len(launch.arguments)
+        for step in code.program.steps:
+            for at, (memory, start, size), *_ in step.relocations:
+                assert 0 <= start < start + size <= code.memory_sizes[memory] and at + 8 <= len(step.data)
         assert sum(len(part) for _, part in _weights.pack(code, _weights.gather(code, weights))) == code.memory_sizes[0]
         assert _file.decode(_file.encode(code, weights), "the copy")[0] == code
 
@@ -73,7 +73,7 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate((SAVED.read_bytes(), DESCRIPTION, CODE.compiled[0].cubin, bytes(range(40)))):
+    for number, seed in enumerate((SAVED.read_bytes(), DESCRIPTION, CODE.program.code[0].cubin, bytes(range(40)))):
         (folder / f"seed-{number}").write_bytes(bytes([number]) + seed)
     atheris.Setup([sys.argv[0], "-timeout=5", f"-artifact_prefix={folder}/", *sys.argv[1:]], run_one)
     atheris.Fuzz()

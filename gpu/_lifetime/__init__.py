@@ -14,6 +14,7 @@ from ._records import (
     allocate,
     check_usable,
     close_group,
+    closed_error,
     collect,
     hold,
     in_flight,
@@ -27,6 +28,7 @@ from ._resources import CLOSE_TIMEOUT, Resource, creation, finish, holding, let_
 
 __all__ = [
     "CLOSE_TIMEOUT", "Block", "Counter", "Record", "Resource", "Watch", "allocate", "check_usable", "close_group",
-    "collect", "creation", "dropped", "finish", "hold", "holding", "in_flight", "let_go", "lock", "make_room",
-    "new_lock", "records", "request", "requests", "to_the_end", "trim", "trim_closed", "waiting", "watched",
+    "closed_error", "collect", "creation", "dropped", "finish", "hold", "holding", "in_flight", "let_go", "lock",
+    "make_room", "new_lock", "records", "request", "requests", "to_the_end", "trim", "trim_closed", "waiting",
+    "watched",
 ]  # fmt: skip

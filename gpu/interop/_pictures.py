@@ -54,7 +54,7 @@ def in_buffer(work: Recording, data: Any, like: Any, stream: object = None, time
     """A buffer that holds the data by the time the next step of `work` runs. `data` and `like` come from `take`."""
     if isinstance(data, Buffer):
         return data
-    buffer = work._scratch(like.shape, like.dtype)
+    buffer = work._builder.scratch(like.shape, like.dtype)
     if isinstance(data, Image):
         work.copy(src=data, dst=buffer)
     else:
@@ -75,7 +75,8 @@ def write_rearranged(image: Image, data: Any, like: Any, axes: Axes, stream: obj
 
     def send(texels: Buffer) -> None:
         with once(pool, "write", left) as work:
-            to_texels(work, in_buffer(work, data, like, stream, left), axes, texels, format, None)
+            source = in_buffer(work, data, like, stream, left)
+            work._builder.add(to_texels(work._builder, source, axes, texels, format), None)
             work.copy(src=texels, dst=image)
 
     pool.through_staging((*axes[:3], format.channels), image.dtype, send, "vulkan")

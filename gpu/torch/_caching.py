@@ -10,8 +10,8 @@ import torch
 
 from .. import __version__
 from ..code._cache import cached
-from ..code.networks import _file
-from ..code.networks._code import NetworkCode
+from ..networks import _file
+from ..networks._code import NetworkCode
 from ._trace import Traced
 
 

@@ -16,14 +16,14 @@ from .._callers import warn
 from .._dtypes import as_dtype
 from .._errors import ArgumentError, ClosedError, DriverError, UnavailableError, UnsupportedError, ValidationError, show
 from .._lifetime import creation
-from ..code.networks._code import NetworkCode, Obstacle, Spec, in_words
-from ..code.networks._weights import pack
 from ..interop._bridge import Bridge
 from ..interop._routes import QUEUE_ROUTES
 from ..interop.kernels._weighing import CROSSING
 from ..interop.memory._buffer import Buffer
-from ..interop.networks._measuring import Bench
 from ..interop.networks._network import Network
+from ..interop.recording._measuring import Bench
+from ..networks._code import NetworkCode, Obstacle, Spec, in_words
+from ..networks._weights import pack
 from ._caching import cached_code
 from ._fallback import Fallback
 from ._progress import Progress
@@ -137,7 +137,7 @@ class _Job:
         in_queue = min(sum(times), bench.whole(code))  # the first has the timers' barriers, and the second the host
         if in_queue <= CROSSING or in_queue <= CROSSING + (on_stream := self.fallback.seconds):
             return code
-        seconds, op = max(zip(times, (launch.op for launch in code.launches), strict=True))
+        seconds, op = max(zip(times, (launch.name for launch in code.launches), strict=True))
         reason = (
             f"takes {seconds * 1e3:.2f} of the network's {in_queue * 1e3:.2f} ms in the queue, where the stream takes "
             f"{on_stream * 1e3:.2f} ms and crossing to it {CROSSING * 1e3:.2f}"

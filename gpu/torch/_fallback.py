@@ -15,8 +15,8 @@ import torch
 
 from .._errors import DriverError
 from .._libcuda import bindings, call
-from ..code.networks._code import NetworkCode, Spec
-from ..code.networks._weights import tensor_of
+from ..networks._code import NetworkCode, Spec
+from ..networks._weights import tensor_of
 from ._settings import cudnn_tuning, inferring
 from ._trace import torch_dtype
 

@@ -18,8 +18,8 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._dtypes import as_dtype
 from .._errors import ArgumentError, CompileError, Error
-from ..code.networks._code import NetworkCode, Spec, Weight
-from ..code.networks._weights import holdings
+from ..networks._code import NetworkCode, Spec, Weight
+from ..networks._weights import holdings
 
 _USE_CALL = "run the model as it is with work.call"
 

@@ -84,7 +84,7 @@ class Converter(ExitStack):
         if len(self._in_flight) == FRAMES_IN_FLIGHT:  # each holds memory, whether or not it is ever presented
             wait_for([self._in_flight[0]], None)
         with once(pool, "show") as work:
-            pixels = _repacking.to_rgba(work, in_buffer(work, data, like), axes, limits, bgra=bgra)
+            pixels = _repacking.to_rgba(work._builder, in_buffer(work, data, like), axes, limits, bgra=bgra)
             frame = self._holder.get(pool, (pixels.shape[1], pixels.shape[0]))
             work.copy(src=pixels, dst=frame)
         self._in_flight.extend(filter(None, [frame._record.last]))

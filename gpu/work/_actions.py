@@ -1,27 +1,56 @@
-"""What steps run. Programs and handles are an executor's own objects, which are only carried here."""
+"""What steps run.
+
+A program's actions hold no handle. Binding turns a `Launch` into a `RoutedLaunch`, and wraps a dispatch or a draw in a
+`Prepared`. The other actions need no binding.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._array import Operand
+from ..code._sizes import Size
 from ._access import Access
 from ._counts import COUNTS
-from ._steps import Engine
+from ._steps import Action, Engine
 
 _ENGINES = {"nv": Engine.COMPUTE, "nvx": Engine.COMPUTE, "stream": Engine.STREAM, "cpu": Engine.HOST}
 
 
+class Launch(NamedTuple):
+    """A CUDA kernel, before it has a route. With `late_grid`, the argument block ends with the grid."""
+
+    kernel: Any
+    """A module's function, or in a network the kernel's code."""
+    name: str
+    geometry: tuple[Size, ...]
+    """The grid, the block, and the bytes of dynamic shared memory."""
+    route: str | None = None
+    """The route that it must take, if there is no choice."""
+    reason: str = ""
+    """Why it must take that route, unless the user asked for it."""
+    late_grid: bool = False
+    textures: bool = False
+    """Whether it is given a texture, which not every build of a kernel can sample."""
+
+    @property
+    def engine(self) -> Engine:
+        return Engine.COMPUTE
+
+    @property
+    def access(self) -> int:
+        return Access.KERNEL
+
+
 @dataclass(frozen=True, slots=True, eq=False)
-class Launch:
-    """A CUDA kernel on one route. With `late_grid`, the argument block ends with the grid."""
+class RoutedLaunch:
+    """A `Launch` on one route. `function` is that route's own object for the kernel."""
 
     function: Any
     name: str
     geometry: tuple[int, ...]
-    """The grid, the block, and the bytes of dynamic shared memory."""
     route: str
     reason: str = ""
     late_grid: bool = False
@@ -48,8 +77,8 @@ class Dispatch:
     """A compute shader. The argument block holds its push constants and then, with no `command`, its groups."""
 
     shader: Any
-    bound: Any
-    """The VkPipeline, with its layout and descriptor sets."""
+    resources: Any
+    """Each binding, with what it is given."""
     command: Any = None
     """A buffer that holds the numbers of groups."""
     engine = Engine.COMPUTE
@@ -57,6 +86,19 @@ class Dispatch:
 
     def __str__(self) -> str:
         return f"dispatch {self.shader.label}" + " (groups from the GPU)" * (self.command is not None)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Prepared:
+    """A dispatch or a draw whose pipeline and descriptor sets have been made. `encode` records it."""
+
+    action: Action
+    encode: Callable[[Any, bytes], object]
+    engine: Engine
+    access: int
+
+    def __str__(self) -> str:
+        return str(self.action)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -36,14 +36,11 @@ class Draw:
     """
 
     pipeline: Any
-    bound: Any
-    """The VkPipeline for this geometry and these targets, with its layout and descriptor sets."""
+    resources: Any
+    """Each binding, with what it is given."""
     geometry: Geometry
     commands: Commands | None
-    rendering: Any
-    """The VkRenderingInfo of the targets."""
-    viewport: tuple[Any, Any]
-    """The VkViewport, and the VkRect2D of its scissor."""
+    targets: Any
     engine = Engine.GRAPHICS
     access = Access.STORAGE
 

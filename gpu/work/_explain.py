@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ._access import Access, needs_wide_barrier
-from ._actions import Inference, Launch
+from ._actions import Inference, RoutedLaunch
 from ._plan import Moves, Segment
 
 _ACCESSES = {name.lower(): bit for name, bit in vars(Access).items() if name.isupper()}
@@ -44,7 +44,7 @@ def _steps(segment: Segment, first: int, limit: int | None, wide: bool, note: Ca
             yield "barrier: all memory" if everything else f"barrier: {_names(before)} to {_names(after)}"
             batch += 1
         line = str(step.action) + (f" [{step.label}]" if step.label else "")
-        if isinstance(step.action, Inference | Launch):
+        if isinstance(step.action, Inference | RoutedLaunch):
             line += f": route {step.action.route} ({step.action.reason}{note(index)})"
         if step.late and segment.in_queue:
             line += f"; recorded again at each submit, for {', '.join(dict.fromkeys(late.name for late in step.late))}"

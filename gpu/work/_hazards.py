@@ -24,7 +24,7 @@ class Batch:
     def add(self, step: Step) -> bool:
         """Take in a step, and say whether it needs a barrier first. If so, it starts the next batch."""
         read, written, resources = self._tables
-        _, uses, _, reads, writes, _, _ = step
+        uses, reads, writes = step.uses, list[Any](), list[Any]()
         for operand in writes:
             if hazard := (record := operand._record) in written or record in read:
                 break

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from .._array import Operand
-from ..code._packed import Late
+from ..code._packed import Late, Relocation
+from ..code._sizes import Size
 
 Spans: TypeAlias = Sequence[tuple[int, int]]
 """Half-open ranges: of a buffer's bytes, or of an image's layers, numbered level by level."""
@@ -29,7 +30,7 @@ class Engine(IntEnum):
 
 
 class Use(NamedTuple):
-    """Part of a buffer or image that a step binds, copies or draws to."""
+    """Part of a buffer or image that a step touches. One that is reached by its address has no `access` bits."""
 
     operand: Operand
     access: int
@@ -49,19 +50,27 @@ class Action(Protocol):
         """How it reaches memory, beyond what the step's uses say."""
 
 
-class Step(NamedTuple):
-    """`data` is the argument block. The addresses of `reads` and `writes` are in it, and `late` values will be.
+class Number(NamedTuple):
+    """A signed integer of `nbytes` at offset `at` of an argument block, which follows from the named sizes."""
 
-    An address covers its whole buffer.
+    at: int
+    nbytes: int
+    value: Size
+
+
+class Step(NamedTuple):
+    """An action with its argument block, `data`, and the places in that block which are still to be filled.
+
+    Binding fills in the `relocations`, whose targets then join the `uses`. Each submit fills in the `late` values.
     """
 
     action: Action
     uses: Sequence[Use] = ()
     data: bytes = b""
-    reads: Sequence[Operand] = ()
-    writes: Sequence[Operand] = ()
+    relocations: Sequence[Relocation] = ()
     late: Sequence[Late] = ()
     label: str | None = None
+    numbers: Sequence[Number] = ()
 
     def filled(self, values: Mapping[str, object]) -> bytes:
         """The argument block with a value for each `gpu.param`. Raises for one that does not fit."""
@@ -72,10 +81,10 @@ class Step(NamedTuple):
         return block
 
     def touched(self) -> list[tuple[Operand, bool]]:
-        """Every operand, and whether it may be written."""
-        addressed = [(each, False) for each in self.reads] + [(each, True) for each in self.writes]
-        return addressed + [(use.operand, use.writes) for use in self.uses]
+        """Every operand of a bound step, and whether it may be written."""
+        return [(use.operand, use.writes) for use in self.uses]
 
 
 new_step: Callable[[tuple[Any, ...]], Step] = partial(tuple.__new__, Step)
 """Makes a step from all its fields, in a third of the time."""
+new_use: Callable[[tuple[Any, ...]], Use] = partial(tuple.__new__, Use)

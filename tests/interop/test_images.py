@@ -210,9 +210,9 @@ def test_blits_scale_and_convert(bridge):
     floats[:, :2], floats[0, 2:] = 1.0, 0.8
     small = bridge.empty((1, 2, 4), "f4")
     with bridge.record() as work:
-        work.blit(src=bridge.array(floats), dst=image, filter="nearest")
+        work.blit(src=bridge.array(floats), dst=image, filter="nearest", layout="hwc")
         work.blit(src=image, dst=image.level(1))
-        work.blit(src=image.level(1), dst=small)
+        work.blit(src=image.level(1), dst=small, layout="hwc")
     work.submit()
     assert image.numpy()[0, :, 0].tolist() == [255, 255, 204, 204]
     np.testing.assert_allclose(small.numpy()[0, :, 0], [1.0, 0.4], atol=0.01)

@@ -101,9 +101,11 @@ def test_a_blit_turns_layers_into_a_networks_batch(bridge):
     np.testing.assert_allclose(batch.numpy(), pixels[..., :3].transpose(0, 3, 1, 2) / 255, atol=1e-3)
 
 
-def test_a_blit_reads_a_last_axis_of_four_as_channels_unless_told(bridge):
+def test_a_blit_is_told_a_layout_that_could_be_either(bridge):
     values, image = noise((3, 5, 4)), bridge.image(width=5, height=3)
-    run(bridge, "blit", src=bridge.array(values), dst=image)
+    with pytest.raises(gpu.ArgumentError, match="give layout='chw' or layout='hwc'"):
+        run(bridge, "blit", src=bridge.array(values), dst=image)
+    run(bridge, "blit", src=bridge.array(values), dst=image, layout="hwc")
     np.testing.assert_array_equal(image.numpy(), values)
     image = bridge.image(width=4, height=5)
     run(bridge, "blit", src=bridge.array(values), dst=image, layout="chw")
@@ -113,7 +115,7 @@ def test_a_blit_reads_a_last_axis_of_four_as_channels_unless_told(bridge):
 def test_a_refused_blit_leaves_no_step(bridge):
     with bridge.record() as work, pytest.raises(gpu.ArgumentError, match="filter"):
         work.blit(src=bridge.zeros((3, 5, 7), "u1"), dst=bridge.image(width=7, height=5), filter="cubic")
-    assert not work._steps
+    assert "0 steps" in repr(work)
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def test_a_trace_survives_exceptions_and_work_that_does_not_end(bridge, shader, 
 
 def test_bad_traces_are_refused_before_the_work(bridge, tmp_path):
     for path in (tmp_path / "no" / "folder.json", tmp_path, None):
-        with pytest.raises(gpu.ArgumentError, match="cannot be written"), bridge.trace(path):
+        with pytest.raises(gpu.ArgumentError, match=r"cannot write|under a path"), bridge.trace(path):
             pytest.fail("the block ran")
     with bridge.trace(tmp_path / "outer.json"), pytest.raises(gpu.ArgumentError, match="already"):
         bridge.trace(tmp_path / "inner.json").__enter__()

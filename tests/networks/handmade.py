@@ -6,8 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from gpu.code._packed import Range, Relocation
 from gpu.code.cuda._module import load
-from gpu.code.networks._code import SCRATCH, WEIGHTS, Compiled, Launch, NetworkCode, Relocation, Spec, Weight
+from gpu.networks._code import SCRATCH, WEIGHTS, Compiled, NetworkCode, Spec, Weight
+from gpu.work._actions import Launch
+from gpu.work._program import Program
+from gpu.work._steps import Step
 
 SAVED = Path(__file__).with_name("small.vkn")
 """Linear(8, 160), ReLU and Linear(160, 4) on 6 rows of float16, as version 1 of the format, for sm_90."""
@@ -42,16 +46,18 @@ def code(target=90):
         return Compiled(module.build(target).data, module.build(target, want="ptx").data.rstrip(b"\0"))
 
     def add(y, a, b, period):
-        pointers = (Relocation(8 * i, *place, not i) for i, place in enumerate((y, a, b)))
-        return Launch("add", 1, (1, 1, 1, 6, 1, 1, 0), struct.pack("<24xi", period), tuple(pointers))
+        pointers = (Relocation(8 * i, Range(*place), not i) for i, place in enumerate((y, a, b)))
+        return Step(
+            Launch(compiled(ADD), "add", (1, 1, 1, 6, 1, 1, 0)), (), struct.pack("<24xi", period), tuple(pointers)
+        )
 
-    pointers = Relocation(0, PLAIN, 0, 24, True), Relocation(8, X, 0, 32, False), Relocation(24, WEIGHTS, 0, 48, False)
+    places = {0: Range(PLAIN, 0, 24), 8: Range(X, 0, 32), 24: Range(WEIGHTS, 0, 48)}
+    pointers = tuple(Relocation(at, place, not at) for at, place in places.items())
     launches = (
-        Launch("product", 0, (2, 1, 1, 3, 1, 1, 0), struct.pack("<16xi12x", 4), pointers),
+        Step(Launch(compiled(PRODUCT), "product", (2, 1, 1, 3, 1, 1, 0)), (), struct.pack("<16xi12x", 4), pointers),
         add((SCRATCH, 128, 24), (SKIP, 0, 24), (WEIGHTS, 128, 12), 3),
         add((Y, 0, 24), (PLAIN, 0, 24), (SCRATCH, 128, 24), 6),
     )
     wide, narrow = Spec((2, 4), F4), Spec((2, 3), F4)
     weights = Weight("matrix", Spec((4, 3), F4), (1, 0), True), Weight("bias", Spec((3,), F4), (0,), False)
-    kernels = compiled(PRODUCT), compiled(ADD)
-    return NetworkCode("handmade", (wide, narrow), (narrow, narrow), weights, target, 256, kernels, launches)
+    return NetworkCode("handmade", (wide, narrow), (narrow, narrow), weights, target, 256, Program(launches))

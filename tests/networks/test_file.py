@@ -10,8 +10,8 @@ import pytest
 import safetensors.numpy
 
 import gpu
-from gpu.code.networks import _file
-from gpu.code.networks._code import NetworkCode, Obstacle, Spec
+from gpu.networks import _file
+from gpu.networks._code import NetworkCode, Obstacle, Spec
 from tests.networks import handmade
 
 
@@ -27,7 +27,7 @@ def changed(path, value, *, compiled=None, weights=None):
         record = record[key]
     record[path[-1]] = value
     weights = handmade.values() if weights is None else weights
-    return _file.seal(json.dumps(root).encode(), compiled or code.compiled, weights)
+    return _file.seal(json.dumps(root).encode(), compiled or code.program.code, weights)
 
 
 def refused(data, words):
@@ -59,7 +59,7 @@ def test_weights_of_every_type_and_shape_come_back(dtype, shape):
 def test_the_first_version_keeps_opening():
     code, weights = _file.load(handmade.SAVED)
     assert (code.target, code.inputs, code.outputs) == (90, (((6, 8), "f2"),), (((6, 4), "f2"),))
-    assert [launch.op for launch in code.launches] == ["linear + relu", "linear"]
+    assert [launch.name for launch in code.launches] == ["linear + relu", "linear"]
     assert sorted(weights) == ["0.bias", "0.weight", "2.bias", "2.weight"]
 
 
@@ -134,7 +134,7 @@ def test_a_file_with_a_right_checksum_is_still_checked(path, value, words):
 
 
 def test_a_damaged_cubin_is_refused():
-    first, second = handmade.code().compiled
+    first, second = handmade.code().program.code
     refused(changed(["version"], 1, compiled=(first._replace(cubin=first.cubin[:-100]), second)), "cut short")
     refused(changed(["version"], 1, compiled=(second, first)), "takes 28 bytes of arguments, not 32")
 

@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpu
-from gpu.code.networks import _file
-from gpu.code.networks._code import Obstacle
+from gpu.networks import _file
+from gpu.networks._code import Obstacle
+from gpu.work._program import Program
 from tests.interop.helpers import child, latched, recorded, run
 from tests.networks import handmade
 from tests.support import layer, leaks
@@ -195,8 +196,9 @@ def test_what_the_queue_is_given(path):
 @pytest.mark.needs("standin")
 def test_a_launch_that_would_lose_the_device_never_reaches_the_queue(tmp_path):
     code, control = handmade.code(), layer.Control()
-    greedy = code.launches[0]._replace(geometry=(2, 1, 1, 3, 1, 1, 49152))
-    _file.save(path := tmp_path / "greedy.vkn", replace(code, launches=(greedy, *code.launches[1:])), handmade.values())
+    first, *rest = code.program.steps
+    greedy = Program((first._replace(action=first.action._replace(geometry=(2, 1, 1, 3, 1, 1, 49152))), *rest))
+    _file.save(path := tmp_path / "greedy.vkn", replace(code, program=greedy), handmade.values())
     with leaks.checked(), control.advertise(nvx=True):
         with gpu.Bridge(cuda=False) as bridge, pytest.raises(gpu.UnsupportedError, match="49,152 bytes of shared"):
             bridge.network(path)

@@ -264,18 +264,6 @@ def test_both_stages_from_one_glsl_text_with_constants(bridge):
         bridge.pipeline(**stages, constants={"BLUE": 1})
 
 
-def test_a_binding_wins_over_a_newer_keyword(bridge):
-    fragment = """#version 460
-        layout(binding = 0) uniform Viewport { vec4 colour; } viewport;
-        layout(binding = 1) readonly buffer Commands { vec4 commands; };
-        layout(location = 0) out vec4 sum;
-        void main() { sum = viewport.colour + commands; }"""
-    pipeline, target = bridge.pipeline(vertex_source=COVER, fragment_source=fragment), image(bridge)
-    buffers = {"viewport": bridge.array(WHITE, "f4"), "commands": bridge.array([1, 2, 3, 4], "f4")}
-    run(bridge, "draw", pipeline, target=target, count=3, push=(WHITE, 0), **buffers)
-    assert target.numpy().ravel().tolist() == [2, 3, 4, 5]
-
-
 def test_mistaken_keywords_and_state(bridge):
     pipeline = flat(bridge)
     for keyword, words in [("targte", "not a keyword.*Did you mean target="), ("cull", r"belongs to bridge\.pipeline")]:

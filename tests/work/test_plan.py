@@ -27,12 +27,12 @@ programs = st.tuples(st.lists(recordings, min_size=1, max_size=3), st.lists(st.i
 
 
 def step(engine, reads=(), writes=(), uses=()):
-    return Step(SimpleNamespace(engine=engine, access=Access.KERNEL), uses, reads=reads, writes=writes)
+    addressed = [Use(each, 0, False) for each in reads] + [Use(each, 0, True) for each in writes]
+    return Step(SimpleNamespace(engine=engine, access=Access.KERNEL), [*uses, *addressed])
 
 
 def all_uses(step):
-    addressed = [(each, False) for each in step.reads] + [(each, True) for each in step.writes]
-    return [*step.uses, *(Use(each, step.action.access, writes) for each, writes in addressed)]
+    return [use._replace(access=use.access or step.action.access) for use in step.uses]
 
 
 def conflict(first, second):

@@ -12,7 +12,7 @@ from ..._lifetime import Record, creation
 from ..._waiting import Deadline
 from ...vk.pipelines._cuda import CudaFunction, CudaModule, queue_obstacle
 from ...vk.queues._barriers import Command
-from ...work._actions import Launch
+from ...work._actions import RoutedLaunch
 from ...work._steps import Step
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
-class Program:
+class LoadedKernel:
     """One kernel on one route. `function` is that route's own object for it."""
 
     route: str
@@ -39,14 +39,14 @@ class Loaded(ABC):
     def __init__(self, route: str, record: Record) -> None:
         self.route = route
         self._record = record
-        self._programs: dict[str, Program] = {}
+        self._kernels: dict[str, LoadedKernel] = {}
 
     @creation
-    def program(self, symbol: str) -> Program:
+    def kernel(self, symbol: str) -> LoadedKernel:
         """The kernel with that name in the binary."""
-        if symbol not in self._programs:
-            self._programs[symbol] = self._make(self.binary.kernel(symbol))
-        return self._programs[symbol]
+        if symbol not in self._kernels:
+            self._kernels[symbol] = self._make(self.binary.kernel(symbol))
+        return self._kernels[symbol]
 
     def for_textures(self) -> Loaded | None:
         """The code on this route that can sample textures, if any."""
@@ -61,7 +61,7 @@ class Loaded(ABC):
         """Why this route cannot run a launch that another could. Raises for one that no route could."""
 
     @abstractmethod
-    def _make(self, kernel: Kernel) -> Program: ...
+    def _make(self, kernel: Kernel) -> LoadedKernel: ...
 
 
 class InQueue(Loaded):
@@ -90,10 +90,10 @@ class InQueue(Loaded):
     def obstacle(self, symbol: str, geometry: Geometry) -> str | None:
         return queue_obstacle(self._module._core, self.route, self.binary.kernel(symbol), geometry)
 
-    def _make(self, kernel: Kernel) -> Program:
+    def _make(self, kernel: Kernel) -> LoadedKernel:
         function = CudaFunction(self._module, kernel)
         self._record.own(function)
-        return Program(self.route, kernel, function)
+        return LoadedKernel(self.route, kernel, function)
 
 
 class OnStream(Loaded):
@@ -106,7 +106,7 @@ class OnStream(Loaded):
         self.binary = self.module._binary
 
     def obstacle(self, symbol: str, geometry: Geometry) -> None:
-        self.program(symbol).function._admit(geometry)
+        self.kernel(symbol).function._admit(geometry)
 
     @creation
     def access(self, name: str, data: NDArray[Any] | None, deadline: Deadline) -> NDArray[Any]:
@@ -116,14 +116,14 @@ class OnStream(Loaded):
                 variable.write(data, stream=stream, timeout=deadline.left)
             return variable.numpy(stream=stream, timeout=deadline.left)
 
-    def _make(self, kernel: Kernel) -> Program:
+    def _make(self, kernel: Kernel) -> LoadedKernel:
         function = self.module.function(kernel.symbol)
         self._record.own(function)
-        return Program(self.route, kernel, function)
+        return LoadedKernel(self.route, kernel, function)
 
 
 def stream_command(step: Step) -> Command:
     """What enqueues a launch, given the stream and its argument block."""
     action = step.action
-    assert isinstance(action, Launch)
+    assert isinstance(action, RoutedLaunch)
     return lambda stream, block: action.function._enqueue(stream, *action.split(block)), step.data

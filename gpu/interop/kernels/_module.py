@@ -19,7 +19,7 @@ from ...work._plan import Side
 from .._routes import QUEUE_ROUTES, Routes, first_line
 from ..order._track import Track
 from ..order._tracker import Tracker, claiming
-from ._loaded import InQueue, Loaded, OnStream, Program
+from ._loaded import InQueue, Loaded, LoadedKernel, OnStream
 from ._on_host import OnHost
 from ._weighing import Trials
 
@@ -174,8 +174,8 @@ class Module(Resource):
 
     def _choose(
         self, symbol: str, geometry: Geometry, asked: str | None, textures: bool = False
-    ) -> tuple[Program, str]:
-        """The program for a launch, and the reason for its route. The caller holds the record."""
+    ) -> tuple[LoadedKernel, str]:
+        """The kernel for a launch, and the reason for its route. The caller holds the record."""
         with self._loading:
             return self._first_that_fits(symbol, geometry, asked, textures)
 
@@ -188,26 +188,26 @@ class Module(Resource):
 
     def _first_that_fits(
         self, symbol: str, geometry: Geometry, asked: str | None, textures: bool
-    ) -> tuple[Program, str]:
+    ) -> tuple[LoadedKernel, str]:
         reasons = {} if asked else dict(self._routes.broken)
         routes = (asked,) if asked else self._routes.tried
         for route in routes:
             try:
-                found = self._program_or_obstacle(route, symbol, geometry, textures)
+                found = self._kernel_or_obstacle(route, symbol, geometry, textures)
             except ROUTE_FAILURES as error:
                 if route == routes[-1]:
                     raise
                 found = first_line(error)
                 if route not in self._loaded:
                     self._obstacles[route] = found
-            if isinstance(found, Program):
+            if isinstance(found, LoadedKernel):
                 why = "; ".join(f"not {other}: {reason}" for other, reason in reasons.items())
                 return found, why or ("asked for" if asked else "the bridge's route")
             reasons[route] = found
         refusals = "; ".join(f"on the {route} route, {reason}" for route, reason in reasons.items())
         raise UnsupportedError(f"kernel {self._binary.kernel(symbol).name!r} cannot run: {refusals}")
 
-    def _program_or_obstacle(self, route: str, symbol: str, geometry: Geometry, textures: bool) -> Program | str:
+    def _kernel_or_obstacle(self, route: str, symbol: str, geometry: Geometry, textures: bool) -> LoadedKernel | str:
         if self._pinned not in (None, route):
             return f"its module has variables, which are in use on the {self._pinned} route"
         if route in self._obstacles:
@@ -215,7 +215,7 @@ class Module(Resource):
         loaded = self._load(route).for_textures() if textures else self._load(route)
         if loaded is None:
             return _NO_SAMPLERS
-        return loaded.obstacle(symbol, geometry) or loaded.program(symbol)
+        return loaded.obstacle(symbol, geometry) or loaded.kernel(symbol)
 
 
 class Function(Resource):

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from ..._lifetime import Record
 from ..._waiting import Deadline
 from ...vk.queues._barriers import Command
-from ...work._actions import Launch
+from ...work._actions import RoutedLaunch
 from ...work._steps import Step
 from ..order._far_side import FarSide, HostSide
-from ._loaded import Loaded, Program
+from ._loaded import Loaded, LoadedKernel
 
 if TYPE_CHECKING:
     from ...code.cuda._module import ModuleCode
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class HostKernel:
-    """What a `Launch` runs on the cpu route."""
+    """What a `RoutedLaunch` runs on the cpu route."""
 
     function: HostFunction
     side: HostSide
@@ -45,29 +45,29 @@ class OnHost(Loaded):
         record.on_destroy(self.module.close, repeatable=True)
 
     def obstacle(self, symbol: str, geometry: Geometry) -> None:
-        self.program(symbol).function.function.check_shared(geometry[6])
+        self.kernel(symbol).function.function.check_shared(geometry[6])
 
     def access(self, name: str, data: NDArray[Any] | None, deadline: Deadline) -> NDArray[Any]:
         if data is not None:
             self.module.write_symbol(name, data.tobytes())
         return np.frombuffer(self.module.read_symbol(name), "u1").copy()
 
-    def _make(self, kernel: Kernel) -> Program:
+    def _make(self, kernel: Kernel) -> LoadedKernel:
         function = self.module.function(kernel, sanitize=self._side.sanitizer is not None)
-        return Program(self.route, kernel, HostKernel(function, self._side))
+        return LoadedKernel(self.route, kernel, HostKernel(function, self._side))
 
 
 def host_command(step: Step) -> Command:
     """What runs a launch, given its argument block. The submit has claimed its operands, and holds no lock."""
     action = step.action
-    assert isinstance(action, Launch)
+    assert isinstance(action, RoutedLaunch)
     kernel: HostKernel = action.function
 
     def run(_: object, block: bytes) -> None:
         geometry: Any
         geometry, data = action.split(block)
         sanitizer = kernel.side.sanitizer
-        watched = sanitizer([*step.reads, *step.writes]) if sanitizer else None
+        watched = sanitizer([use.operand for use in step.uses]) if sanitizer else None
         kernel.function.launch(geometry, data, kernel.images, watched)
 
     return run, step.data

@@ -11,9 +11,9 @@ from ..._errors import UnavailableError, UnsupportedError
 from ..._host import is_tensor
 from ..._lifetime import Record, Resource, creation, holding
 from ..._targets import query_target
-from ...code.networks import _file
-from ...code.networks._code import SCRATCH, WEIGHTS, NetworkCode, in_words
-from ...code.networks._weights import array_of, gather, pack
+from ...networks import _file
+from ...networks._code import SCRATCH, WEIGHTS, NetworkCode, in_words
+from ...networks._weights import array_of, gather, pack
 from ...vk.pipelines._cuda import ROUTE_FAILURES
 from .._routes import QUEUE_ROUTES, first_line
 from ..kernels._module import Module
@@ -38,12 +38,13 @@ class Network(Resource):
         tracker, name = pool.tracker, label or code.name
         self._record = record = Record("Network", name, needs=[tracker.queues._record], group=tracker.record)
         with record:
-            self._modules = [Module(tracker, pool.routes, each, None, None) for each in code.modules]
+            modules = {key: Module(tracker, pool.routes, each, None, None) for key, each in code.modules.items()}
+            self._functions = {key: module.function() for key, module in modules.items()}
             self._memories = [
                 pool.buffer(code.memory_sizes[number], "u1", "vulkan", False, f"{what} of {name}")
                 for number, what in ((WEIGHTS, "weights"), (SCRATCH, "intermediates"))
             ]
-            for part in (*self._modules, *self._memories):
+            for part in (*modules.values(), *self._functions.values(), *self._memories):
                 record.own(part)
         self._write(values, None)
 
@@ -126,7 +127,8 @@ class Network(Resource):
         refusals: list[str] = []
         for route in tried:
             try:
-                return Launches(code, self._modules, route, "; ".join(filter(None, [*refusals, obstacles])) or reason)
+                why = "; ".join(filter(None, [*refusals, obstacles])) or reason
+                return Launches(code, self._functions, route, why)
             except (*ROUTE_FAILURES, UnsupportedError) as error:
                 if route == tried[-1]:
                     raise

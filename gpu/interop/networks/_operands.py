@@ -7,7 +7,7 @@ from itertools import combinations
 
 from ..._errors import ArgumentError
 from ...code._scalars import refuse
-from ...code.networks._code import Spec
+from ...networks._code import Spec
 from ..memory._buffer import Buffer
 from ._ways import Way
 

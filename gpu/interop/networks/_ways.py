@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, cast
 
 from ..._errors import CompileError
-from ...code.networks._code import FIRST_INPUT, POINTER_ALIGNMENT, WEIGHTS, NetworkCode
+from ...networks._code import FIRST_INPUT, POINTER_ALIGNMENT, WEIGHTS, Compiled, NetworkCode
 from ...work._access import Access
 from ...work._actions import Inference, Launch
 from ...work._steps import Step, Use
 from .._routes import QUEUE_ROUTES
+from ..kernels._module import Function
 from ..memory._buffer import Buffer
-
-if TYPE_CHECKING:
-    from ..kernels._module import Module
 
 Fallback: TypeAlias = Callable[[int, Sequence[int], Sequence[int]], Callable[[], None]]
 """Given the addresses of the weights, the inputs and the outputs, makes a function that has PyTorch run a network."""
@@ -24,16 +21,14 @@ Fallback: TypeAlias = Callable[[int, Sequence[int], Sequence[int]], Callable[[],
 class Launches:
     """A network's kernels, loaded on one route. Raises `UnsupportedError` if one of them cannot run there."""
 
-    def __init__(self, code: NetworkCode, modules: Sequence[Module], route: str, reason: str) -> None:
-        self._code, self._in_queue = code, route in QUEUE_ROUTES
+    def __init__(self, code: NetworkCode, functions: Mapping[Compiled, Function], route: str, reason: str) -> None:
+        self._code, self._functions, self._in_queue = code, functions, route in QUEUE_ROUTES
         self.route, self.reason = route, reason
-        self._actions: list[Launch] = []
         for launch in code.launches:
-            checked = code.kernels[launch.kernel]
-            program, _ = modules[launch.kernel]._choose(checked.symbol, launch.geometry, route)
-            if [each[:2] for each in program.kernel.parameters] != [each[:2] for each in checked.parameters]:
-                raise CompileError(f"the PTX and the cubin of {launch.op} in {code.name} take different arguments")
-            self._actions.append(Launch(program.function, launch.op, launch.geometry, route, f"{code.name}: {reason}"))
+            checked, geometry = code.kernels[launch.kernel], cast(Any, launch.geometry)
+            loaded, _ = functions[launch.kernel]._module._choose(checked.symbol, geometry, route)
+            if [each[:2] for each in loaded.kernel.parameters] != [each[:2] for each in checked.parameters]:
+                raise CompileError(f"the PTX and the cubin of {launch.name} in {code.name} take different arguments")
 
     def reaches(self, buffer: Buffer) -> bool:
         """Whether the kernels can use a buffer where it lies."""
@@ -42,16 +37,11 @@ class Launches:
 
     def steps(self, memories: Sequence[Buffer]) -> list[Step]:
         """Each launch uses just the bytes that its pointers name, so those that share none need no barrier."""
-        bases = [each._device_address() if self._in_queue else each._cuda_address() for each in memories]
-        steps = []
-        for action, launch in zip(self._actions, self._code.launches, strict=True):
-            data, uses = bytearray(launch.arguments), []
-            for at, memory, start, size, writes in launch.relocations:
-                struct.pack_into("<Q", data, at, bases[memory] + start)
-                first = memories[memory]._start + start
-                uses.append(Use(memories[memory], Access.KERNEL, writes, ((first, first + size),)))
-            steps.append(Step(action, uses, bytes(data)))
-        return steps
+        return self._code.program.given(memories, {}, self._place)
+
+    def _place(self, launch: Launch) -> Launch:
+        reason = f"{self._code.name}: {self.reason}"
+        return launch._replace(kernel=self._functions[launch.kernel], route=self.route, reason=reason)
 
 
 class ThroughPyTorch:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ..._errors import Error
 from ..._lifetime import Record, creation
 from ...vk.queues._timeline import Point
-from ...work._actions import Launch
 from ...work._steps import Step
 from ..kernels._weighing import CROSSING, Trial, weigh
 from ..memory._buffer import Buffer
-from ._launching import Cut, LaunchingBuilder
+from ._builder import BridgeBuilder
+from ._routing import Cut
 from ._running import Runner
 from ._timing import Timers
 
@@ -22,20 +22,20 @@ from ._timing import Timers
 class Balance:
     """The launches of one recording that the queue may slow down, and its runner for each choice of routes."""
 
-    def __init__(self, builder: LaunchingBuilder, timed: Sequence[int]) -> None:
-        self._tracker, self._keeper, self._steps = builder._tracker, builder._record, builder._steps
-        self._cuts, self._for_stream, self._timed = builder._cuts, builder._for_stream, timed
+    def __init__(self, builder: BridgeBuilder, timed: Sequence[int]) -> None:
+        self._tracker, self._keeper, self._router, self._timed = builder.tracker, builder.record, builder.router, timed
+        self._unbound, self._steps = builder.steps, builder.bound  # only the cpu route binds one step as several
         self._trials: dict[int, Trial] = {}
         self._on_stream: dict[int, Step] = {}
         self._runners: dict[frozenset[int], Runner] = {}
         self._probe: Record | None = None
-        for index in self._for_stream:
-            step = self._steps[index]
-            assert isinstance(step.action, Launch)
-            function, occupancy, _ = self._cuts[step.action]
-            sizes = [each.nbytes for each in (*step.reads, *step.writes) if isinstance(each, Buffer)]
-            key = function._kernel.symbol, step.action.geometry, *sizes
-            self._trials[index] = function._module._trials.get_or_start(key, occupancy)
+        for index, step in enumerate(self._steps if self._router.cuts else ()):
+            # A kernel may sample an image a little differently on each route, and results must not change.
+            buffers = [use.operand for use in step.uses if isinstance(use.operand, Buffer) and use.operand._pointer]
+            if (cut := self._router.cuts.get(step.action)) and cut.free and len(buffers) == len(step.uses):
+                launch: Any = self._unbound[index].action
+                key = launch.kernel._kernel.symbol, launch.geometry, *(each.nbytes for each in buffers)
+                self._trials[index] = launch.kernel._module._trials.get_or_start(key, cut.occupancy)
 
     def choose(self) -> tuple[Runner, bool]:
         """The runner for what is known so far, and whether that is final."""
@@ -66,7 +66,7 @@ class Balance:
         """What `explain` adds to the reason for a step's route."""
         if index in self._trials:
             return f"; {self._trials[index]}, where crossing to the stream takes {CROSSING * 1e3:.2f} ms"
-        return cost_in_queue(self._cuts.get(self._steps[index].action))
+        return cost_in_queue(self._router.cuts.get(self._steps[index].action))
 
     @creation
     def _build(self, keeper: Record, steps: Sequence[Step], timed: Sequence[int]) -> Runner:
@@ -74,11 +74,10 @@ class Balance:
 
     def _with_moved(self, indices: frozenset[int]) -> Sequence[Step]:
         for index in indices - self._on_stream.keys():
-            step = self._steps[index]
             try:
-                self._on_stream[index] = _moved(step, self._cuts[step.action], self._for_stream[index])
+                self._on_stream[index] = self._router.on_stream(self._unbound[index], "faster there")
             except Error:  # the stream was only an offer, and the queue has taken the launch already
-                self._on_stream[index] = step
+                self._on_stream[index] = self._steps[index]
                 self._trials.pop(index, None)
         if not indices:
             return self._steps
@@ -91,15 +90,6 @@ def cost_in_queue(cut: Cut | None) -> str:
         return ""
     ratio = cut.occupancy.stream / cut.occupancy.queue
     return f"; {cut.occupancy}, so it may take up to {ratio:.1f} times as long here"
-
-
-def _moved(step: Step, cut: Cut, data: bytes) -> Step:
-    """The same launch on the stream, where its buffers have other addresses."""
-    action = step.action
-    assert isinstance(action, Launch)
-    program, _ = cut.function._module._choose(cut.function._kernel.symbol, action.geometry, "stream")  # type: ignore[arg-type]
-    action = replace(action, function=program.function, route="stream", reason="faster there")
-    return step._replace(action=action, data=data)
 
 
 def _harvest(timers: Timers, samples: Mapping[int, list[float]]) -> None:

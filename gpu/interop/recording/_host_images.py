@@ -9,12 +9,14 @@ from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..._array import Operand
+from ..._errors import ArgumentError, UnsupportedError
 from ..._lifetime import creation, holding
 from ...vk.memory._image import ImageRange, Texture
 from ...vk.memory._sampler import Sampling
 from ...vk.steps._transfers import copy
-from ...work._actions import Launch
-from ...work._steps import Step
+from ...work._actions import RoutedLaunch
+from ...work._program import bound
+from ...work._steps import Step, Use
 from ..memory._buffer import Buffer
 from ..memory._image import Image
 from ..memory._pool import Pool
@@ -35,44 +37,47 @@ class _Copy(NamedTuple):
 
 
 class HostImages:
-    """The copies for one recording. `hold` makes that keep a buffer."""
+    """The copies for one recording."""
 
-    def __init__(self, pool: Pool, hold: Callable[[Operand], None]) -> None:
-        self._pool, self._hold = pool, hold
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
         self._copies: dict[object, _Copy] = {}
         self._handles: dict[object, tuple[_Copy, HostImage]] = {}
 
-    def handle(self, image: Image, sampling: Sampling | None) -> int:
-        """The value of a kernel's argument: a surface object, or with `sampling` a texture object."""
-        return self._find(image, sampling)[1].handle
+    def bind(self, step: Step, action: RoutedLaunch, hold: Callable[[Operand], None]) -> list[Step]:
+        """A launch on the copies of its images, between the steps that fill them and that bring surfaces back.
 
-    def around(self, step: Step) -> list[Step]:
-        """A launch on the copies of its images, with the steps that fill them and that bring surfaces back."""
-        given = [self._find(each._image, each._sampling) for each in step.writes if isinstance(each, Texture)]
-        given += [self._find(each, None) for each in step.writes if isinstance(each, Image)]
-        action = step.action
-        assert isinstance(action, Launch)
+        `hold` makes the recording keep a buffer.
+        """
+        given: list[tuple[_Copy, HostImage]] = []
+
+        def locate(operand: Operand) -> int:
+            if isinstance(operand, Buffer):
+                return operand._cuda_address()
+            given.append(self._find(*image_and_sampling(operand), hold))
+            return given[-1][1].handle
+
+        launch = bound(step, action, locate)
         if not given:
-            return [step]
+            return [launch]
         copies = {each.address: each for each, _ in given}.values()
-        launch = step._replace(
+        launch = launch._replace(
             action=replace(action, function=replace(action.function, images=tuple(image for _, image in given))),
-            writes=[each for each in step.writes if not isinstance(each, Image | Texture)]
-            + [each.buffer for each in copies],
+            uses=[use for use in launch.uses if not isinstance(use.operand, Image | Texture)]
+            + [Use(each.buffer, 0, True) for each in copies],
         )
-        before, after = (
-            (made for each in copies for made in each.there),
-            (made for each in copies for made in each.back),
-        )
-        return [*before, launch, *after]
+        before = [made for each in copies for made in each.there]
+        return [*before, launch, *(made for each in copies for made in each.back)]
 
-    def _find(self, image: ImageRange, sampling: Sampling | None) -> tuple[_Copy, HostImage]:
+    def _find(
+        self, image: ImageRange, sampling: Sampling | None, hold: Callable[[Operand], None]
+    ) -> tuple[_Copy, HostImage]:
         levels = 1 if sampling is None else image.levels
         part = image._native, image._level, levels, sampling is None
         if (part, sampling) not in self._handles:
             image._require("STORAGE" if sampling is None else "SAMPLED")
             if part not in self._copies:
-                self._copies[part] = self._new_copy(image, levels, is_surface=sampling is None)
+                self._copies[part] = self._new_copy(image, levels, hold, is_surface=sampling is None)
             made = self._copies[part]
             self._handles[part, sampling] = (
                 made,
@@ -81,14 +86,25 @@ class HostImages:
         return self._handles[part, sampling]
 
     @creation
-    def _new_copy(self, image: ImageRange, levels: int, *, is_surface: bool) -> _Copy:
+    def _new_copy(self, image: ImageRange, levels: int, hold: Callable[[Operand], None], *, is_surface: bool) -> _Copy:
         parts = [image.level(index) for index in range(levels)]
         ends = [0, *accumulate(math.prod(part.shape) for part in parts)]
         with self._pool.scratch(ends[-1], image.dtype, "vulkan") as buffer, holding(buffer):
-            self._hold(buffer)
+            hold(buffer)
             there = [copy(part, buffer[start:end]) for part, (start, end) in zip(parts, pairwise(ends), strict=True)]
             back = [copy(buffer, parts[0])] if is_surface else []
             return _Copy(buffer, buffer._cuda_address(), (*filter(None, there),), (*filter(None, back),))
+
+
+def image_and_sampling(operand: Operand) -> tuple[Image, Sampling | None]:
+    """Check an image or a texture that a kernel is given, on any route."""
+    image = operand._image if isinstance(operand, Texture) else operand
+    assert isinstance(image, Image)
+    if image._native.spec.format.is_depth:
+        raise UnsupportedError(f"kernels cannot read the depth of {image!r}: work.copy() it to a buffer first")
+    if image._layers != image._native.spec.layers:
+        raise ArgumentError("a kernel takes a whole layered image, not a layer(): pass the layer's index beside it")
+    return image, operand._sampling if isinstance(operand, Texture) else None
 
 
 def _describe(handle: int, address: int, image: ImageRange, levels: int, sampling: Sampling | None) -> HostImage:

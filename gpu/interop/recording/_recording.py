@@ -6,25 +6,28 @@ from collections.abc import Mapping
 
 from ..._dtypes import whole_number
 from ..._errors import ArgumentError
-from ..._lifetime import collect, dropped, finish, holding, in_flight, requests
+from ..._lifetime import collect, creation, dropped, finish, holding, in_flight, requests
 from ...vk.queues._timeline import Point, Submission, wait_for
 from ...work._explain import explain
+from ...work._program import Program
 from ..memory._pool import Pool
 from ._balancing import Balance
-from ._drawing import DrawingBuilder
+from ._builder import BridgeBuilder
 from ._running import Runner
+from ._verbs import Verbs
 
 
-class Recording(DrawingBuilder):
+class Recording(Verbs):
     """Work for a bridge, immutable once its `with` block ends. Made by `Bridge.record`.
 
     It keeps what it uses alive, closed or not, and can be in flight several times at once.
     """
 
+    @creation
     def __init__(self, pool: Pool, label: str | None, timed: bool) -> None:
-        super().__init__(pool, label)
-        self._timed = timed
-        self._settled_names: set[str] | None = None
+        super().__init__(BridgeBuilder("Recording", pool, label))
+        self._tracker, self._core, self._timed = pool.tracker, pool.tracker.core, timed
+        self._settled_names: frozenset[str] | None = None
         """The names of its params, once it is finished and its routes are final."""
         self._latest: list[Point] | None = None
         self._earlier: tuple[Runner, list[Point]] | None = None
@@ -66,7 +69,7 @@ class Recording(DrawingBuilder):
         """
         limit = None if limit is None else whole_number(limit, "limit")
         with holding(self):
-            self._check_finished()
+            self._builder.check_finished()
             self._choose_runner()
             outlooks = self._tracker.preview(self._runner.segments)
             return explain(outlooks, limit, self._tracker.queues.barriers.wide, self._balance.note)
@@ -95,15 +98,15 @@ class Recording(DrawingBuilder):
         return seconds
 
     def _finish(self) -> None:
-        steps = self._steps
-        self._names = {late.name for step in steps for late in step.late}
+        self._program, steps = Program(tuple(self._builder.steps)), self._builder.bound
+        self._names = self._program.params
         if "timeout" in self._names:
             raise ArgumentError("submit() has a timeout of its own: give gpu.param('timeout') another name")
         self._timed_names = {}
         if self._timed:
             labelled = {index: str(step.label) for index, step in enumerate(steps) if step.label is not None}
             self._timed_names = labelled or {index: f"{index}: {step.action}" for index, step in enumerate(steps)}
-        self._balance = Balance(self, list(self._timed_names))
+        self._balance = Balance(self._builder, list(self._timed_names))
         self._choose_runner()
 
     def _choose_runner(self) -> None:
@@ -113,7 +116,7 @@ class Recording(DrawingBuilder):
 
     def _submit_slowly(self, values: Mapping[str, object], timeout: float | None) -> list[Point]:
         """A submit that is wrong, or traced, or whose routes are still being weighed."""
-        self._check_finished()
+        self._builder.check_finished()
         if values.keys() != self._names:
             raise ArgumentError(f"{self._name()} takes the values {sorted(self._names)}, not {sorted(values)}")
         with self._tracker.span(f"submit {self.label}" if self.label else "submit"):

@@ -11,8 +11,11 @@ from ..._errors import ArgumentError
 from ..._pictures import Axes, find_limits
 from ...vk.memory._formats import Format
 from ...vk.memory._storage import BufferRange
+from ...vk.steps._dispatching import dispatch
+from ...vk.steps._transfers import copies
+from ...work._steps import Step
 from ..memory._buffer import Buffer
-from ._builder import Builder
+from ._builder import BridgeBuilder
 from ._shipped import shipped_shader
 
 _SHADER = "interop/recording/repack.spv"
@@ -23,50 +26,50 @@ _KINDS = {"b": 1, "u": 1, "i": 2, "float16": 3, "bfloat16": 4, "float32": 5, "fl
 
 
 def to_texels(
-    work: Builder, source: BufferRange, axes: Axes, texels: BufferRange, format: Format, label: str | None
-) -> None:
+    builder: BridgeBuilder, source: BufferRange, axes: Axes, texels: BufferRange, format: Format
+) -> list[Step]:
     """Lay `source`, whose axes those are, out as an image of that format is. A missing fourth channel is opaque."""
     sizes, fill = (1, *axes[:3], format.channels), int.from_bytes(format.one.tobytes(), "little")
-    _gather(work, source, texels, sizes, (0, *axes.strides), label, channels=axes.channels, fill=fill)
+    return _gather(builder, source, texels, sizes, (0, *axes.strides), channels=axes.channels, fill=fill)
 
 
-def from_texels(work: Builder, texels: BufferRange, target: BufferRange, axes: Axes, label: str | None) -> None:
+def from_texels(builder: BridgeBuilder, texels: BufferRange, target: BufferRange, axes: Axes) -> list[Step]:
     """Fill `target`, whose axes those are, from the texels of an image of its size."""
     order = (0, 3, 1, 2) if axes.planar else (0, 1, 2, 3)
     strides = Axes.of(texels.shape).strides
-    _gather(work, texels, target, [1, *(axes[n] for n in order)], [0, *(strides[n] for n in order)], label)
+    return _gather(builder, texels, target, [1, *(axes[n] for n in order)], [0, *(strides[n] for n in order)])
 
 
-def to_rgba(work: Builder, source: BufferRange, axes: Axes, limits: Any, *, bgra: bool = False) -> Buffer:
-    """What `gpu._pictures.to_rgba` makes of an array, without its alpha."""
+def to_rgba(builder: BridgeBuilder, source: BufferRange, axes: Axes, limits: Any, *, bgra: bool = False) -> Buffer:
+    """Add the steps that make what `gpu._pictures.to_rgba` makes of an array, without its alpha."""
     black, white = find_limits(source.dtype, limits)
     (rows, columns), (picture, row, column, channel) = axes.grid, axes.strides
-    pixels = work._scratch((rows * axes.height, columns * axes.width, 4), "u1")
+    pixels = builder.scratch((rows * axes.height, columns * axes.width, 4), "u1")
     sizes = rows, axes.height, columns, axes.width, 4
     strides = columns * picture, row, picture, column, -1 if bgra else channel * (axes.channels > 1)
     kind = _KINDS.get(source.dtype.kind) or _KINDS[source.dtype.name]
     numbers = {"kind": kind, "black": black, "scale": 255 / (white - black)}
-    _gather(work, source, pixels, sizes, strides, None, first=2 * bgra, channels=3, fill=255, **numbers)
+    steps = _gather(builder, source, pixels, sizes, strides, first=2 * bgra, channels=3, fill=255, **numbers)
+    builder.add(steps, None)
     return pixels
 
 
 def _gather(
-    work: Builder,
+    builder: BridgeBuilder,
     source: BufferRange,
     target: BufferRange,
     sizes: Sequence[int],
     strides: Sequence[int],
-    label: str | None,
     *,
     first: int = 0,
     **options: float,
-) -> None:
+) -> list[Step]:
     """Dispatch repack.comp, which reads and writes whole words. `strides` and `first` count elements here."""
     itemsize, skew, words = source.dtype.itemsize, source._start % 4, -(-target.nbytes // 4)
     if skew % itemsize:
         raise ArgumentError(f"{source!r} does not start at a whole element: copy it to a buffer of its own")
     is_whole = not (target._start % 4 or target.nbytes % 4)
-    written = target if is_whole else work._scratch(words, _WORD)
+    written = target if is_whole else builder.scratch(words, _WORD)
     push = {
         "source": source._derive(-skew, (-(-(skew + source.nbytes) // 4),), _WORD),
         "target": written._derive(0, (words,), _WORD),
@@ -84,7 +87,6 @@ def _gather(
         **options,
     }
     groups = -(-words // _GROUP)
-    shader = shipped_shader(work._tracker, _SHADER)
-    work.dispatch(shader, (min(groups, _ROW), -(-groups // _ROW)), push=push, label=label)
-    if not is_whole:
-        work.copy(src=written._derive(0, target.shape, target.dtype), dst=target, label=label)
+    shader = shipped_shader(builder.tracker, _SHADER)
+    steps = dispatch(builder, shader, (min(groups, _ROW), -(-groups // _ROW)), (), {}, push)
+    return [*steps, *([] if is_whole else copies(written._derive(0, target.shape, target.dtype), target))]

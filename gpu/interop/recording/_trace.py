@@ -7,11 +7,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from time import perf_counter
 from typing import Any, Self
 
 from ..._errors import ArgumentError, Error
+from ..._files import replacing
 from ..._lifetime import Block, Record, creation, hold, let_go, watched
 from ..._waiting import Deadline
 from ...vk.driver._api import Raw
@@ -48,7 +48,7 @@ class Trace(Block):
         tracker, self._watch = self._tracker, self._start_watch()
         if tracker.trace is not None and tracker.trace._watch() is not None:
             raise ArgumentError(f"{tracker.record} is being traced already: leave that block first")
-        self._write([])  # so that a bad path is refused before the work, and not after it
+        _check_writable(self._path)  # so that a bad path is refused before the work, and not after it
         self._record = Record("trace", needs=[tracker.queues._record], group=tracker.record)
         self._record.uses[tracker.queues.timelines] = 0
         hold(self._watch, [self._record])
@@ -186,10 +186,18 @@ class Trace(Block):
             side.idle_streams.append(stream)
 
     def _write(self, events: Sequence[object]) -> None:
-        try:
-            Path(self._path).write_text(json.dumps({"traceEvents": events}))
-        except (OSError, TypeError, ValueError) as error:
-            raise ArgumentError(f"the trace cannot be written to {self._path!r}: {error}") from None
+        with replacing(self._path) as file:
+            file.write(json.dumps({"traceEvents": events}).encode())
+
+
+def _check_writable(path: str | os.PathLike[str]) -> None:
+    """Begin to write the file and give up, which leaves it as it was."""
+    with suppress(_Enough), replacing(path):
+        raise _Enough
+
+
+class _Enough(Exception):
+    pass
 
 
 def _ended(entries: Sequence[tuple[Span, Callable[[], Sequence[float]]]]) -> list[Span]:

@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...code._packed import Range, Relocation
 from ...code.cuda._module import ModuleCode
-from ...code.networks._code import POINTER_ALIGNMENT, Compiled, Launch, Relocation
+from ...networks._code import POINTER_ALIGNMENT, Compiled
+from ...work._actions import Launch
+from ...work._steps import Step
 from ._calls import Place
 from ._source import Call, Machine, Variant
 
@@ -84,7 +87,7 @@ def build(wanted: Request, machine: Machine) -> Built | str:
     return Built(forms, geometry, tuple(each.offset for each in given), kernel.size)
 
 
-def launch(call: Call, built: Built, kernel: int, places: Mapping[Any, Place]) -> Launch:
+def launch(call: Call, built: Built, places: Mapping[Any, Place]) -> Step:
     """A pointer's range runs to the end of its storage, since a kernel of Inductor's may index beyond its view."""
     arguments, relocations = bytearray(built.size), []
     for at, (name, value) in zip(built.offsets, call.arguments.items(), strict=True):
@@ -92,8 +95,8 @@ def launch(call: Call, built: Built, kernel: int, places: Mapping[Any, Place]) -
             struct.pack_into("<i" if abs(value) < 1 << 31 else "<q", arguments, at, value)
         elif (size := value.untyped_storage().nbytes() - (skipped := value.storage_offset() * value.itemsize)) > 0:
             memory, start = places[value.untyped_storage()]
-            relocations.append(Relocation(at, memory, start + skipped, size, name in call.written))
-    return Launch(call.op, kernel, built.geometry, bytes(arguments), tuple(relocations))
+            relocations.append(Relocation(at, Range(memory, start + skipped, size), name in call.written))
+    return Step(Launch(built.compiled, call.op, built.geometry), (), bytes(arguments), tuple(relocations))
 
 
 def _define(source: str) -> Any:

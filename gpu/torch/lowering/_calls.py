@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...code.networks._code import FIRST_INPUT, SCRATCH, WEIGHTS, NetworkCode, Obstacle, padded
-from ...code.networks._weights import tensor_of
+from ...networks._code import FIRST_INPUT, SCRATCH, WEIGHTS, NetworkCode, Obstacle, padded
+from ...networks._weights import tensor_of
 from .._trace import Traced, torch_dtype
 from ._fuse import KERNEL, fuse
 from ._prepare import decompositions, obstacles, op_name, prepare

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ...code.networks._code import NetworkCode
+from ...networks._code import NetworkCode
 from .._progress import Progress
 from .._trace import Traced
 from ._calls import schedule

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ...code.networks._code import Obstacle
-from ...code.networks._file import DTYPES
+from ...networks._code import Obstacle
+from ...networks._file import DTYPES
 from .._trace import needs_the_host
 from ._elementwise import value_of
 from ._fuse import KEPT_WHOLE, arguments

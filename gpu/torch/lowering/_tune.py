@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeAlias
 
-from ...code.networks._code import NetworkCode, Obstacle
+from ...networks._code import NetworkCode, Obstacle
+from ...work._program import Program
 from .._progress import Progress
 from ._build import Built, Request, build, launch, request
 from ._calls import Schedule
@@ -33,9 +34,7 @@ def tune(code: NetworkCode, schedule: Schedule, machine: Machine, timer: Timer, 
         return replace(code, scratch=0, obstacles=tuple(dict.fromkeys(obstacles)))
 
     def assemble(choices: Sequence[tuple[Call, Built]]) -> NetworkCode:
-        numbers = {forms: i for i, forms in enumerate(dict.fromkeys(each.compiled for _, each in choices))}
-        launches = (launch(call, each, numbers[each.compiled], schedule.places) for call, each in choices)
-        return replace(code, compiled=tuple(numbers), launches=tuple(launches))
+        return replace(code, program=Program(tuple(launch(call, each, schedule.places) for call, each in choices)))
 
     best = {kind: options[0] for kind, options in fitting.items()}
     if any(len(options) > 1 for options in fitting.values()):

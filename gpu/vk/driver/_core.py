@@ -15,7 +15,7 @@ from ._physical import Physical
 
 if TYPE_CHECKING:
     from .._device import Device
-    from ..pipelines._printing import PrintLog
+    from ..pipelines._reports import Report
 
 
 class Core:
@@ -46,7 +46,7 @@ class Core:
         self.messages: deque[str] = deque()
         self.excused: set[tuple[str, str]] = set()
         self.validates = False
-        self.logs: set[PrintLog] = set()
+        self.logs: set[Report] = set()
         self.nt_handles: dict[tuple[str, int], int] = {}
         """The one export that Windows allows of each memory and semaphore."""
         self.debug_utils = False
@@ -128,7 +128,7 @@ class Core:
                 raise ValidationError("\n".join(real))
 
     def print_logs(self) -> None:
-        """Print what shaders have written with printf since the last time. The caller holds no lock."""
+        """Print what shaders have printed, and raise for loops that lavapipe cut short. The caller holds no lock."""
         for log in list(self.logs):
             log.flush()
 

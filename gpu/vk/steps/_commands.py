@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..._array import Operand
 from ..._errors import ArgumentError, UnsupportedError, show
-from ..._lifetime import creation
-from ...work._actions import FullBarrier, Launch
+from ..._lifetime import Record, creation
+from ...work._actions import FullBarrier, RoutedLaunch
 from ...work._steps import Step
 from ..driver._api import to_int
 from ..memory._buffer import Buffer
@@ -16,6 +16,7 @@ from ..pipelines._cuda import CudaFunction, queue_obstacle
 from ..queues._barriers import all_memory, barrier
 from ..queues._lane import SemaphoreUse
 from ..queues._timeline import Submission
+from ._builder import Builder
 from ._encoding import commands_for
 from ._recorder import Recorder
 
@@ -35,12 +36,13 @@ class CommandBuffer(Recorder):
     def __init__(self, queue: Queue, label: str | None) -> None:
         self._queue = queue
         self._lane = queue._own_lane()
-        super().__init__(queue._core, queue._core.child("VkCommandBuffer", label, needs=[self._lane._record]))
+        record = queue._core.child("VkCommandBuffer", label, needs=[self._lane._record])
+        super().__init__(_QueueBuilder(queue, record))
 
     @property
     def handle(self) -> int:
         """The VkCommandBuffer, once recorded."""
-        self._check_finished()
+        self._builder.check_finished()
         return to_int(self._raw)
 
     def launch(
@@ -55,54 +57,67 @@ class CommandBuffer(Recorder):
         label: str | None = None,
     ) -> None:
         """Run a CUDA kernel. Its arguments are checked and packed from its own signature."""
-        self._check_recording()
+        builder = self._builder
+        builder.check_recording()
         if not isinstance(function, CudaFunction):
             raise ArgumentError(f"launch takes a gpu.vk.CudaFunction, not {show(function)}")
-        self._hold_program(function, function._core)
+        builder.hold_code(function, function._core)
         kernel = function._kernel
         geometry = kernel.geometry(grid, block, shared_bytes)
-        if obstacle := queue_obstacle(self._core, function._route, kernel, geometry):
+        if obstacle := queue_obstacle(builder.core, function._route, kernel, geometry):
             raise UnsupportedError(f"kernel {kernel.name!r} cannot run in a Vulkan queue: {obstacle}")
-        action = Launch(function, kernel.name, geometry, function._route)
-        self._add(Step(action, (), *kernel.pack(arguments, self._address)), label, uses)
+        data, relocations, late = kernel.arguments(arguments)
+        action = RoutedLaunch(function, kernel.name, geometry, function._route)
+        builder.add([Step(action, (), data, builder.hold_targets(relocations), late)], label, builder.listed(uses))
 
     def barrier(self) -> None:
         """Make the steps that follow wait for, and see the writes of, those before."""
-        self._check_recording()
-        self._add(Step(FullBarrier()), None)
+        self._builder.check_recording()
+        self._builder.add([Step(FullBarrier())], None)
 
     def submit(self, *, waits: Sequence[SemaphoreUse] = (), signals: Sequence[SemaphoreUse] = ()) -> Submission:
         """Enqueue this, from any thread. Each entry is a binary semaphore or a (timeline semaphore, value) pair."""
         return self._queue._submit(self, waits, signals)
 
-    def _add(self, step: Step | None, label: str | None, uses: Iterable[Operand] = ()) -> None:
-        if step is not None and step.late:
-            raise ArgumentError(_FIXED)
-        if step is not None and step.action.engine > self._queue._engine:
-            raise UnsupportedError(f"a {self._queue._engine.name.lower()} queue cannot {step.action}")
-        super()._add(step, label, uses)
+    def _check_finished(self) -> None:
+        self._builder.check_finished()
 
-    def _admit(self, operand: Operand) -> None:
-        if not isinstance(operand, Buffer) or operand._storage.core is not self._core:
+    def _finish(self) -> None:
+        core = self._builder.core
+        first, last = barrier(core, all_memory()), barrier(core, all_memory(), to_host=True)
+        recorded = self._lane.pools.to_keep([first, *commands_for(core, self._builder.bound), last])
+        self._record.on_destroy(recorded.give_back)
+        self._raw = recorded.raw
+
+
+class _QueueBuilder(Builder):
+    """Takes what one queue can run with no bridge: its device's own buffers, and no `gpu.param`."""
+
+    def __init__(self, queue: Queue, record: Record) -> None:
+        super().__init__("CommandBuffer", queue._core, record)
+        self._device, self._engine = queue.device, queue._engine
+
+    def bind(self, step: Step) -> Sequence[Step]:
+        if step.late:
+            raise ArgumentError(_FIXED)
+        if step.action.engine > self._engine:
+            raise UnsupportedError(f"a {self._engine.name.lower()} queue cannot {step.action}")
+        return super().bind(step)
+
+    def admit(self, operand: Operand) -> None:
+        if not isinstance(operand, Buffer) or operand._storage.core is not self.core:
             raise ArgumentError(f"{operand._name()} was not made by this device's buffer()")
 
     @creation
-    def _stage(self, data: Any) -> Buffer:
-        buffer = Buffer(self._queue.device, data.shape, data.dtype, "host", "staging")
+    def stage(self, data: Any) -> Buffer:
+        buffer = Buffer(self._device, data.shape, data.dtype, "host", "staging")
         buffer._host_array()[...] = data
-        self._hold(buffer)
+        self.hold(buffer)
         buffer.close()
         return buffer
 
-    def _updated(self, block: bytes, params: object, before: object) -> NoReturn:
+    def updated(self, block: object) -> NoReturn:
         raise ArgumentError(_FIXED)
 
-    def _gather(self, counts: object, before: object) -> NoReturn:
-        raise ArgumentError("without a bridge, groups are integers or one buffer of three")
-
-    def _finish(self) -> None:
-        core = self._core
-        first, last = barrier(core, all_memory()), barrier(core, all_memory(), to_host=True)
-        recorded = self._lane.pools.to_keep([first, *commands_for(core, self._steps), last])
-        self._record.on_destroy(recorded.give_back)
-        self._raw, self._steps = recorded.raw, []
+    def gathered(self, counts: object) -> NoReturn:
+        raise ArgumentError("without a bridge, groups are integers or one buffer of three uint32")

@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ...work import _actions, _drawing
+from ...work import _actions
 from ...work._steps import Action, Step
 from ..driver._api import Raw, new
 from ..driver._core import Core
 from ..queues._barriers import Command
-from . import _compute, _draw, _transfer_commands
+from . import _compute, _transfer_commands
 from ._compute import Encoder
 
 _ENCODERS: dict[type, Callable[[Core, Any], Encoder]] = {
-    _actions.Launch: _compute.encode_launch,
-    _actions.Dispatch: _compute.encode_dispatch,
-    _drawing.Draw: _draw.encode_draw,
+    _actions.RoutedLaunch: _compute.encode_launch,
+    _actions.Prepared: lambda _, action: action.encode,
     _actions.Copy: _transfer_commands.encode_copy,
     _actions.Blit: _transfer_commands.encode_blit,
     _actions.Fill: _transfer_commands.encode_fill,
@@ -31,7 +30,7 @@ def commands_for(core: Core, steps: Iterable[Step]) -> list[Command]:
     """One command for each step. Debuggers and validation messages show their labels."""
     encoders: dict[Action, Encoder] = {}  # many steps share an action
     commands = []
-    for action, _, data, _, _, _, label in steps:
+    for action, _, data, _, _, label, _ in steps:
         encode = encoders.get(action)
         if encode is None:
             encode = encoders[action] = _ENCODERS[type(action)](core, action)

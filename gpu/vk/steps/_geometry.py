@@ -84,8 +84,8 @@ def commands_in(core: Core, buffer: BufferRange, indexed: bool, count: object, i
 
 def signed_counter(commands: Commands) -> Gathered | None:
     """What makes a negative number of commands 0, where Vulkan would read it as a very large one."""
-    is_signed = commands.counter is not None and commands.counter.dtype.kind == "i"
-    return Gathered([commands.counter], [commands.most]) if is_signed else None
+    counter = commands.counter
+    return Gathered([counter], [commands.most]) if counter is not None and counter.dtype.kind == "i" else None
 
 
 def _count(given: object, rows: list[int], name: str, default: int | None) -> Count:

@@ -43,6 +43,17 @@ def copy(src: BufferRange | ImageRange, dst: BufferRange | ImageRange) -> Step |
     return Step(Copy(src, dst, engine), _moving(src, dst))
 
 
+def copies(src: BufferRange | ImageRange, dst: BufferRange | ImageRange) -> list[Step]:
+    """`copy`, as no step or one."""
+    return [step] if (step := copy(src, dst)) else []
+
+
+def fill(dst: BufferRange | ImageRange, value: object, stage: Callable[[Any], BufferRange]) -> list[Step]:
+    """The steps of `Recorder.fill`: none for an empty buffer."""
+    step = fill_image(dst, value) if isinstance(dst, ImageRange) else fill_buffer(dst, value, stage)
+    return [step] if step else []
+
+
 def fill_buffer(dst: BufferRange, value: object, stage: Callable[[Any], BufferRange]) -> Step | None:
     """Set every element. `stage` puts a host array where the GPU can read it for as long as the recording lives."""
     dst._require("TRANSFER_DST")

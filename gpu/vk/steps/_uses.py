@@ -31,7 +31,7 @@ def use(operand: object, access: int, writes: bool = False, *, all_levels: bool 
     return Use(image, access, writes, [(start, start + layers) for start in starts])
 
 
-def bound(matched: Matched) -> list[Use]:
+def of_descriptors(matched: Matched) -> list[Use]:
     """The uses of a shader's descriptors."""
     uses = []
     for binding, operands in matched:

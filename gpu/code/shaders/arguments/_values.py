@@ -14,7 +14,7 @@ import numpy as np
 from ...._array import DeviceArray, Operand
 from ...._dtypes import DType
 from ...._errors import ArgumentError, UnsupportedError, show
-from ..._packed import ArgumentBlock, Late, Locate, Packed, Param, Relocation
+from ..._packed import ArgumentBlock, Late, Locate, Packed, Param, Range, Relocation
 from ..._scalars import as_numpy, encoder, refuse, refuse_by_value
 from ..spirv._types import Array, Member, Reference, Scalar, Struct, Type
 from ._fit import TRANSPOSED, misfit
@@ -64,6 +64,7 @@ def located(block: ArgumentBlock, locate: Locate) -> Packed:
     """A block with its addresses filled in."""
     data, reads, writes = bytearray(block.data), list[Operand](), list[Operand]()
     for at, target, written, align, what, _ in block.relocations:
+        assert not isinstance(target, Range)
         address = target if isinstance(target, int) else locate(target)
         data[at : at + 8] = address.to_bytes(8, "little")
         if isinstance(target, int):

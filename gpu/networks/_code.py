@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-from ..._dtypes import DType
-from ..cuda._module import ModuleCode
-from ..cuda.kernels._kernel import Geometry, Kernel
+from .._dtypes import DType
+from ..code.cuda._module import ModuleCode
+from ..code.cuda.kernels._kernel import Kernel
+from ..work._actions import Launch
+from ..work._program import Program
 
 WEIGHTS, SCRATCH, FIRST_INPUT = 0, 1, 2
 """A network's memories are numbered: these two, then its inputs, then its outputs."""
+
+NO_KERNELS = Program()
 
 POINTER_ALIGNMENT = 16
 """What kernels assume of the start of each memory."""
@@ -57,28 +61,6 @@ class Compiled(NamedTuple):
     ptx: bytes
 
 
-class Relocation(NamedTuple):
-    """A pointer at offset `at` of an argument block, to `size` bytes that begin at `start` in a memory."""
-
-    at: int
-    memory: int
-    start: int
-    size: int
-    writes: bool
-
-
-class Launch(NamedTuple):
-    """One run of a kernel."""
-
-    op: str
-    """What it computes, in PyTorch's words."""
-    kernel: int
-    geometry: Geometry
-    arguments: bytes
-    """Zero where a relocation goes."""
-    relocations: tuple[Relocation, ...]
-
-
 class Obstacle(NamedTuple):
     """Why a network takes the stream."""
 
@@ -106,9 +88,14 @@ class NetworkCode:
     """The compute capability that the cubins are for, such as 90."""
     scratch: int = 0
     """Bytes for intermediates."""
-    compiled: tuple[Compiled, ...] = ()
-    launches: tuple[Launch, ...] = ()
+    program: Program = NO_KERNELS
+    """Its launches. Each has a `Compiled` for its kernel, and ranges of the numbered memories for its pointers."""
     obstacles: tuple[Obstacle, ...] = ()
+
+    @property
+    def launches(self) -> tuple[Launch, ...]:
+        """What each step runs, named in PyTorch's words."""
+        return self.program.launches
 
     @cached_property
     def weight_starts(self) -> tuple[int, ...]:
@@ -121,15 +108,15 @@ class NetworkCode:
         return (self.weight_starts[-1], self.scratch, *(spec.nbytes for spec in self.inputs + self.outputs))
 
     @cached_property
-    def modules(self) -> tuple[ModuleCode, ...]:
+    def modules(self) -> Mapping[Compiled, ModuleCode]:
         """The kernels, as a bridge loads them."""
-        names = (f"kernel {number} of {self.name}" for number in range(len(self.compiled)))
-        return tuple(
-            ModuleCode(name, "cubin", data=cubin, as_ptx=ModuleCode(name, "ptx", ptx.decode()))
-            for name, (cubin, ptx) in zip(names, self.compiled, strict=True)
-        )
+        names = {each: f"kernel {number} of {self.name}" for number, each in enumerate(self.program.code)}
+        return {
+            each: ModuleCode(name, "cubin", data=each.cubin, as_ptx=ModuleCode(name, "ptx", each.ptx.decode()))
+            for each, name in names.items()
+        }
 
     @cached_property
-    def kernels(self) -> tuple[Kernel, ...]:
+    def kernels(self) -> Mapping[Compiled, Kernel]:
         """What each cubin says of its kernel. Raises for one that is damaged or not for `target`."""
-        return tuple(module.build(self.target).kernel() for module in self.modules)
+        return {each: module.build(self.target).kernel() for each, module in self.modules.items()}

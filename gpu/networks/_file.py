@@ -7,7 +7,7 @@ import json
 import os
 import reprlib
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -16,9 +16,14 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from ..._dtypes import as_dtype, as_shape, whole_number
-from ..._errors import ArgumentError, CompileError
-from ._code import FIRST_INPUT, SCRATCH, Compiled, Launch, NetworkCode, Obstacle, Relocation, Spec, Weight
+from .._dtypes import as_dtype, as_shape, whole_number
+from .._errors import ArgumentError, CompileError
+from .._files import replacing
+from ..code._packed import Range, Relocation
+from ..work._actions import Launch
+from ..work._program import Program
+from ..work._steps import Step
+from ._code import FIRST_INPUT, SCRATCH, Compiled, NetworkCode, Obstacle, Spec, Weight
 
 T = TypeVar("T")
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
@@ -33,20 +38,17 @@ DTYPES = {
 _DESCRIPTION, _DIGEST = "vkcuda/network", "vkcuda/sha256"
 _MAX_BYTES = 1 << 40
 _POINTER = bytes(8)
+_OTHER_FILES = {
+    ".onnx": "pass it to gpu.onnx.compile",
+    ".pt2": "pass it to gpu.torch.compile",
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), "load it with PyTorch, and pass the model to gpu.torch.compile"),
+}
 
 
 def save(path: str | os.PathLike[str], code: NetworkCode, weights: Arrays) -> None:
     """Write a file whole, or leave what was there."""
-    target = Path(os.path.realpath(_as_path(path)))
-    partial = target.parent / f".partial-{os.urandom(8).hex()}"
-    try:
-        try:
-            partial.write_bytes(encode(code, weights))
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise ArgumentError(f"cannot write {os.fspath(path)!r} ({error.strerror})") from None
+    with replacing(_as_path(path)) as file:
+        file.write(encode(code, weights))
 
 
 def load(path: str | os.PathLike[str]) -> tuple[NetworkCode, Arrays]:
@@ -55,6 +57,7 @@ def load(path: str | os.PathLike[str]) -> tuple[NetworkCode, Arrays]:
     try:
         if not stat.S_ISREG(os.stat(name).st_mode):
             raise ArgumentError(f"{name!r} is not a file: name one that Network.save wrote")
+        _check_header(name)
         data = Path(name).read_bytes()
     except OSError as error:
         raise ArgumentError(f"cannot read {name!r} ({error.strerror})") from None
@@ -67,6 +70,16 @@ def encode(code: NetworkCode, weights: Arrays) -> bytes:
     def spec(each: Spec) -> dict[str, object]:
         return {"shape": each.shape, "dtype": each.dtype.name}
 
+    def launch(step: Any) -> dict[str, object]:
+        return {
+            "op": step.action.name,
+            "kernel": numbers[step.action.kernel],
+            "geometry": step.action.geometry,
+            "arguments": step.data.hex(),
+            "relocations": [{"at": r.at, **r.target._asdict(), "writes": r.writes} for r in step.relocations],
+        }
+
+    numbers = {each: number for number, each in enumerate(code.program.code)}
     description = {
         "version": VERSION,
         "name": code.name,
@@ -75,14 +88,11 @@ def encode(code: NetworkCode, weights: Arrays) -> bytes:
         "outputs": [spec(each) for each in code.outputs],
         "weights": [{"name": w.name, **spec(w.spec), "order": w.order, "required": w.required} for w in code.weights],
         "scratch": code.scratch,
-        "kernels": len(code.compiled),
-        "launches": [
-            each._asdict() | {"arguments": each.arguments.hex(), "relocations": [r._asdict() for r in each.relocations]}
-            for each in code.launches
-        ],
+        "kernels": len(numbers),
+        "launches": [launch(each) for each in code.program.steps],
         "obstacles": [each._asdict() for each in code.obstacles],
     }
-    return seal(json.dumps(description).encode(), code.compiled, weights)
+    return seal(json.dumps(description).encode(), code.program.code, weights)
 
 
 def seal(description: bytes, compiled: Sequence[Compiled], weights: Arrays) -> bytes:
@@ -101,9 +111,8 @@ def decode(data: bytes, origin: str, *, cached: bool = False) -> tuple[NetworkCo
     try:
         tensors = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
-        raise ArgumentError(f"{origin} is cut short, damaged or not a saved network ({error})") from None
-    if _DESCRIPTION not in tensors:
-        raise ArgumentError(f"{origin} holds tensors, but no network: make one with gpu.torch.compile, and save that")
+        raise _unreadable(origin, error) from None
+    _check_names(tensors, origin)
     contents = {name: tensor["data"] for name, tensor in tensors.items()}
     try:
         description = json.loads(contents[_DESCRIPTION])
@@ -122,6 +131,28 @@ def decode(data: bytes, origin: str, *, cached: bool = False) -> tuple[NetworkCo
         f"{origin} has version {reprlib.repr(version)} of the format, and this vkcuda reads version {VERSION}: "
         "update vkcuda, or compile and save the network again"
     )
+
+
+def _check_header(name: str) -> None:
+    """Refuse what is no saved network before reading all of it, since it may be larger than memory."""
+    if call := _OTHER_FILES.get(Path(name).suffix.lower()):
+        with open(name, "rb") as file:
+            if file.read(9)[8:] != b"{":
+                raise ArgumentError(f"{name!r} is a model, not a saved network: {call}")
+    try:
+        with safetensors.safe_open(name, "numpy") as tensors:
+            _check_names(tensors.keys(), repr(name))
+    except (safetensors.SafetensorError, MemoryError) as error:
+        raise _unreadable(repr(name), error) from None
+
+
+def _check_names(names: Collection[str], origin: str) -> None:
+    if _DESCRIPTION not in names:
+        raise ArgumentError(f"{origin} holds tensors, but no network: make one with gpu.torch.compile, and save that")
+
+
+def _unreadable(origin: str, error: Exception) -> ArgumentError:
+    return ArgumentError(f"{origin} is cut short, damaged or not a saved network ({error})")
 
 
 def _as_path(path: object) -> str:
@@ -172,6 +203,7 @@ def _code(description: object, contents: Mapping[str, bytes]) -> NetworkCode:
     kernels = [_names_of_kernel(number) for number in range(_number(description, "kernels", len(contents)))]
     if missing := [name for names in kernels for name in names if name not in contents]:
         raise ValueError(f"{missing[0]} is missing")
+    compiled = [Compiled(*(bytes(contents[name]) for name in names)) for names in kernels]
     code = NetworkCode(
         _text(description, "name"),
         _each(description, "inputs", _spec),
@@ -179,12 +211,13 @@ def _code(description: object, contents: Mapping[str, bytes]) -> NetworkCode:
         _each(description, "weights", _weight),
         _number(description, "target", 999),
         _number(description, "scratch"),
-        tuple(Compiled(*(bytes(contents[name]) for name in names)) for names in kernels),
-        _each(description, "launches", _launch),
+        Program(_each(description, "launches", lambda each: _launch(each, compiled))),
         _each(description, "obstacles", lambda each: Obstacle(_text(each, "op"), _text(each, "reason"))),
     )
     if len({weight.name for weight in code.weights}) < len(code.weights):
         raise ValueError("two weights have one name")
+    if code.launches and len(code.program.code) < len(set(compiled)):
+        raise ValueError("a kernel is never launched")
     return code
 
 
@@ -205,18 +238,20 @@ def _weight(record: object) -> Weight:
     return weight
 
 
-def _launch(record: object) -> Launch:
+def _launch(record: object, compiled: Sequence[Compiled]) -> Step:
     geometry: Any = _numbers(record, "geometry")
     if len(geometry) != 7:
         raise ValueError("a geometry is not seven numbers")
     arguments = bytes.fromhex(_field(record, "arguments", str))
     relocations = _each(record, "relocations", _relocation)
-    return Launch(_text(record, "op"), _number(record, "kernel"), geometry, arguments, relocations)
+    if (kernel := _number(record, "kernel")) >= len(compiled):
+        raise ValueError(f"kernel {kernel} does not exist")
+    return Step(Launch(compiled[kernel], _text(record, "op"), geometry), (), arguments, relocations)
 
 
 def _relocation(record: object) -> Relocation:
     at, memory, start, size = (_number(record, name) for name in ("at", "memory", "start", "size"))
-    return Relocation(at, memory, start, size, _field(record, "writes", bool))
+    return Relocation(at, Range(memory, start, size), _field(record, "writes", bool))
 
 
 def _values(weight: Weight, tensors: Mapping[str, Any]) -> NDArray[Any]:
@@ -227,27 +262,23 @@ def _values(weight: Weight, tensors: Mapping[str, Any]) -> NDArray[Any]:
 
 
 def _check_launches(code: NetworkCode) -> None:
-    for number, launch in enumerate(code.launches):
+    for number, (step, launch) in enumerate(zip(code.program.steps, code.launches, strict=True)):
         try:
-            _check_launch(code, launch)
+            _check_launch(code, launch, step.data, step.relocations)
         except ValueError as error:
-            raise ValueError(f"in launch {number} ({launch.op}), {error}") from None
-    if len({launch.kernel for launch in code.launches}) < len(code.compiled):
-        raise ValueError("a kernel is never launched")
+            raise ValueError(f"in launch {number} ({launch.name}), {error}") from None
 
 
-def _check_launch(code: NetworkCode, launch: Launch) -> None:
-    if launch.kernel >= len(code.compiled):
-        raise ValueError(f"kernel {launch.kernel} does not exist")
+def _check_launch(code: NetworkCode, launch: Launch, arguments: bytes, relocations: Sequence[Any]) -> None:
     kernel = code.kernels[launch.kernel]
     if kernel.stream_only:
         raise ValueError(f"the kernel cannot run in a queue: {kernel.stream_only}")
     kernel.geometry(launch.geometry[:3], launch.geometry[3:6], launch.geometry[6])
-    if len(launch.arguments) != kernel.size:
-        raise ValueError(f"the kernel takes {kernel.size} bytes of arguments, not {len(launch.arguments)}")
+    if len(arguments) != kernel.size:
+        raise ValueError(f"the kernel takes {kernel.size} bytes of arguments, not {len(arguments)}")
     places = {parameter.offset for parameter in kernel.parameters if parameter.size == len(_POINTER)}
-    for at, memory, start, size, writes in launch.relocations:
-        if at not in places or not launch.arguments.startswith(_POINTER, at):
+    for at, (memory, start, size), writes, *_ in relocations:
+        if at not in places or not arguments.startswith(_POINTER, at):
             raise ValueError(f"offset {at} of the arguments is no place for a pointer")
         places.remove(at)
         if memory >= len(code.memory_sizes) or not size or start + size > code.memory_sizes[memory]:

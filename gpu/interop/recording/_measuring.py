@@ -9,10 +9,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ...code.networks._code import NetworkCode
+from ...networks._code import NetworkCode
 from ..memory._pool import Pool
-from ..recording._recording import Recording
-from ._network import Network
+from ..networks._network import Network
+from ._recording import Recording
 
 _SAMPLES = 5
 _RUNS = 4

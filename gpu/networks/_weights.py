@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import ArgumentError
-from ..._host import as_host_array, is_tensor
+from .._errors import ArgumentError
+from .._host import as_host_array, is_tensor
 from ._code import NetworkCode, Weight
 
 _DEPTH = 4

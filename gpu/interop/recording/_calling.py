@@ -1,0 +1,62 @@
+"""The steps that run a whole network, or a function of the user's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..._dtypes import one_of
+from ..._errors import ArgumentError, UnsupportedError, show
+from ...vk.steps._transfers import copies
+from ...work._access import Access
+from ...work._actions import Call
+from ...work._steps import Step, Use
+from .._routes import QUEUE_ROUTES, ROUTES
+from ..networks._network import Network
+from ..networks._operands import checked, needing_copies
+from ..order._lending import check_shared
+from ._builder import BridgeBuilder
+from ._routing import INLINE_REMEDY
+
+
+def run(
+    builder: BridgeBuilder, network: object, inputs: Sequence[object], out: object, route: str | None
+) -> list[Step]:
+    """The steps of `Verbs.run`: the network's own, between copies for the buffers that it cannot use where they lie."""
+    if not isinstance(network, Network):
+        raise ArgumentError(
+            f"run takes a network from gpu.torch.compile or bridge.network, not a {type(network).__name__}"
+        )
+    name = network._name()
+    if network._pool is not builder.pool:
+        raise ArgumentError(f"{name} belongs to another bridge")
+    one_of(route, (None, *ROUTES), "route")
+    reads = checked(name, "input", inputs, network._code.inputs)
+    writes = checked(name, "output", out if isinstance(out, list | tuple) else [out], network._code.outputs)
+    for buffer in (*reads, *writes):
+        builder.hold(buffer)
+    builder.hold_code(network, builder.core)
+    way = network._way(route)
+    if builder.inline and way.route not in QUEUE_ROUTES:
+        slower = network._route_to_insist_on()
+        other = f", or pass route={slower!r} to run it here more slowly" if slower else ""
+        raise UnsupportedError(f"{name} is on the {way.route} route ({way.reason}), {INLINE_REMEDY}{other}")
+    copied = zip([*reads, *writes], needing_copies(name, way, reads, writes), strict=True)
+    used = [builder.scratch(each.shape, each.dtype) if needs_copy else each for each, needs_copy in copied]
+    for memory in network._memories:
+        builder.hold_private(memory)
+    ends = zip(reads, used, strict=False), zip(used[len(reads) :], writes, strict=True)
+    before, after = ([step for src, dst in pairs if src is not dst for step in copies(src, dst)] for pairs in ends)
+    return [*before, *way.steps([*network._memories, *used]), *after]
+
+
+def call(builder: BridgeBuilder, function: object, resources: Sequence[object]) -> Step:
+    """The step of `Verbs.call`."""
+    if not callable(function):
+        raise ArgumentError(f"call takes a function and then its buffers and images, not {show(function)}")
+    operands = [builder.memory(each, "call") for each in resources]
+    builder.tracker.side.stream(None)  # raises where there is no far side
+    check_shared(builder.tracker, [builder.track_of(each) for each in operands])
+    action = Call(function, operands)
+    if builder.inline:
+        raise UnsupportedError(f"the step '{action}' is Python code, {INLINE_REMEDY}")
+    return Step(action, [Use(each, Access.UNKNOWN, True) for each in operands])
