@@ -18,12 +18,13 @@ from .._waiting import Deadline
 from ._arguments import address
 from ._device import DeviceInfo, d3d11_ordinal, describe, device_handle, ordinal_of
 from ._external import ExternalMemory, ExternalSemaphore
-from ._host import HostMemory, Registration
-from ._memory import Memory, copy, host_array
+from ._host import HostMemory, Registration, new_pinned, pin
+from ._memory import Memory, borrow, clear, copy, host_array, new_memory
 from ._module import JitOptions, Module
 from ._native import Native
+from ._parent import Parent
 from ._shareable import ShareableMemory
-from ._stream import Event, Stream, current_stream, ours, stream_handle
+from ._stream import Event, Stream, borrow_stream, new_event, new_stream, ours, stream_in
 from ._tracking import Loans
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ class Context(Resource):
     def _open(self, record: Record, native: Native, device: DeviceInfo, kind: Kind, is_primary: bool) -> None:
         self._native, self._device, self._kind, self._is_primary = native, device, kind, is_primary
         self._loans = Loans()
-        self._check_alive = native.check_alive
+        self._stream = partial(stream_in, native, device.ordinal, is_primary)
         record.on_destroy(native.release, repeatable=True)
         record.quiesce = native.quiesce
         record.stalls = record  # letting go of a context can wait for the GPU, so only a trim may do it
@@ -179,25 +180,25 @@ class Context(Resource):
 
     def stream(self, *, priority: int = 0, label: str | None = None) -> Stream:
         """Make a stream that runs beside the default one. Lower priorities run first; the driver clamps them."""
-        return Stream._create(self, priority, label)
+        return new_stream(self._as_parent(), priority, label)
 
     def borrow_stream(self, stream: object = None, *, label: str | None = None) -> Stream:
         """Wrap another library's stream, or a handle. Closing the wrapper does not destroy it."""
-        return Stream._borrow(self, stream, label)
+        return borrow_stream(self._as_parent(), stream, label)
 
     def event(self, *, timing: bool = False, label: str | None = None) -> Event:
         """Make an event. One with `timing` costs more, and has `seconds_since`."""
-        return Event._create(self, timing, label)
+        return new_event(self._as_parent(), timing, label)
 
     def empty(self, shape: ShapeLike, dtype: object, *, label: str | None = None) -> Memory:
         """Allocate device memory."""
-        return Memory._allocate(self, shape, dtype, label)
+        return new_memory(self._as_parent(), shape, dtype, label)
 
     @creation
     def zeros(self, shape: ShapeLike, dtype: object, *, label: str | None = None) -> Memory:
         """Allocate device memory and clear it. Blocks, so that any stream can use the result."""
         with self._filling(self.empty(shape, dtype, label=label)) as memory:
-            memory._clear()
+            clear(memory)
         return memory
 
     @creation
@@ -214,17 +215,17 @@ class Context(Resource):
 
     def pinned(self, shape: ShapeLike, dtype: object, *, label: str | None = None) -> HostMemory:
         """Allocate host memory that is zeroed, pinned and mapped for kernels."""
-        return HostMemory._allocate(self, shape, dtype, label)
+        return new_pinned(self._as_parent(), shape, dtype, label)
 
     def pin(self, array: NDArray[Any], *, label: str | None = None) -> HostMemory:
         """Map a NumPy array for kernels, and keep it alive. Memory that its owner has pinned stays the owner's."""
-        return HostMemory._pin(self, array, label)
+        return pin(self._as_parent(), array, label)
 
     @creation
     def borrow(self, tensor: object, *, stream: object = None, label: str | None = None) -> Memory:
         """Wrap another library's contiguous CUDA tensor, ready for use on `stream`, and keep it alive. No copy."""
         with holding(self, *ours(stream)), self._native.bound():
-            memory = Memory._borrow(self, tensor, self._stream(stream), "the tensor", label)
+            memory = borrow(self._as_parent(), tensor, self._stream(stream), "the tensor", label)
         if memory is None:
             raise ArgumentError(f"this {type(tensor).__name__} is not a CUDA tensor: copy it in with Context.array")
         return memory
@@ -232,7 +233,7 @@ class Context(Resource):
     @creation
     def copy(self, *, src: object, dst: object, stream: object = None) -> None:
         """Enqueue a copy between device memory, pinned memory and other libraries' CUDA tensors. Does not block."""
-        copy(self, src, dst, stream)
+        copy(self._as_parent(), src, dst, stream)
 
     def load_module(
         self,
@@ -251,7 +252,7 @@ class Context(Resource):
         from ..code.cuda._module import load
 
         self._check_open()
-        return Module(self, load(path, source=source, **options), jit, label)
+        return Module(self._as_parent(), load(path, source=source, **options), jit, label)
 
     def import_memory(
         self,
@@ -263,13 +264,13 @@ class Context(Resource):
         label: str | None = None,
     ) -> ExternalMemory:
         """Import a whole allocation of `nbytes`. The caller keeps `handle`, whether or not this succeeds."""
-        return ExternalMemory(self, handle, nbytes, kind, dedicated, label)
+        return ExternalMemory(self._as_parent(), handle, nbytes, kind, dedicated, label)
 
     def import_semaphore(
         self, handle: int, *, timeline: bool = True, kind: HandleKind | str | None = None, label: str | None = None
     ) -> ExternalSemaphore:
         """Import a semaphore or a Direct3D 11 fence. The caller keeps `handle`, whether or not this succeeds."""
-        return ExternalSemaphore(self, handle, timeline, kind, label)
+        return ExternalSemaphore(self._as_parent(), handle, timeline, kind, label)
 
     def __repr__(self) -> str:
         return f"<{self._name()} {self._kind} on {self._device}{' (closed)' if self.closed else ''}>"
@@ -280,14 +281,8 @@ class Context(Resource):
             self._native.quiesce(deadline.left)
         trim(self._record)
 
-    def _stream(self, stream: object) -> int:
-        """`stream_handle`, knowing that other libraries' current streams belong to the primary context."""
-        if stream is None:
-            return current_stream(self._device.ordinal) if self._is_primary else 0
-        handle = stream_handle(stream, self._device.ordinal)
-        if isinstance(stream, Stream) and stream._context._native.id != self._native.id:
-            raise ArgumentError(f"{stream._name()} belongs to another context")
-        return handle
+    def _as_parent(self) -> Parent:
+        return Parent(self, self._record, self._native, self._loans, self._stream)
 
     @contextmanager
     def _filling(self, memory: Memory) -> Iterator[Memory]:
@@ -302,10 +297,10 @@ class Context(Resource):
             raise
 
     def _shareable(self, nbytes: int, label: str | None) -> ShareableMemory:
-        return ShareableMemory(self, nbytes, label)
+        return ShareableMemory(self._as_parent(), nbytes, label)
 
     def _register_host(self, address: int, nbytes: int, *, needs: Record) -> Registration:
-        return Registration(self, address, nbytes, needs)
+        return Registration(self._as_parent(), address, nbytes, needs)
 
 
 def context_flags(scheduling: str, map_host: bool) -> int:

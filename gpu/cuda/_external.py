@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, show
@@ -12,13 +12,11 @@ from .._handles import HandleKind, import_with, native_kind
 from .._libcuda import Made, bindings, failure
 from .._lifetime import Record, Resource, allocate, creation, holding, make_room
 from ._image import MipmappedArray
-from ._memory import Memory
+from ._memory import Memory, blank, place
+from ._parent import Parent
 from ._raw import ffi
 from ._stream import ours
 from ._tracking import History
-
-if TYPE_CHECKING:
-    from ._context import Context
 
 _DEDICATED = 1
 _MEMORY_TYPES = {
@@ -65,7 +63,7 @@ class ExternalMemory(Resource):
     @creation
     def __init__(
         self,
-        context: Context,
+        parent: Parent,
         handle: int,
         nbytes: int,
         kind: HandleKind | str | None,
@@ -73,19 +71,22 @@ class ExternalMemory(Resource):
         label: str | None,
     ) -> None:
         kind = _as_kind(kind)
-        self._context = context
+        self._parent = parent
         self._nbytes = nbytes = whole_number(nbytes, "the size of imported memory", 1)
         self._address = 0
         self._history = History()
         self._mapping = threading.Lock()
-        driver, native = bindings(), context._native
+        driver, native = bindings(), parent.native
         description = driver.CUDA_EXTERNAL_MEMORY_HANDLE_DESC()
         description.type = getattr(
             driver.CUexternalMemoryHandleType, f"CU_EXTERNAL_MEMORY_HANDLE_TYPE_{_MEMORY_TYPES[kind]}"
         )
         description.size = nbytes
         description.flags = _DEDICATED if dedicated or kind in (HandleKind.D3D11, HandleKind.D3D11_KMT) else 0
-        with Record("imported CUDA memory", label, needs=[context], stalls=context._record) as record, native.bound():
+        with (
+            parent.stalling_record("imported CUDA memory", label) as record,
+            native.bound(),
+        ):
             made = native.freed_by(record, "cuDestroyExternalMemory")
             self._handle = allocate(partial(_import, made, "cuImportExternalMemory", description, handle, kind), nbytes)
             record.nbytes = nbytes
@@ -105,23 +106,22 @@ class ExternalMemory(Resource):
     @creation
     def map(self, shape: ShapeLike, dtype: object, *, offset: int = 0) -> Memory:
         """An array that starts `offset` bytes in. It keeps the import alive."""
-        memory = Memory._blank(self._context, shape, dtype)
+        memory = blank(Memory, self._parent, shape, dtype)
         offset = whole_number(offset, "the offset")
         if offset + memory.nbytes > self._nbytes:
             raise ArgumentError(f"{memory.nbytes:,} bytes at {offset:,} do not fit the {self._nbytes:,} imported")
         if offset % memory.dtype.alignment:
             raise ArgumentError(f"offset {offset} is not aligned for {memory.dtype}")
-        with Record("CUDA mapping", self.label, needs=[self, self._context]) as record:
-            memory._address = self._map_whole() + offset
-        memory._history, memory._record = self._history, record
-        return memory
+        with Record("CUDA mapping", self.label, needs=[self, self._parent.context]) as record:
+            address = self._map_whole() + offset
+        return place(memory, address, record, self._history)
 
     def _details(self) -> str:
         return f"{self._nbytes:,} bytes"
 
     def _map_whole(self) -> int:
         """Mappings that overlap need not be coherent, so there is only ever one."""
-        native = self._context._native
+        native = self._parent.native
         with self._mapping, native.bound():
             if not self._address:
                 description = bindings().CUDA_EXTERNAL_MEMORY_BUFFER_DESC()
@@ -150,7 +150,7 @@ class ExternalMemory(Resource):
         array = description.arrayDesc
         array.Width, array.Height, array.Depth = width, height, depth
         array.Format, array.NumChannels, array.Flags = bindings().CUarray_format(format), channels, flags
-        return MipmappedArray(self, description)
+        return MipmappedArray(self._parent, self, self._handle, description)
 
 
 class ExternalSemaphore(Resource):
@@ -158,7 +158,7 @@ class ExternalSemaphore(Resource):
 
     @creation
     def __init__(
-        self, context: Context, handle: int, timeline: bool, kind: HandleKind | str | None, label: str | None
+        self, parent: Parent, handle: int, timeline: bool, kind: HandleKind | str | None, label: str | None
     ) -> None:
         kind = _as_kind(kind)
         name = (_TIMELINE_TYPES if timeline else _BINARY_TYPES).get(kind)
@@ -166,14 +166,13 @@ class ExternalSemaphore(Resource):
             style = "timeline" if timeline else "binary"
             raise ArgumentError(f"CUDA cannot import a {style} semaphore from a handle of kind {kind.value!r}")
         make_room()
-        driver, native = bindings(), context._native
+        driver, native = bindings(), parent.native
         description = driver.CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC()
         description.type = getattr(driver.CUexternalSemaphoreHandleType, f"CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_{name}")
-        scope = context._record
-        with Record("imported CUDA semaphore", label, needs=[context], stalls=scope) as record, native.bound():
+        with parent.stalling_record("imported CUDA semaphore", label) as record, native.bound():
             made = native.freed_by(record, "cuDestroyExternalSemaphore")
             self._handle = _import(made, "cuImportExternalSemaphore", description, handle, kind)
-        self._context, self._timeline, self._record = context, timeline, record
+        self._parent, self._timeline, self._record = parent, timeline, record
         self._array = ffi().new("size_t[1]", [self._handle])
         self._raw, self._scratch = native.raw, native.raw.scratch
 
@@ -185,7 +184,7 @@ class ExternalSemaphore(Resource):
 
     def signal(self, value: int | None = None, *, stream: object = None) -> None:
         """Enqueue a signal: of `value` for a timeline, or without one for a binary semaphore."""
-        with holding(self, *ours(stream)), self._context._native.bound():
+        with holding(self, *ours(stream)), self._parent.native.bound():
             self._signal(*self._checked(stream, value))
 
     def wait(self, value: int | None = None, *, stream: object = None) -> None:
@@ -193,7 +192,7 @@ class ExternalSemaphore(Resource):
 
         Submit the signal first: a wait on the GPU cannot time out.
         """
-        with holding(self, *ours(stream)), self._context._native.bound():
+        with holding(self, *ours(stream)), self._parent.native.bound():
             self._wait(*self._checked(stream, value))
 
     def _details(self) -> str:
@@ -204,8 +203,8 @@ class ExternalSemaphore(Resource):
             raise ArgumentError(
                 f"{self._name()} is {'a timeline: give a' if self._timeline else 'binary: give no'} value"
             )
-        handle = self._context._stream(stream)
-        if self._timeline and self._context._native.is_capturing(handle):
+        handle = self._parent.stream(stream)
+        if self._timeline and self._parent.native.is_capturing(handle):
             raise ArgumentError("a timeline cannot be used while a graph is being captured: replays repeat its value")
         return handle, 0 if value is None else whole_number(value, "a semaphore's value")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,8 @@ from .._errors import ArgumentError, CudaError, WaitTimeoutError, show
 from .._libcuda import Made, call
 from .._lifetime import Record, Resource, allocate, creation, finish, lock, requests, trim
 from .._waiting import poll
-from ._memory import HOST, Memory, free, pointer_kind
-
-if TYPE_CHECKING:
-    from ._context import Context
+from ._memory import HOST, Memory, blank, free, place, pointer_kind
+from ._parent import Parent
 
 _PORTABLE_AND_MAPPED = 0x3
 _ALREADY_REGISTERED = 712
@@ -31,14 +29,16 @@ _registered: dict[Record, range] = {}
 class Registration(Resource):
     """A range of someone else's host memory, pinned and mapped at `pointer`."""
 
-    def __init__(self, context: Context, address: int, nbytes: int, needs: Record) -> None:
-        span, native = range(address, address + nbytes), context._native
+    def __init__(self, parent: Parent, address: int, nbytes: int, needs: Record) -> None:
+        span, native = range(address, address + nbytes), parent.native
         ours = _overlapping(span)
         if not all(record.alive for record in ours):
             trim()  # an earlier registration would otherwise be taken for the caller's, and then undone
             ours = _overlapping(span)
-        scope = context._record
-        with Record("pinned range", needs.label, needs=[context, needs, *ours], stalls=scope) as record, native.bound():
+        with (
+            parent.stalling_record("pinned range", needs.label, needs, *ours) as record,
+            native.bound(),
+        ):
             if not pointer_kind(span[0]) == pointer_kind(span[-1]) == HOST:
                 made = Made()
                 record.on_destroy(partial(_forget, record), repeatable=True)
@@ -75,44 +75,12 @@ class HostMemory(Memory):
 
     _host_address: int
 
-    @classmethod
-    @creation
-    def _allocate(cls, context: Context, shape: ShapeLike, dtype: object, label: str | None) -> Self:
-        self, native = cls._blank(context, shape, dtype), context._native
-        size = self._nbytes
-        with Record("pinned memory", label, needs=[context], stalls=context._record) as record, native.bound():
-            record.on_destroy(partial(free, native, made := Made(), "cuMemFreeHost", HOST), repeatable=True)
-            attempt = partial(made.by, "cuMemHostAlloc", max(size, 1), _PORTABLE_AND_MAPPED)
-            self._host_address = int(allocate(attempt, size))
-            record.nbytes = size
-            self._address = int(call("cuMemHostGetDevicePointer", self._host_address, 0))
-        ctypes.memset(self._host_address, 0, size)
-        self._record = record
-        return self
-
-    @classmethod
-    @creation
-    def _pin(cls, context: Context, array: NDArray[Any], label: str | None) -> Self:
-        if not isinstance(array, np.ndarray):
-            raise ArgumentError(f"only a NumPy array can be pinned, not a {type(array).__name__}: try tensor.numpy()")
-        if not (array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative and array.size):
-            raise ArgumentError("an array to pin must be contiguous, writable, in native byte order and not empty")
-        self = cls._blank(context, array.shape, array.dtype)
-        self._host_address = array.ctypes.data
-        with Record("host array", label) as kept:
-            kept.on_destroy([array].clear)
-            with Registration(context, self._host_address, self._nbytes, kept) as registration:
-                self._address = registration.pointer
-                self._record = Record("pinned memory", label, needs=[registration])
-        kept.disown()
-        return self
-
     @property
     @creation
     def host(self) -> NDArray[Any]:
         """A NumPy view, which keeps the memory alive. It does not wait for the GPU, and a reset invalidates it."""
         self._check_open()
-        self._context._check_alive()
+        self._parent.native.check_alive()
         record = Record("host view", self.label, needs=[self])
         return _dlpack.host_view(self._host_address + self._start, self._shape, self._dtype, record)
 
@@ -126,7 +94,7 @@ class HostMemory(Memory):
             raise ArgumentError(f"only one integer can be waited on, such as flags[0], not {show(self)}")
         word_type, least, most = _word(self._dtype)
         value = whole_number(value, "the awaited value", least, most)
-        check_alive = self._context._check_alive
+        check_alive = self._parent.native.check_alive
 
         def reached() -> bool:
             check_alive()  # releases the GIL, and a reset would have unmapped the word
@@ -143,6 +111,38 @@ class HostMemory(Memory):
             record.calls -= 1
             if not record.owned or requests:
                 finish()
+
+
+@creation
+def new_pinned(parent: Parent, shape: ShapeLike, dtype: object, label: str | None) -> HostMemory:
+    """`Context.pinned`."""
+    memory, native = blank(HostMemory, parent, shape, dtype), parent.native
+    size = memory.nbytes
+    with parent.stalling_record("pinned memory", label) as record, native.bound():
+        record.on_destroy(partial(free, native, made := Made(), "cuMemFreeHost", HOST), repeatable=True)
+        attempt = partial(made.by, "cuMemHostAlloc", max(size, 1), _PORTABLE_AND_MAPPED)
+        memory._host_address = int(allocate(attempt, size))
+        record.nbytes = size
+        address = int(call("cuMemHostGetDevicePointer", memory._host_address, 0))
+    ctypes.memset(memory._host_address, 0, size)
+    return place(memory, address, record)
+
+
+@creation
+def pin(parent: Parent, array: NDArray[Any], label: str | None) -> HostMemory:
+    """`Context.pin`."""
+    if not isinstance(array, np.ndarray):
+        raise ArgumentError(f"only a NumPy array can be pinned, not a {type(array).__name__}: try tensor.numpy()")
+    if not (array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative and array.size):
+        raise ArgumentError("an array to pin must be contiguous, writable, in native byte order and not empty")
+    memory = blank(HostMemory, parent, array.shape, array.dtype)
+    memory._host_address = array.ctypes.data
+    with Record("host array", label) as kept:
+        kept.on_destroy([array].clear)
+        with Registration(parent, memory._host_address, memory.nbytes, kept) as registration:
+            place(memory, registration.pointer, Record("pinned memory", label, needs=[registration]))
+    kept.disown()
+    return memory
 
 
 @cache

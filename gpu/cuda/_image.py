@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from .._libcuda import Made, bindings, call
 from .._lifetime import Record, Resource, allocate
+from ._parent import Parent
 
 if TYPE_CHECKING:
     from ._external import ExternalMemory
@@ -24,15 +25,14 @@ _SRGB = 0x10
 class MipmappedArray(Resource):
     """A CUmipmappedArray on imported memory. Its methods trust that the caller holds its record."""
 
-    def __init__(self, memory: ExternalMemory, description: Any) -> None:
-        context = memory._context
-        self._native = native = context._native
+    def __init__(self, parent: Parent, memory: ExternalMemory, handle: int, description: Any) -> None:
+        self._native = native = parent.native
         self._objects: dict[object, int] = {}
         self._making = threading.Lock()
-        with Record("CUDA image", memory.label, needs=[memory, context], stalls=context._record) as record:
+        with Record("CUDA image", memory.label, needs=[memory, parent.context], stalls=parent.record) as record:
             with native.bound():
                 made = native.freed_by(record, "cuMipmappedArrayDestroy")
-                attempt = partial(made.by, "cuExternalMemoryGetMappedMipmappedArray", memory._handle, description)
+                attempt = partial(made.by, "cuExternalMemoryGetMappedMipmappedArray", handle, description)
                 self.handle = int(allocate(attempt, memory.nbytes))
             record.nbytes = memory.nbytes
         self._record = record

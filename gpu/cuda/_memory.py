@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from .._host import as_host_array, check_dtype, check_fit, convert, host_data
 from .._libcuda import INVALID_VALUE, Made, bindings, call, check
 from .._lifetime import Record, allocate, collect, creation, holding, lock
 from ._native import Native
+from ._parent import Parent
 from ._stream import ours
 from ._tracking import History, Mark
 
@@ -55,62 +56,16 @@ class Memory(DeviceArray):
     launches and copies that this package has enqueued on the memory, on any stream.
     """
 
-    _context: Context
+    _parent: Parent
     _address: int
     _history: History
     _borrowed = False
     _readonly = False
 
-    @classmethod
-    def _blank(cls, context: Context, shape: ShapeLike, dtype: object) -> Self:
-        """An array that still needs its `_address` and `_record`."""
-        self = cls()
-        self._set_layout(shape, dtype)
-        if self._nbytes > _MAX_BYTES:
-            raise OutOfMemoryError(f"cannot allocate {self._nbytes:,} bytes: no address space is that large")
-        self._context = context
-        self._history = History()
-        return self
-
-    @classmethod
-    @creation
-    def _allocate(cls, context: Context, shape: ShapeLike, dtype: object, label: str | None) -> Self:
-        self, native = cls._blank(context, shape, dtype), context._native
-        size = self._nbytes
-        with Record("CUDA memory", label, needs=[context], stalls=context._record) as record, native.bound():
-            record.on_destroy(partial(free, native, made := Made(), "cuMemFree", DEVICE), repeatable=True)
-            self._address = int(allocate(partial(made.by, "cuMemAlloc", max(size, 1)), size))
-            record.nbytes = size
-        self._record = record
-        return self
-
-    @classmethod
-    @creation
-    def _borrow(cls, context: Context, tensor: object, stream: int, what: str, label: str | None) -> Self | None:
-        """Wrap another library's CUDA tensor for use on `stream`. None if it is not one. The context is current."""
-        found = _dlpack.foreign(tensor, stream)
-        if found is None:
-            return None
-        if not found.contiguous:
-            raise ArgumentError(
-                f"{what} is not contiguous (shape {found.shape}, strides {found.strides} bytes): "
-                "pass tensor.contiguous() or cupy.ascontiguousarray(array)"
-            )
-        if found.ordinal not in (None, context.device.ordinal):
-            raise ArgumentError(f"{what} is on CUDA device {found.ordinal}, and the work is for {context.device}")
-        if found.stream is not None:
-            context._native.order(first=found.stream, then=stream)
-        collect()
-        self = cls._blank(context, found.shape, found.dtype)
-        self._address, self._readonly, self._borrowed = found.pointer, found.readonly, True
-        self._record = Record("borrowed tensor", label)
-        self._record.on_destroy([found.owner].clear)
-        return self
-
     @property
     def context(self) -> Context:
         """The context that this memory belongs to."""
-        return self._context
+        return self._parent.context
 
     @property
     def pointer(self) -> int:
@@ -141,7 +96,7 @@ class Memory(DeviceArray):
         self._transfer(self.pointer, array.ctypes.data, stream, timeout)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.CUDA, self._context.device.ordinal
+        return _dlpack.CUDA, self._parent.context.device.ordinal
 
     @creation
     def __dlpack__(
@@ -170,8 +125,8 @@ class Memory(DeviceArray):
         return _dlpack.array_interface(self.pointer, self._shape, self._dtype, 0)
 
     def _prepare_export(self, stream: int | None) -> None:
-        native = self._context._native
-        with holding(self, self._context._record), native.bound():
+        native = self._parent.native
+        with holding(self, self._parent.record), native.bound():
             if self._readonly:
                 raise BufferError(f"{self._name()} is read-only: export the tensor that it was borrowed from")
             if stream is not None:
@@ -182,22 +137,84 @@ class Memory(DeviceArray):
             raise ArgumentError(f"{what} is read-only, says the library that owns it")
 
     def _transfer(self, dst: int, src: int, stream: object, timeout: float | None) -> None:
-        native = self._context._native
-        with holding(self, self._context._record, *ours(stream)), native.bound():
-            handle = self._context._stream(stream)
+        native = self._parent.native
+        with holding(self, self._parent.record, *ours(stream)), native.bound():
+            handle = self._parent.stream(stream)
             self._history.precede(native, handle)
             # A copy with pageable memory blocks inside the driver, so wait first, where a timeout and Ctrl-C work.
             native.wait_for_stream(handle, timeout, f"the stream that copies {self._name()}")
             native.copy(dst, src, self._nbytes, handle)
             check("cuStreamSynchronize", native.raw.cuStreamSynchronize(handle))
 
-    def _clear(self) -> None:
-        native = self._context._native
-        with native.bound():
-            stream = self._context._stream(None)
-            if self._nbytes:
-                check("cuMemsetD8Async", native.raw.cuMemsetD8Async(self._address, 0, self._nbytes, stream))
-            native.wait_for_stream(stream, None, f"the stream that clears {self._name()}")
+
+_M = TypeVar("_M", bound=Memory)
+
+
+def blank(kind: type[_M], parent: Parent, shape: ShapeLike, dtype: object) -> _M:
+    """An array that has no address and no record yet."""
+    memory = kind()
+    memory._set_layout(shape, dtype)
+    if memory.nbytes > _MAX_BYTES:
+        raise OutOfMemoryError(f"cannot allocate {memory.nbytes:,} bytes: no address space is that large")
+    memory._parent, memory._history = parent, History()
+    return memory
+
+
+def place(memory: _M, address: int, record: Record, shared: History | None = None) -> _M:
+    """Finish a `blank` array. Arrays that may overlap, such as those of one import, have a `shared` history."""
+    memory._address, memory._history, memory._record = address, shared or memory._history, record
+    return memory
+
+
+@creation
+def new_memory(parent: Parent, shape: ShapeLike, dtype: object, label: str | None) -> Memory:
+    """`Context.empty`."""
+    memory, native = blank(Memory, parent, shape, dtype), parent.native
+    size = memory.nbytes
+    with parent.stalling_record("CUDA memory", label) as record, native.bound():
+        record.on_destroy(partial(free, native, made := Made(), "cuMemFree", DEVICE), repeatable=True)
+        memory._address = int(allocate(partial(made.by, "cuMemAlloc", max(size, 1)), size))
+        record.nbytes = size
+    memory._record = record
+    return memory
+
+
+@creation
+def borrow(parent: Parent, tensor: object, stream: int, what: str, label: str | None) -> Memory | None:
+    """Wrap another library's CUDA tensor for use on `stream`. None if it is not one. The context is current."""
+    found = _dlpack.foreign(tensor, stream)
+    if found is None:
+        return None
+    if not found.contiguous:
+        raise ArgumentError(
+            f"{what} is not contiguous (shape {found.shape}, strides {found.strides} bytes): "
+            "pass tensor.contiguous() or cupy.ascontiguousarray(array)"
+        )
+    if found.ordinal not in (None, parent.context.device.ordinal):
+        raise ArgumentError(f"{what} is on CUDA device {found.ordinal}, and the work is for {parent.context.device}")
+    if found.stream is not None:
+        parent.native.order(first=found.stream, then=stream)
+    collect()
+    memory = blank(Memory, parent, found.shape, found.dtype)
+    memory._address, memory._readonly, memory._borrowed = found.pointer, found.readonly, True
+    memory._record = Record("borrowed tensor", label)
+    memory._record.on_destroy([found.owner].clear)
+    return memory
+
+
+def clear(memory: Memory) -> None:
+    """Fill new memory with zeros, and wait for that."""
+    native = memory._parent.native
+    with native.bound():
+        stream = memory._parent.stream(None)
+        if memory.nbytes:
+            check("cuMemsetD8Async", native.raw.cuMemsetD8Async(memory._address, 0, memory.nbytes, stream))
+        native.wait_for_stream(stream, None, f"the stream that clears {memory._name()}")
+
+
+def any_readonly(arrays: Iterable[Memory], written: Container[object]) -> bool:
+    """Whether one of the `arrays` that are `written` is a tensor that its library calls read-only."""
+    return any(array._readonly and array in written for array in arrays)
 
 
 def host_array(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
@@ -211,21 +228,21 @@ def _on_host(data: object) -> object:
     return data
 
 
-def as_memory(context: Context, value: object, stream: int, what: str, cleanup: ExitStack) -> Memory | None:
-    """`value` as memory of `context`, or None if it is not on a GPU. A loan ends with `cleanup`."""
+def as_memory(parent: Parent, value: object, stream: int, what: str, cleanup: ExitStack) -> Memory | None:
+    """`value` as memory of this context, or None if it is not on a GPU. A loan ends with `cleanup`."""
     if isinstance(value, Memory):
-        if value._context.id != context.id:
+        if value._parent.native.id != parent.native.id:
             value._check_open()
-            value._context._check_alive()
+            value._parent.native.check_alive()
             raise ArgumentError(f"{what}, {value._name()}, belongs to another context")
         return value
-    borrowed = Memory._borrow(context, value, stream, what, None)
+    borrowed = borrow(parent, value, stream, what, None)
     return borrowed and cleanup.enter_context(borrowed)
 
 
-def note_use(context: Context, stream: int, arrays: Iterable[Memory], *others: History) -> None:
+def note_use(parent: Parent, stream: int, arrays: Iterable[Memory], *others: History) -> None:
     """Remember work just enqueued on `arrays`, which the caller holds. What a graph uses, its owner must keep."""
-    native = context._native
+    native = parent.native
     if native.is_capturing(stream):
         return
     stream_id, mark = native.stream_id(stream), Mark(native, stream)
@@ -238,15 +255,15 @@ def note_use(context: Context, stream: int, arrays: Iterable[Memory], *others: H
         for history in others:
             history.add(stream_id, mark)
         if borrowed:
-            context._loans.extend(borrowed, mark)
+            parent.loans.extend(borrowed, mark)
 
 
-def copy(context: Context, src: object, dst: object, stream: object) -> None:
+def copy(parent: Parent, src: object, dst: object, stream: object) -> None:
     """`Context.copy`."""
-    with holding(context, *ours(stream)), context._native.bound(), ExitStack() as cleanup:
-        handle = context._stream(stream)
-        source = as_memory(context, src, handle, "src", cleanup)
-        target = as_memory(context, dst, handle, "dst", cleanup)
+    with holding(parent.context, *ours(stream)), parent.native.bound(), ExitStack() as cleanup:
+        handle = parent.stream(stream)
+        source = as_memory(parent, src, handle, "src", cleanup)
+        target = as_memory(parent, dst, handle, "dst", cleanup)
         if source is None or target is None:
             what, value = ("src", src) if source is None else ("dst", dst)
             raise ArgumentError(
@@ -263,5 +280,5 @@ def copy(context: Context, src: object, dst: object, stream: object) -> None:
         with holding(source, target):
             if abs(source.pointer - target.pointer) < source.nbytes:
                 raise ArgumentError("src and dst overlap: copy through a third array")
-            context._native.copy(target.pointer, source.pointer, source.nbytes, handle)
-            note_use(context, handle, (source, target))
+            parent.native.copy(target.pointer, source.pointer, source.nbytes, handle)
+            note_use(parent, handle, (source, target))

@@ -16,7 +16,8 @@ from .._libcuda import Made, bindings, call, driver_version, failure
 from .._lifetime import Record, Resource, allocate, creation, hold, holding
 from .._targets import attribute
 from ._device import device_handle
-from ._memory import Memory, as_memory, note_use
+from ._memory import Memory, any_readonly, as_memory, blank, note_use, place
+from ._parent import Parent
 from ._raw import ffi
 from ._stream import ours
 from ._tracking import History
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from ..code.cuda._module import ModuleCode
     from ..code.cuda.kernels._binary import Binary
     from ..code.cuda.kernels._kernel import Kernel
-    from ._context import Context
 
 _LOG_BYTES = 1 << 14
 _DEFAULT_SHARED_BYTES = 48 << 10
@@ -72,19 +72,19 @@ class Module(Resource):
     """Code loaded into a context, with its own copy of its variables. Made by `Context.load_module`."""
 
     @creation
-    def __init__(self, context: Context, code: ModuleCode, jit: JitOptions | None, label: str | None) -> None:
+    def __init__(self, parent: Parent, code: ModuleCode, jit: JitOptions | None, label: str | None) -> None:
         if not isinstance(jit, JitOptions | None):
             raise ArgumentError(f"jit= takes a gpu.cuda.JitOptions, not a {type(jit).__name__}")
-        major, minor = context.device.compute_capability
+        major, minor = parent.context.device.compute_capability
         version = driver_version()
-        self._context, self._code = context, code
+        self._parent, self._code = parent, code
         self._binary: Binary = code.build(
             major * 10 + minor, want="ptx" if jit else "cubin", driver_version=version, stream=True
         )
         self._history = History()
-        native, size = context._native, len(self._binary.data)
+        native, size = parent.native, len(self._binary.data)
         label = label or code.name
-        with Record("CUDA module", label, needs=[context], stalls=context._record) as record, native.bound():
+        with parent.stalling_record("CUDA module", label) as record, native.bound():
             made = native.freed_by(record, "cuModuleUnload")
             self._handle = allocate(partial(self._load, made, jit or JitOptions(), version), size)
         self._record = record
@@ -135,13 +135,12 @@ class Module(Resource):
             address, nbytes = self._symbol(name)
             if nbytes % element.itemsize:
                 raise ArgumentError(f"variable {name!r} has {nbytes} bytes, which is not a whole number of {element}")
-            memory = Memory._blank(self._context, nbytes // element.itemsize, element)
-        memory._address, memory._history, memory._record = address, self._history, record
-        return memory
+            memory = blank(Memory, self._parent, nbytes // element.itemsize, element)
+        return place(memory, address, record, self._history)
 
     def _symbol(self, name: str) -> tuple[int, int]:
         symbol = self._binary.symbol(name).symbol
-        with self._context._native.bound():
+        with self._parent.native.bound():
             address, nbytes = call("cuModuleGetGlobal", self._handle, symbol.encode())
         return int(address), int(nbytes)
 
@@ -164,13 +163,13 @@ class Function(Resource):
     """A kernel. Made by `Module.function`."""
 
     def __init__(self, module: Module, kernel: Kernel) -> None:
-        self._context = context = module._context
+        self._parent = parent = module._parent
         self._kernel, self._history = kernel, module._history
         self._knows_const = module._code.kind == "source"
-        self._raw = context._native.raw
+        self._raw = parent.native.raw
         self._arguments = _Arguments(kernel)
         self._cooperative = kernel.cooperative
-        with Record("CUDA function", kernel.name, needs=[module]) as record, context._native.bound():
+        with Record("CUDA function", kernel.name, needs=[module]) as record, parent.native.bound():
             self._handle = int(call("cuModuleGetFunction", module._handle, kernel.symbol.encode()))
             self._static_shared = int(call("cuFuncGetAttribute", _attribute("SHARED_SIZE_BYTES"), self._handle))
             self._max_threads = int(call("cuFuncGetAttribute", _attribute("MAX_THREADS_PER_BLOCK"), self._handle))
@@ -201,30 +200,30 @@ class Function(Resource):
         A pointer takes `Memory`, another library's contiguous CUDA tensor, an address or None. Memory and tensors are
         kept until the kernel has ended, except in a captured graph, whose owner must keep them.
         """
-        context, kernel = self._context, self._kernel
-        with holding(self, *ours(stream)) as watch, context._native.bound(), ExitStack() as cleanup:
+        parent, kernel = self._parent, self._kernel
+        with holding(self, *ours(stream)) as watch, parent.native.bound(), ExitStack() as cleanup:
             geometry = kernel.geometry(grid, block, shared_bytes)
             self._admit(geometry)
-            handle = context._stream(stream)
+            handle = parent.stream(stream)
             values = tuple([self._resolve(value, index, handle, cleanup) for index, value in enumerate(args, 1)])
             arrays = [value for value in values if isinstance(value, Memory)]
             data, _, written, late = kernel.pack(values, _locate)
             if late:
                 raise ArgumentError(f"gpu.param({late[0].name!r}) belongs in a recording: pass the value itself")
-            if self._knows_const and any(array._readonly for array in arrays if array in written):
+            if self._knows_const and any_readonly(arrays, written):
                 raise ArgumentError(f"{self.name} may write to a read-only tensor: declare that pointer const")
             hold(watch, arrays)
             self._enqueue(handle, geometry, data)
-            note_use(context, handle, arrays, self._history)
+            note_use(parent, handle, arrays, self._history)
 
     def _details(self) -> str:
         return self._kernel.signature
 
     def _resolve(self, value: object, index: int, stream: int, cleanup: ExitStack) -> object:
-        if isinstance(value, (int, float)) or (isinstance(value, Memory) and value._context is self._context):
+        if isinstance(value, (int, float)) or (isinstance(value, Memory) and value.context is self._parent.context):
             return value
         what = f"argument {index} of {self.name}"
-        memory = as_memory(self._context, value, stream, what, cleanup)
+        memory = as_memory(self._parent, value, stream, what, cleanup)
         # An array may also be the value of a struct or a scalar, so only a pointer can call it misplaced.
         if memory is None and hasattr(value, "__dlpack__") and self._takes_pointer(index):
             raise ArgumentError(f"{what} is in host memory: copy it in with Context.array, or map it with Context.pin")
@@ -243,7 +242,7 @@ class Function(Resource):
 
     def _allow_shared(self, dynamic_bytes: int) -> None:
         """Above 48 KiB of shared memory, a kernel must opt in."""
-        device = self._context.device
+        device = self._parent.context.device
         limit = attribute(device_handle(device.ordinal), "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         if dynamic_bytes + self._static_shared > limit:
             raise ArgumentError(
@@ -251,7 +250,7 @@ class Function(Resource):
                 f"memory, and {device} has {limit:,} for a block"
             )
         # Opt in to all of it, so that no other thread or wrapper of this kernel can lower the setting.
-        with self._context._native.bound():
+        with self._parent.native.bound():
             call(
                 "cuFuncSetAttribute",
                 self._handle,

@@ -25,7 +25,7 @@ _SPIN_SECONDS = {"spin": math.inf, "blocking": 0.0}
 
 
 class Native:
-    """One life of a CUcontext. A reset keeps the handle and changes the id, so only the id is trusted.
+    """A CUcontext until its next reset. A reset keeps the handle and changes the id, so only the id is trusted.
 
     Any thread may call. Methods that take a stream or an event need the context to be current.
     """
@@ -97,7 +97,7 @@ class Native:
         return Bound(self)
 
     def freed_by(self, record: Record, name: str) -> Made:
-        """Room for a handle that `record` frees with the call `name`, unless the context has taken it along."""
+        """Room for a handle that `record` frees with the call `name`, unless the context is gone by then."""
         made = Made()
 
         def free() -> None:
@@ -217,7 +217,7 @@ class Native:
                 self.synchronize(timeout)
 
     def release(self) -> None:
-        """Destroy the pooled events, as the wrapper's last act."""
+        """Destroy the pooled events. Nothing uses the context after this."""
         with lock:
             self.released = True
         if any(self._events):

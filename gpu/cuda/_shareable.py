@@ -5,18 +5,15 @@ from __future__ import annotations
 import os
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from .._dtypes import whole_number
 from .._errors import ContextLostError
 from .._handles import HandleKind, native_kind
 from .._libcuda import Made, bindings, call
-from .._lifetime import Record, Resource, allocate, holding
+from .._lifetime import Resource, allocate, holding
 from ._native import Native
+from ._parent import Parent
 from ._raw import ffi
-
-if TYPE_CHECKING:
-    from ._context import Context
 
 _HANDLE_TYPES = {HandleKind.FD: 1, HandleKind.WIN32: 2}
 _OBJECT_ATTRIBUTES_SIZE = 48
@@ -25,10 +22,10 @@ _OBJECT_ATTRIBUTES_SIZE = 48
 class ShareableMemory(Resource):
     """Memory from cuMemCreate: `nbytes`, rounded up to the driver's granularity, mapped at `pointer`."""
 
-    def __init__(self, context: Context, nbytes: int, label: str | None) -> None:
+    def __init__(self, parent: Parent, nbytes: int, label: str | None) -> None:
         nbytes = whole_number(nbytes, "the size of shareable memory", 0, 1 << 62)
         driver = bindings()
-        self._native = native = context._native
+        self._native = native = parent.native
         self._kind = native_kind()
         self._type = driver.CUmemAllocationHandleType(_HANDLE_TYPES[self._kind])
         properties, access = driver.CUmemAllocationProp(), driver.CUmemAccessDesc()
@@ -37,14 +34,17 @@ class ShareableMemory(Resource):
         access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
         for location in (properties.location, access.location):
             location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-            location.id = context.device.ordinal
+            location.id = parent.context.device.ordinal
         if self._kind is HandleKind.WIN32:
             # An OBJECT_ATTRIBUTES that gives only its length asks for the process's default security.
             self._security = ffi().new("uint64_t[6]", [_OBJECT_ATTRIBUTES_SIZE])
             properties.win32HandleMetaData = int(ffi().cast("size_t", self._security))
         minimum = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
 
-        with Record("shareable CUDA memory", label, needs=[context], stalls=context._record) as record, native.bound():
+        with (
+            parent.stalling_record("shareable CUDA memory", label) as record,
+            native.bound(),
+        ):
             step = int(call("cuMemGetAllocationGranularity", properties, minimum))
             self.nbytes = size = -(-max(nbytes, 1) // step) * step
             memory, addresses, mapping = Made(), Made(), Made()

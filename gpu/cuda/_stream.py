@@ -10,7 +10,8 @@ from .._errors import ArgumentError, show
 from .._libcuda import check
 from .._lifetime import Record, Resource, collect, creation, holding
 from ._arguments import address
-from ._native import DISABLE_TIMING
+from ._native import DISABLE_TIMING, Native
+from ._parent import Parent
 
 if TYPE_CHECKING:
     from ._context import Context
@@ -37,8 +38,8 @@ def stream_handle(stream: Any, ordinal: int) -> int:
     if type(stream) is int and 0 <= stream <= _MAX_HANDLE:
         return stream
     if isinstance(stream, Stream):
-        _check_device(stream._context.device.ordinal, ordinal)
-        stream._context._check_alive()
+        _check_device(stream._parent.context.device.ordinal, ordinal)
+        stream._parent.native.check_alive()
         return stream.handle
     if hasattr(stream, "cuda_stream"):  # PyTorch
         _check_device(getattr(stream, "device_index", -1), ordinal)
@@ -51,6 +52,16 @@ def stream_handle(stream: Any, ordinal: int) -> int:
     if hasattr(stream, "__index__") or type(stream).__name__ in ("CUstream", "cudaStream_t", "c_void_p"):
         return address(stream, "a stream handle")
     raise ArgumentError(f"a {type(stream).__name__} is not a stream: pass a handle, or an object with __cuda_stream__")
+
+
+def stream_in(native: Native, ordinal: int, is_primary: bool, stream: object) -> int:
+    """`stream_handle` for one context. Other libraries' current streams belong to the primary context."""
+    if stream is None:
+        return current_stream(ordinal) if is_primary else 0
+    handle = stream_handle(stream, ordinal)
+    if isinstance(stream, Stream) and stream._parent.native.id != native.id:
+        raise ArgumentError(f"{stream._name()} belongs to another context")
+    return handle
 
 
 def _check_device(actual: int, wanted: int) -> None:
@@ -68,46 +79,23 @@ def _from_protocol(stream: Any) -> int:
 
 
 def ours(stream: object) -> tuple[Stream, ...]:
-    """`stream`, for `holding`, if it is one that this package could close."""
+    """What `holding` must keep of a `stream=` argument: a `Stream`, and nothing for a stream of another library."""
     return (stream,) if isinstance(stream, Stream) else ()
 
 
 class Stream(Resource):
     """A CUDA stream. Made by `Context.stream` or `Context.borrow_stream`. Closing it lets its work finish."""
 
-    _context: Context
+    _parent: Parent
     _handle: int
 
     def _details(self) -> str:
-        return f"{self._handle:#x} on device {self._context.device.ordinal}"
-
-    @classmethod
-    @creation
-    def _create(cls, context: Context, priority: int, label: str | None) -> Self:
-        priority = whole_number(priority, "a stream's priority", -(1 << 31), (1 << 31) - 1)
-        collect()
-        self, native = cls(), context._native
-        with Record("CUDA stream", label, needs=[context]) as record, native.bound():
-            made = native.freed_by(record, "cuStreamDestroy")
-            self._handle = int(made.by("cuStreamCreateWithPriority", _NON_BLOCKING, priority))
-        self._context, self._record = context, record
-        return self
-
-    @classmethod
-    @creation
-    def _borrow(cls, context: Context, stream: object, label: str | None) -> Self:
-        self = cls()
-        with Record("borrowed CUDA stream", label, needs=[context, *ours(stream)]) as record:
-            context._check_alive()
-            self._handle = context._stream(stream)
-            record.on_destroy([stream].clear)
-        self._context, self._record = context, record
-        return self
+        return f"{self._handle:#x} on device {self._parent.context.device.ordinal}"
 
     @property
     def context(self) -> Context:
         """The context that this stream runs in."""
-        return self._context
+        return self._parent.context
 
     @property
     def handle(self) -> int:
@@ -118,7 +106,7 @@ class Stream(Resource):
     @property
     def priority(self) -> int:
         """The priority that the driver gave it. Lower numbers run first."""
-        native = self._context._native
+        native = self._parent.native
         with holding(self), native.bound():
             status = native.raw.scratch.status
             check("cuStreamGetPriority", native.raw.cuStreamGetPriority(self._handle, status))
@@ -127,13 +115,13 @@ class Stream(Resource):
     @property
     def done(self) -> bool:
         """Whether all its work has ended. Never blocks."""
-        native = self._context._native
+        native = self._parent.native
         with holding(self), native.bound():
             return native.stream_done(self._handle)
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Block until the work now in it has ended, or raise WaitTimeoutError."""
-        native = self._context._native
+        native = self._parent.native
         with holding(self), native.bound():
             native.wait_for_stream(self._handle, timeout, self._name())
 
@@ -147,46 +135,35 @@ class Stream(Resource):
                 raise ArgumentError("event= takes a gpu.cuda.Event, and only when waiting for a stream")
             self._check_open()
             other = event.record(other)
-        native = self._context._native
+        native = self._parent.native
         if isinstance(other, Event):
             with holding(self, other), native.bound():
-                other._context._check_alive()
+                other._parent.native.check_alive()
                 native.enqueue_wait(self._handle, other._handle)
             return
         # An event is recorded in its own context, but any other can wait for it.
-        source = other._context if isinstance(other, Stream) else self._context
-        with holding(self, *ours(other)), source._native.bound(), source._native.pooled_event() as pooled:
-            source._native.record(pooled, source._stream(other))
+        source = other._parent if isinstance(other, Stream) else self._parent
+        with holding(self, *ours(other)), source.native.bound(), source.native.pooled_event() as pooled:
+            source.native.record(pooled, source.stream(other))
             with native.bound():
                 native.enqueue_wait(self._handle, pooled)
 
     def __cuda_stream__(self) -> tuple[int, int]:
         self._check_open()
-        self._context._check_alive()
+        self._parent.native.check_alive()
         return 0, self._handle
 
 
 class Event(Resource):
     """A point in a stream. Made by `Context.event`."""
 
-    _context: Context
+    _parent: Parent
     _handle: int
     _timing: bool
     _recorded = False
 
     def _details(self) -> str:
         return f"{'with' if self._timing else 'without'} timing"
-
-    @classmethod
-    @creation
-    def _create(cls, context: Context, timing: bool, label: str | None) -> Self:
-        collect()
-        self, native = cls(), context._native
-        with Record("CUDA event", label, needs=[context]) as record, native.bound():
-            made = native.freed_by(record, "cuEventDestroy")
-            self._handle = int(made.by("cuEventCreate", 0 if timing else DISABLE_TIMING))
-        self._context, self._timing, self._record = context, timing, record
-        return self
 
     @property
     def handle(self) -> int:
@@ -197,21 +174,21 @@ class Event(Resource):
     @property
     def done(self) -> bool:
         """Whether the work before its last `record` has ended. Never blocks."""
-        native = self._context._native
+        native = self._parent.native
         with holding(self), native.bound():
             return native.event_done(self._handle)
 
     def record(self, stream: object = None) -> Self:
         """Stand for the work now in `stream`, and return this event."""
-        native = self._context._native
+        native = self._parent.native
         with holding(self, *ours(stream)), native.bound():
-            native.record(self._handle, self._context._stream(stream))
+            native.record(self._handle, self._parent.stream(stream))
         self._recorded = True
         return self
 
     def wait(self, timeout: float | None = None) -> None:
         """Block until it is `done`, or raise WaitTimeoutError."""
-        native = self._context._native
+        native = self._parent.native
         with holding(self), native.bound():
             native.wait(lambda: native.event_done(self._handle), timeout, f"the stream before {self._name()}")
 
@@ -222,10 +199,47 @@ class Event(Resource):
                 raise ArgumentError(f"{event!r} does not keep time: make it with context.event(timing=True)")
             if not event._recorded:
                 raise ArgumentError(f"{event._name()} has not been recorded")
-        if start._context.id != self._context.id:
+        if start._parent.native.id != self._parent.native.id:
             raise ArgumentError("the two events belong to different contexts")
-        native = self._context._native
+        native = self._parent.native
         with holding(self, start), native.bound():
             handles = (start._handle, self._handle)
             native.wait(lambda: all(map(native.event_done, handles)), timeout, f"the stream before {self._name()}")
             return native.seconds_between(*handles)
+
+
+@creation
+def new_stream(parent: Parent, priority: int, label: str | None) -> Stream:
+    """`Context.stream`."""
+    priority = whole_number(priority, "a stream's priority", -(1 << 31), (1 << 31) - 1)
+    collect()
+    stream, native = Stream(), parent.native
+    with Record("CUDA stream", label, needs=[parent.context]) as record, native.bound():
+        made = native.freed_by(record, "cuStreamDestroy")
+        stream._handle = int(made.by("cuStreamCreateWithPriority", _NON_BLOCKING, priority))
+    stream._parent, stream._record = parent, record
+    return stream
+
+
+@creation
+def borrow_stream(parent: Parent, stream: object, label: str | None) -> Stream:
+    """`Context.borrow_stream`."""
+    wrapper = Stream()
+    with Record("borrowed CUDA stream", label, needs=[parent.context, *ours(stream)]) as record:
+        parent.native.check_alive()
+        wrapper._handle = parent.stream(stream)
+        record.on_destroy([stream].clear)
+    wrapper._parent, wrapper._record = parent, record
+    return wrapper
+
+
+@creation
+def new_event(parent: Parent, timing: bool, label: str | None) -> Event:
+    """`Context.event`."""
+    collect()
+    event, native = Event(), parent.native
+    with Record("CUDA event", label, needs=[parent.context]) as record, native.bound():
+        made = native.freed_by(record, "cuEventDestroy")
+        event._handle = int(made.by("cuEventCreate", 0 if timing else DISABLE_TIMING))
+    event._parent, event._timing, event._record = parent, timing, record
+    return event

@@ -79,7 +79,7 @@ class Loans:
 
     def extend(self, records: Iterable[Record], mark: Mark) -> None:
         """Keep `records` until `mark`. The caller holds them, and the lifetime lock."""
-        self.has_reached(self._finished + 2)  # forget faster than we learn, even if no record is ever let go
+        self.has_reached(self._finished + 2)  # drops up to two finished marks for each new one, so none pile up
         self._pending.append(mark)
         for record in records:
             record.uses[self] = self._finished + len(self._pending)

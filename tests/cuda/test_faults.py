@@ -186,7 +186,7 @@ def test_surviving_somebody_elses_reset():
         call("cuDevicePrimaryCtxReset", 0)
         assert not gpu.cuda.primary_context_is_active(0)
         with pytest.raises(gpu.ContextLostError):
-            context._check_alive()
+            context._native.check_alive()
         for thing in closed_early:
             thing.close()
         assert not gpu.cuda.primary_context_is_active(0)

@@ -261,7 +261,7 @@ def test_a_word_that_is_closed_during_its_spin_wait_outlasts_it(context, monkeyp
         seen.extend(live.label for live in gpu.live_objects())
 
     with monkeypatch.context() as patch, pytest.raises(gpu.WaitTimeoutError):
-        patch.setattr(context, "_check_alive", close_it)
+        patch.setattr(context._native, "check_alive", close_it)
         word.wait_until(1, timeout=0)
     context.trim()
     assert "word" in seen and kinds() == ["CUDA context"]

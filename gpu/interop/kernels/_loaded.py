@@ -111,7 +111,7 @@ class OnStream(Loaded):
     @creation
     def access(self, name: str, data: NDArray[Any] | None, deadline: Deadline) -> NDArray[Any]:
         """A stream of its own keeps this from other work."""
-        with self.module.symbol(name) as variable, self.module._context.stream() as stream:
+        with self.module.symbol(name) as variable, variable.context.stream() as stream:
             if data is not None:
                 variable.write(data, stream=stream, timeout=deadline.left)
             return variable.numpy(stream=stream, timeout=deadline.left)
