@@ -522,13 +522,14 @@ def test_the_stages_of_a_graphics_pipeline():
         "colour = gl_FragCoord;",
         "fragment",
     )
-    assert vertex.inputs == ((0, "cell", "i4", 2, 0), (3, "model[0]", "f4", 3, 0), (4, "model[1]", "f4", 3, 0))
+    inputs = [each[:5] for each in vertex.inputs]
+    assert inputs == [(0, "cell", "i4", 2, 0), (3, "model[0]", "f4", 3, 0), (4, "model[1]", "f4", 3, 0)]
     assert [(v.location, v.name) for v in vertex.outputs] == [
         (0, "shade.light"),
         (1, "shade.uv[0]"),
         (2, "shade.uv[1]"),
     ]
-    assert (fragment.inputs, fragment.outputs) == ((), ((0, "colour", "f4", 4, 0),))
+    assert (fragment.inputs, [each[:5] for each in fragment.outputs]) == ((), [(0, "colour", "f4", 4, 0)])
     assert [(b.name, b.writes) for b in Interface([vertex, fragment]).bindings] == [("picture", False), ("v", True)]
     assert Interface([vertex, fragment]).push.pack(((1, 2), 3), locate)[0] == struct.pack("<3f", 1, 2, 3)
     other = shader("layout(binding = 1) uniform sampler2D picture;", "textureSize(picture, 0);", "fragment")

@@ -136,7 +136,7 @@ def test_names_and_layouts_are_the_sources():
     assert [(name, offset, field.shape) for name, (field, offset) in record.fields.items()] == [
         ("at", 0, (3,)),
         ("w", 12, (2,)),
-        ("m", 24, (3, 2)),
+        ("m.T", 24, (3, 2)),
     ]
     assert match(code.bindings[:1], [Buffer(5, record)], {}, "s") and record.itemsize == 48
     data = interface.pack_block(code.bindings[1], {"at": (1, 2, 3), "w": (4, 5), "m": np.zeros((2, 3))}, locate)[0]

@@ -132,7 +132,7 @@ def half_a_texel(bridge):
     (colour, ids, depth), resolved = ([image(bridge, each, samples=count) for each in formats] for count in (4, 1))
     pipeline = flat(bridge, CORNERS, topology="triangle_strip", defines={"IDS": 1})
     options = {"vertices": bridge.array(LEFT_HALF, "f4"), "push": (WHITE, 0), "clear": 0}
-    run(bridge, "draw", pipeline, target=[colour, ids], depth=depth, resolve=resolved, **options)
+    run(bridge, "draw", pipeline, target=[colour, ids], depth=depth, resolve=resolved[:2], **options)
     return colour, ids, resolved, pipeline, options
 
 
@@ -147,7 +147,10 @@ def test_multisampling_with_a_resolve(bridge):
     (*targets, depth), resolved = ([image(bridge, each, 3, samples=count) for each in formats] for count in (4, 1))
     pipeline = flat(bridge, CORNERS, topology="triangle_strip", defines={"IDS": 1})
     options = {"vertices": bridge.array(LEFT_HALF, "f4"), "push": (WHITE, 0), "clear": [0, 3]}
-    run(bridge, "draw", pipeline, target=targets, depth=depth, resolve=resolved, **options)
+    with pytest.raises(gpu.ArgumentError, match="from different samples"):
+        run(bridge, "draw", pipeline, target=targets, depth=depth, resolve=resolved, **options)
+    for some in (resolved[:2], [resolved[0], None, resolved[2]]):
+        run(bridge, "draw", pipeline, target=targets, depth=depth, resolve=some, **options)
     colours, ids, depths = (each.numpy()[1].reshape(3, -1)[:, 0].tolist() for each in resolved)
     assert (colours, depths) == ([1, 0.5, 0], [0.25, 0.25, 1])
     assert ids in ([7, 7, 3], [7, 3, 3])

@@ -87,7 +87,7 @@ A, V = np.arange(6, dtype="f4").reshape(2, 3), np.array([1, 10, 100], "f4")
 
 @pytest.mark.parametrize("language", ["glsl", "hlsl", "slang"])
 def test_the_rules_for_matrices(bridge, language):
-    """A value is indexed as the language indexes it. In a buffer, every language stores columns by default."""
+    """A value is indexed as the language indexes it. So is a record's field, unless its name ends in `.T`."""
     if language == "glsl":
         declarations = """layout(binding = 1) uniform U { mat3x2 u; }; layout(binding = 2) buffer B { mat3x2 b[]; };
             layout(push_constant) uniform P { mat3x2 p; };"""
@@ -104,7 +104,10 @@ def test_the_rules_for_matrices(bridge, language):
             }"""
         shader, value = bridge.shader(source=source, language=language), A
     stored = np.zeros(1, shader.dtype("B"))
-    stored["b"] = A.T
+    field = "b.T" if language == "hlsl" else "b"
+    assert stored.dtype.names == (field,)
+    part = value.T if language == "hlsl" else value
+    stored[field][:, : part.shape[0], : part.shape[1]] = part
     assert results(bridge, shader, 6, U={"u": value}, B=bridge.array(stored), push={"p": value}) == list(A @ V) * 3
 
 

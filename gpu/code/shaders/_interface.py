@@ -12,6 +12,7 @@ from ..._dtypes import DType, whole_number
 from ..._errors import ArgumentError, UnsupportedError, show
 from .._packed import ArgumentBlock, Locate, Packed, Param
 from ._shader import ShaderCode
+from ._stages import connect
 from .arguments._bindings import Matched, Values, find, match
 from .arguments._descriptors import IMAGE_FORMATS, Binding, merge_bindings
 from .arguments._records import block_dtype, closed, struct_dtypes
@@ -25,7 +26,7 @@ from .spirv._types import Array, Member, Struct
 from .spirv._words import Damaged, Decoration
 
 _MOST_LANES = 16
-"""The most invocations that lavapipe runs side by side."""
+"""The most invocations that lavapipe runs side by side, as the lanes of one vector."""
 _PARAMETERS = "EntryPointParams"
 """Slang's push constant block for the uniform parameters of an entry point."""
 
@@ -38,16 +39,17 @@ class Reports(NamedTuple):
 
 
 class Interface:
-    """The bindings, push constants and specialization of some stages. It tells how to link each for a driver."""
+    """The bindings, push constants and specialization of some stages. `link` gives the SPIR-V for a driver."""
 
     def __init__(self, stages: Sequence[ShaderCode], constants: Mapping[Any, object] | None = None) -> None:
         self.stages = {code.stage: code for code in stages}
         self.owner = " and ".join(code.owner for code in stages)
+        self._locations = connect(self.stages["vertex"], self.stages["fragment"]) if len(stages) == 2 else {}
         self.specials = {c.stage: c.specializer.specialize(each) for c, each in self._split(as_constants(constants))}
         strict = all(code.module.is_glsl for code in stages)
         self.bindings = merge_bindings((each for code in stages for each in code.bindings), strict=strict)
         self.places = _places(self.bindings)
-        """The binding number that the driver sees for each that is used."""
+        """For each binding that the code uses, the binding number that the driver sees."""
         self.open_arrays = [binding for binding in self.bindings if binding.used and not binding.count]
 
         self._shifts = _push_shifts(stages)
@@ -79,9 +81,10 @@ class Interface:
         what: str,
         keywords: Collection[str],
     ) -> tuple[Matched, object]:
-        """As `match`, after gathering the uniforms that were given one by one. Also returns the push constants.
+        """Pair the arguments with bindings, and return those pairs and the push constants.
 
-        `keywords` are the call's own. What the shader names as one of them is passed with an underscore after it.
+        Uniforms that were given one by one are gathered into their blocks. `keywords` are those of the call itself.
+        If the shader has something with one of those names, the user passes it with an underscore after the name.
         """
         if not (clashes := sorted(self._taken.intersection(keywords))):
             return self._assign(positional, named, push, what, keywords)
@@ -121,7 +124,8 @@ class Interface:
         for name, value in self._flattened(named):
             if name in self._uniforms | self._parameters and not self._is_binding(name):
                 values[name] = value
-            elif name in self._names or not self.takes(name.partition(".")[0]):  # the rest, the compiler dropped
+            # Any other name that the shader takes is of something unused, which the compiler has dropped.
+            elif name in self._names or not self.takes(name.partition(".")[0]):
                 resources[name] = value
         pushed = {member.name for member in self.push.members}
         if isinstance(push, Mapping):
@@ -197,7 +201,7 @@ class Interface:
         code = self.stages[stage]
         try:
             return self._link(code, lengths, formats, reports)
-        except (Damaged, LookupError, StopIteration, ValueError):  # in what reflection had no reason to read
+        except (Damaged, LookupError, StopIteration, ValueError):  # damage in code that reflection does not read
             raise code.damaged("an instruction is out of place, or has the wrong operands") from None
 
     def _link(
@@ -214,12 +218,15 @@ class Interface:
                     declare_format(editor, source.id, IMAGE_FORMATS.index(formats[binding]))
                 if not binding.count:
                     editor.set_length(source.id, lengths.get(binding, 1))
+        for variable, location in self._locations.items() if stage == "fragment" else ():
+            editor.redecorate(variable, Decoration.LOCATION, location)
         if self._shifts[stage] and code.push_type:
             editor.shift(code.push_type, self._shifts[stage])
         if reports.log is not None:
             code.printer.redirect(editor, reports.log)
         if reports.loops is not None:
-            # A fragment's idle lanes are needed for derivatives, and whole rows of a work group leave none idle.
+            # Lanes are idle unless the work group's width fills them. A fragment shader's idle lanes must still run,
+            # because derivatives are computed from them.
             idle = stage != "fragment" and self.specials[stage].local_size[0] % _MOST_LANES > 0
             watch_loops(editor, code.function, reports.loops, idle_lanes=idle)
         return editor.spirv()
@@ -274,7 +281,7 @@ class Interface:
 
 
 def _is_one_value(member: Member, value: object) -> bool:
-    """Whether the one item of a tuple is the member's value, and not that of the member's one part."""
+    """Whether `(value,)` lists a block's only member. It may instead be that member, if the member has one part."""
     match member.type:
         case Array(count=1) | Struct(members=[_]):
             return isinstance(value, Mapping | Param) or is_sequence(value)
@@ -282,7 +289,7 @@ def _is_one_value(member: Member, value: object) -> bool:
 
 
 def _places(bindings: Sequence[Binding]) -> dict[Binding, int]:
-    """Each keeps its number, unless an earlier one has it."""
+    """A number for each used binding: its own, or a free one if an earlier binding has that, as it may in HLSL."""
     places: dict[Binding, int] = {}
     taken = {(binding.set, binding.binding) for binding in bindings}
     for binding in (each for each in bindings if each.used):
@@ -295,9 +302,10 @@ def _places(bindings: Sequence[Binding]) -> dict[Binding, int]:
 
 
 def _push_shifts(stages: Sequence[ShaderCode]) -> dict[str, int]:
-    """Slang starts each entry point's parameters at offset 0, where Vulkan's stages share one range of bytes.
+    """How many bytes to move each stage's push constants by.
 
-    So they move behind the other stage's, if different values would overlap.
+    Slang starts each entry point's parameters at offset 0, but Vulkan's stages share one range of bytes. If different
+    values would overlap, one stage's parameters are moved behind the other's.
     """
     shifts = dict.fromkeys((code.stage for code in stages), 0)
     if len(stages) == 2:

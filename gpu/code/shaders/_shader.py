@@ -9,19 +9,19 @@ from ..._errors import ArgumentError, CompileError, UnsupportedError
 from .arguments._descriptors import merge_bindings, read_bindings
 from .arguments._varyings import LAYER, POINT_SIZE, built_ins_used, read_varyings
 from .compilers._loading import PathLike, build, described
-from .compilers._slang_reflection import declared_inputs, declared_names
-from .spirv._constants import Values
+from .compilers._slang_reflection import declared_inputs, declared_names, semantics
+from .spirv._constants import ConstantValues
 from .spirv._module import EntryPoint, Module
 from .spirv._printf import Printer
 from .spirv._specialize import Specializer
 from .spirv._types import Layouts, Struct
-from .spirv._words import Damaged, Storage
+from .spirv._words import Damaged, StorageClass
 
 _STAGES = {
     0: "vertex", 1: "tessellation control", 2: "tessellation evaluation", 3: "geometry", 4: "fragment", 5: "compute",
     5267: "task", 5268: "mesh", 5364: "task", 5365: "mesh", **dict.fromkeys(range(5313, 5319), "ray tracing"),
 }  # fmt: skip
-"""By SPIR-V's execution model."""
+"""The name of each stage, by the number of its execution model in SPIR-V."""
 
 
 class ShaderCode:
@@ -51,7 +51,7 @@ class ShaderCode:
         except UnsupportedError as error:
             raise UnsupportedError(f"{self.owner} cannot be used: {error}") from None
         self.spirv = module.data
-        """In this machine's byte order."""
+        """The module, in this machine's byte order."""
         self.version = module.version
         """SPIR-V's, as (1, 5). Vulkan 1.2 takes up to that, and Vulkan 1.3 up to (1, 6)."""
         self.capabilities = frozenset(module.capabilities)
@@ -67,7 +67,7 @@ class ShaderCode:
     def _reflect(self, point: EntryPoint, reflection: Any) -> None:
         module, self.entry, self.function = self.module, point.name, point.function
         uses = module.code.reached_from(point.function)
-        variables, values = module.variables_of(point, uses), Values(module)
+        variables, values = module.variables_of(point, uses), ConstantValues(module)
         buffers, pushed = Layouts(module, values, open_ended=True), Layouts(module, values, open_ended=False)
         found = read_bindings(module, self.stage, variables, uses, buffers, by_name=reflection is not None)
         self.bindings = merge_bindings(found, strict=module.is_glsl)
@@ -77,16 +77,16 @@ class ShaderCode:
         self.declared = declared_names(reflection) if reflection else frozenset()
         """Names in its source, some of which the compiler may have dropped."""
 
-        blocks = [each for each in variables if each.storage == Storage.PUSH_CONSTANT]
+        blocks = [each for each in variables if each.storage == StorageClass.PUSH_CONSTANT]
         if len(used := [each for each in blocks if each.id in uses.variables]) > 1:
             raise UnsupportedError("it has two blocks of push constants, such as uniform parameters and a global one")
         self.push_type = next((each.type for each in used or blocks), None)
         self.push = Struct.of("push", ()) if self.push_type is None else pushed.block(self.push_type)
 
-        outputs = [each for each in variables if each.storage == Storage.OUTPUT]
+        outputs = [each for each in variables if each.storage == StorageClass.OUTPUT]
         self.outputs, built_ins = read_varyings(module, values, outputs), built_ins_used(module, outputs, uses)
         self.chooses_layer, self.sets_point_size = LAYER in built_ins, POINT_SIZE in built_ins
-        self.inputs = read_varyings(module, values, (each for each in variables if each.storage == Storage.INPUT))
+        self.inputs = read_varyings(module, values, (each for each in variables if each.storage == StorageClass.INPUT))
         if reflection and self.stage == "vertex":  # a dropped input still has its place in the user's rows
             dropped = [
                 each for each in declared_inputs(reflection) if all(each.location != i.location for i in self.inputs)
@@ -95,6 +95,8 @@ class ShaderCode:
             self.dropped_inputs = frozenset(each.location for each in dropped)
         else:
             self.dropped_inputs = frozenset()
+        self.semantics = semantics(reflection, self.stage) if reflection else {}
+        """The HLSL semantic at each location of a vertex shader's outputs, or a fragment shader's inputs."""
         self.specializer = Specializer(module, point, variables, buffers.lengths | pushed.lengths, self.owner)
         try:
             self.printer = Printer(module)

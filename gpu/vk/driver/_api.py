@@ -170,4 +170,8 @@ def _layout(struct: str) -> tuple[Raw, dict[str, Raw], int | None]:
 
 
 def _keeping(owner: Raw, kept: list[Any]) -> Raw:
-    return vk.ffi.gc(owner, {None: kept}.get)  # not Python code, in which a Ctrl-C would be swallowed
+    """`owner`, made to keep `kept` alive.
+
+    The destructor only holds the list. It is a built-in method, because a Ctrl-C in a Python destructor is lost.
+    """
+    return vk.ffi.gc(owner, {None: kept}.get)

@@ -23,7 +23,7 @@ _HARMLESS = {
     "SPV_KHR_non_semantic_info",
     "SPV_EXT_physical_storage_buffer",
 }
-"""Annotations that change no result, and the first name of an extension that Vulkan 1.2 has."""
+"""SPIR-V extensions that need nothing of a device: annotations, and an old name for a part of Vulkan 1.2."""
 
 
 def check_shader(core: Core, code: ShaderCode) -> None:

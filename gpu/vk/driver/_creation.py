@@ -17,13 +17,13 @@ from ._registry import holds, registry
 _SWAPCHAIN = "VK_KHR_swapchain"
 
 _ON_REQUEST_FEATURES = re.compile("[Rr]obust|^protected|CaptureReplay|MultiDevice")
-"""These slow every shader down, or serve tools and device groups only."""
+"""Features that stay off unless they are named. They slow every shader down, or serve tools and device groups."""
 _ON_REQUEST_EXTENSIONS = re.compile(
     "ray_|micromap|acceleration|mesh_shader|cluster|subpass|enqueue|tile_|tensors|data_graph|descriptor_heap|constant_"
     "|transform_feedback|shading_rate|density_map|geometry_shader|multiview|viewport_array|conservative|sample_mask"
     "|image_processing|abort|64bit_indexing|EXT_buffer_device_address"
 )
-"""Shaders can use these only with stages, resources or pipeline state that this library does not have."""
+"""Extensions that stay off unless they are named. They need stages, resources or state that this library lacks."""
 
 
 def has_queue_to_present(physical: Physical, family: int) -> bool:
@@ -78,7 +78,8 @@ class Creation:
                 created = self._attempt(record, queues, [*self._required, *launching, *optional])
             except DriverError as error:
                 first = first or error
-                if launching or isinstance(error, VulkanError):  # a lack of memory is worth one more try at most
+                # A lack of memory is retried only without the launch extensions. Other errors try every attempt.
+                if launching or isinstance(error, VulkanError):
                     continue
                 break
             return created if first is None else self._explain(created, first)
@@ -146,7 +147,7 @@ class Creation:
         return found
 
     def _with_needs(self, name: str) -> list[str] | None:
-        """An extension after all that it depends on. None if something is not offered."""
+        """The extensions that one depends on, followed by itself. None if the device lacks any of them."""
         if name in self._given:
             return []
         if name in self._physical.info.extensions:

@@ -1,4 +1,4 @@
-"""Exporting and import_with memory and semaphores through this platform's kind of handle."""
+"""Exporting and importing memory and semaphores through this platform's kind of handle."""
 
 from __future__ import annotations
 

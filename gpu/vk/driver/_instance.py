@@ -77,7 +77,8 @@ class Instance:
 
 def instance(validate: bool) -> Instance:
     """The shared instance for that setting."""
-    # The passing record refuses a forked child, and tells a later fork that the drivers have been started.
+    # Making a record raises in a forked child, where the drivers do not work. It also marks this process as having
+    # started them, so that its own forks are refused.
     Record("VkInstance").disown()
     with _lock:
         if validate not in _instances:
@@ -92,9 +93,10 @@ def has_validation_layer() -> bool:
 
 
 def _surface_extensions() -> list[str]:
-    """Those for windows. With XCB's or Wayland's on, Mesa's device selection layer connects to the display server.
+    """The instance extensions that windows need.
 
-    It prints an error if there is no Wayland session, and waits for an X server that is gone, so X11 goes through Xlib.
+    With XCB's or Wayland's on, Mesa's device selection layer connects to the display server. It then prints an error
+    if there is no Wayland session, and hangs on an X server that is gone. So X11 goes through Xlib.
     """
     systems = ["xlib", "win32", *["wayland"] * bool(os.environ.get("WAYLAND_DISPLAY"))]
     return ["VK_KHR_surface", *(f"VK_KHR_{system}_surface" for system in systems)]

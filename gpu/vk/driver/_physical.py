@@ -47,7 +47,7 @@ class Physical:
         self.raw = raw
         listed = enumerate_all(lib.vkEnumerateDeviceExtensionProperties, "VkExtensionProperties", raw, vk.NULL)
         extensions = frozenset(text(each.extensionName) for each in listed)
-        self._properties = properties = new("VkPhysicalDeviceProperties")
+        self._properties = properties = new("VkPhysicalDeviceProperties")  # kept because `limits` points into it
         lib.vkGetPhysicalDeviceProperties(raw, properties)
         self.api_version: int = min(properties.apiVersion, API_1_3)
         self.versions = frozenset(f"VK_VERSION_1_{minor}" for minor in range((self.api_version >> 12 & 0x3FF) + 1))
@@ -59,7 +59,7 @@ class Physical:
         if self.api_version >= API_1_2:
             lib.vkGetPhysicalDeviceProperties2(raw, chain(new("VkPhysicalDeviceProperties2"), core, driver, launch))
         self.shader_properties = _shader_properties(core, driver)
-        """Those that the registry's rules for SPIR-V name: subgroup operations and float controls."""
+        """The names of the properties that the registry's rules for SPIR-V ask about, such as subgroup operations."""
         self.subgroup_stages: int = core.subgroupSupportedStages
         self.max_allocation: int = core.maxMemoryAllocationSize
         self.cuda_target: int | None = launch and launch.computeCapabilityMajor * 10 + launch.computeCapabilityMinor

@@ -32,7 +32,7 @@ class Registry(NamedTuple):
     feature_structs: list[FeatureStruct]
     """Those of Vulkan's versions come first, starting with VkPhysicalDeviceFeatures2."""
     extension_needs: dict[str, Ways]
-    """For the device extensions that depend on others."""
+    """What each device extension depends on. Those that depend on nothing are left out."""
     capabilities: dict[int, Capability]
     spirv_extensions: dict[str, Ways]
 

@@ -22,9 +22,9 @@ class Placement:
     """Visible to the host, and mapped."""
     exportable: bool = False
     handle: int | None = None
-    """Import this, which stays the caller's."""
+    """A file descriptor or NT handle to import. The caller still owns it afterwards."""
     host_address: int | None = None
-    """Import this page-aligned range."""
+    """The page-aligned address of host memory to import."""
     size: int = 0
     """The size of what is imported."""
     memory_type: int | None = None

@@ -42,7 +42,7 @@ class ImageSpec:
     cube: bool = False
     multisampled: InitVar[int] = 1
     samples = 1
-    """No field, since a multisampled image is never exported, and the fields describe one that is."""
+    """Not a dataclass field: the fields go into export descriptions, and a multisampled image is never exported."""
 
     def __post_init__(self, multisampled: int) -> None:
         object.__setattr__(self, "samples", multisampled)
@@ -63,7 +63,11 @@ class ImageSpec:
 
     @property
     def shareable_levels(self) -> int:
-        """NVIDIA's Vulkan spaces layers as if a mip chain were complete, and CUDA does not, so such chains are."""
+        """The number of mip levels to allocate.
+
+        NVIDIA's Vulkan spaces layers as if each had a complete mip chain, and CUDA does not. So a layered image with
+        mip levels gets a complete chain, for which the two agree.
+        """
         return max(self.extent(0)).bit_length() if self.layers and self.levels > 1 else self.levels
 
     def extent(self, level: int) -> tuple[int, int, int]:
@@ -80,7 +84,7 @@ class NativeImage:
         self.raw = raw
         self.spec = spec
         self.levels = spec.levels
-        """Those that the VkImage has, which may be more than its users see."""
+        """The mip levels that the VkImage has, which may be more than its users see."""
         self.usage = usage
         self.flags = flags
         self.memory: Memory | None = None

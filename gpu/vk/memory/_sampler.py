@@ -18,7 +18,7 @@ COMPARISONS = {
     "never": 0, "less": 1, "equal": 2, "less_equal": 3, "greater": 4, "not_equal": 5, "greater_equal": 6, "always": 7,
 }  # fmt: skip
 _BORDERS = {"transparent": 0, "black": 2, "white": 4}
-"""For floats. The next number is the same colour for integers."""
+"""The VkBorderColor for a float format. That for an integer format is one more."""
 
 
 class Sampling(NamedTuple):
@@ -31,7 +31,7 @@ class Sampling(NamedTuple):
     anisotropy: int = 1
 
     def fields(self, *, integer: bool) -> dict[str, Any]:
-        """Those of VkSamplerCreateInfo."""
+        """The fields of VkSamplerCreateInfo."""
         return {
             **dict.fromkeys(("magFilter", "minFilter", "mipmapMode"), int(self.linear)),
             **dict.fromkeys(("addressModeU", "addressModeV", "addressModeW"), ADDRESS_MODES[self.address]),

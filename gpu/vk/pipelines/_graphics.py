@@ -15,7 +15,7 @@ from ..memory._image import ImageRange
 from ..memory._sampler import COMPARISONS
 from ..memory._storage import BufferRange
 from ._program import Linked, Linker, Program
-from ._vertices import VertexLayout, check_stages, lay_out
+from ._vertices import VertexLayout, lay_out
 
 if TYPE_CHECKING:
     from ...code.shaders._shader import ShaderCode
@@ -69,7 +69,7 @@ class State:
         return not any(self.blends(1)) if self.depth_write is None else self.depth_write
 
     def blends(self, targets: int) -> tuple[Any, ...]:
-        """For each target, unless a list of another length was given."""
+        """The blend of each target. If the user gave a list, it is returned whatever its length."""
         return self.blend if isinstance(self.blend, tuple) else (self.blend,) * targets
 
 
@@ -99,8 +99,6 @@ class Pipeline(Program):
         self._core = core = device._core
         core.require("dynamicRendering", "drawing")
         self._vertex, self._fragment, self._state = vertex, fragment, state
-        if fragment:
-            check_stages(vertex, fragment)
         if state.topology == "points" and not vertex.sets_point_size:
             raise ArgumentError(
                 f"{vertex.owner} draws points of no defined size: set gl_PointSize, or in HLSL and Slang an output "

@@ -1,4 +1,4 @@
-"""Dealing a vertex shader's inputs along the rows of buffers, and checking what one stage hands the next."""
+"""Dealing a vertex shader's inputs along the rows of buffers."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class VertexLayout(NamedTuple):
 
 
 class _Attribute(NamedTuple):
-    """Where a location's first component lies, or would lie."""
+    """Where component 0 of a location lies in a buffer's rows, even if the shader reads only later components."""
 
     buffer: int
     offset: int
@@ -69,22 +69,6 @@ def lay_out(
         if location not in code.dropped_inputs
     )
     return VertexLayout(tuple(buffers), tuple(attributes))
-
-
-def check_stages(vertex: ShaderCode, fragment: ShaderCode) -> None:
-    """Raise unless the vertex shader writes all that the fragment shader reads."""
-    written = {part for output in vertex.outputs for part in _components(output)}
-    for wanted in fragment.inputs:
-        if not written.issuperset(_components(wanted)):
-            raise ArgumentError(
-                f"{fragment.owner} reads {wanted.name!r} at location {wanted.location}, which {vertex.owner} does not "
-                "write like that"
-            )
-
-
-def _components(varying: Varying) -> Iterator[tuple[int, int, DType]]:
-    step = max(varying.dtype.itemsize // 4, 1)
-    return ((varying.location, varying.first + step * index, varying.dtype) for index in range(varying.components))
 
 
 def _check_name(code: ShaderCode, inputs: Sequence[Varying], buffer: BufferRange, field: str) -> None:

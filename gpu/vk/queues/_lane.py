@@ -38,7 +38,7 @@ class Lane(Resource):
         self._uses = record.uses
         self.access = 0
         """The `Access` bits of the steps since the last barrier on all memory, for whoever plans its barriers."""
-        self._batches: dict[object, Batch] = {}
+        self._batches: dict[object, SubmitInfo] = {}
         self._submit = core.fn.vkQueueSubmit
 
     def submit(
@@ -54,12 +54,12 @@ class Lane(Resource):
         self.send(batch, self.timeline.submitted + 1)
         return self.timeline, self.timeline.submitted
 
-    def new_batch(self, commands: int, waits: int, share: bool, signals: int = 0) -> Batch:
+    def new_batch(self, commands: int, waits: int, share: bool, signals: int = 0) -> SubmitInfo:
         """Room for a submission of that shape."""
         own = [self.timeline, *([self.timeline.twin] if share and self.timeline.twin else [])]
-        return Batch(self.queue._raw, commands, waits, own, signals)
+        return SubmitInfo(self.queue._raw, commands, waits, own, signals)
 
-    def send(self, batch: Batch, value: int) -> None:
+    def send(self, batch: SubmitInfo, value: int) -> None:
         """Enqueue a batch as it stands, to signal `value`, which is the timeline's next."""
         timeline = self.timeline
         batch.signal_values[0] = batch.signal_values[batch.last_own] = value
@@ -118,7 +118,7 @@ class Lane(Resource):
         return unpacked
 
 
-class Batch:
+class SubmitInfo:
     """A VkSubmitInfo of one shape, built once and overwritten for each submission. Its first signals are the lane's."""
 
     def __init__(self, queue: Raw, commands: int, waits: int, own: Sequence[Timeline], signals: int) -> None:

@@ -139,19 +139,35 @@ class Targets:
                     f"{image!r} cannot be resolved into {resolve!r}: make the target with samples=, and the other "
                     "without, in the same format"
                 )
+        *colours, depth = self._resolves()
+        # We ask for the first sample of both, but NVIDIA's driver takes another one from an integer target.
+        if depth and (ids := [each for each in colours if each and _holds_integers(each)]):
+            raise ArgumentError(
+                f"{ids[0]!r} and {depth!r} would be resolved from different samples, and disagree at edges: resolve "
+                "only one, or read both targets in a shader, as a usampler2DMS and a sampler2DMS"
+            )
 
     def _clears(self, clear: Any) -> Sequence[object]:
-        """Numbers that can be one colour for every target are that. Otherwise a sequence has a value for each."""
+        """The value to clear each colour target to. A tuple of numbers that can be one colour is that colour."""
         count = len(self.colours)
         if not count or not is_sequence(clear):
             return [clear] * count
         flat = not any(each is None or is_sequence(each) for each in clear)
         is_colour = all(len(clear) in (4, image._native.spec.format.channels) for image in self.colours if image)
+        if flat and is_colour and isinstance(clear, list) and len(clear) == count and clear != clear[:1] * count:
+            raise ArgumentError(
+                f"clear={show(clear)} could be one colour or a value for each target: give a colour as a tuple, or "
+                "each target's colour as a tuple in the list"
+            )
         if flat and (is_colour or len(clear) != count):
             return [clear] * count
         if len(clear) != count:
             raise ArgumentError(f"clear= has {len(clear)} values for {count} targets: give depth's as clear_depth=")
         return list(clear)
+
+
+def _holds_integers(image: ImageRange) -> bool:
+    return image.format.endswith("i")
 
 
 def _attachment(image: ImageRange | None, clear: object, resolve: ImageRange | None) -> Raw:

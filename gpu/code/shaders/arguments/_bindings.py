@@ -18,7 +18,7 @@ from ._fit import misfit
 
 
 class AnySampler(Resource):
-    """A sampler, to code that knows no device."""
+    """The base of `gpu.vk`'s sampler, so that this package can recognize one without importing Vulkan."""
 
 
 class Values(NamedTuple):
@@ -75,7 +75,7 @@ def find(bindings: Sequence[Binding], name: str, what: str, keywords: Collection
 
 
 def texture_of(sampler: Binding, bindings: Iterable[Binding]) -> Binding | None:
-    """The texture at a sampler's place, which can lend it a sampler, as HLSL's `t0` and `s0` are bound as one."""
+    """The texture with a sampler's set and number, as HLSL's `t0` is for `s0`. Its own sampler can stand in."""
     if sampler.kind != "sampler":
         return None
     place = "texture", sampler.set, sampler.binding, sampler.count

@@ -14,7 +14,7 @@ from ..spirv._constants import scalar_dtype
 from ..spirv._module import Module, Variable
 from ..spirv._subpass import SUBPASS_DIM
 from ..spirv._types import Layouts, Struct
-from ..spirv._words import Damaged, Decoration, Op, Storage
+from ..spirv._words import Damaged, Decoration, Op, StorageClass
 
 Kind: TypeAlias = Literal[
     "storage_buffer",
@@ -35,7 +35,7 @@ IMAGE_FORMATS = (
     "rgba32i", "rgba16i", "rgba8i", "r32i", "rg32i", "rg16i", "rg8i", "r16i", "r8i", "rgba32ui", "rgba16ui", "rgba8ui",
     "r32ui", "rgb10_a2ui", "rg32ui", "rg16ui", "rg8ui", "r16ui", "r8ui", "r64ui", "r64i",
 )  # fmt: skip
-_STORAGE = (Storage.UNIFORM_CONSTANT, Storage.UNIFORM, Storage.STORAGE_BUFFER)
+_STORAGE = (StorageClass.UNIFORM_CONSTANT, StorageClass.UNIFORM, StorageClass.STORAGE_BUFFER)
 _USED_WITHOUT_SAMPLER = 2
 _LOOSE_BLOCKS = {"globalParams", "$Globals", "_Globals", "$Global", "gl_DefaultUniformBlock"}
 """What Slang, DXC and glslang call the block in which they gather uniforms that are declared outside any."""
@@ -111,7 +111,7 @@ class Binding:
     textures: frozenset[Source] = frozenset()
     """What a sampler is known to read."""
     loose: frozenset[str] | None = None
-    """For the block that holds uniforms declared outside any, the members that are used."""
+    """If this block gathers the uniforms that are declared outside any block, the names of those that are used."""
     identity: object = None
     """Declarations at one place are the same resource only if this is equal too."""
 
@@ -127,7 +127,8 @@ def read_bindings(
 ) -> list[Binding]:
     """The bindings among `variables`. One that cannot be bound is left out if it is not used.
 
-    With `by_name`, the compiler may have numbered them, so a stage from another file may mean something else there.
+    With `by_name`, two stages share a binding only if its name agrees too. That is for compilers that choose the
+    numbers themselves, and may give one number to unrelated resources in two files.
     """
     samplings, found = list(module.code.samplings(uses)), []
     read, written = module.code.images_read(uses), module.code.written(uses)
@@ -203,7 +204,7 @@ def _read(module: Module, source: Source, variable: Variable, uses: Uses, layout
             type, count = element, layouts.length(length)
         case Op.TYPE_RUNTIME_ARRAY, [element]:
             type, count = element, 0
-    is_block = variable.storage != Storage.UNIFORM_CONSTANT and module.type(type)[0] == Op.TYPE_STRUCT
+    is_block = variable.storage != StorageClass.UNIFORM_CONSTANT and module.type(type)[0] == Op.TYPE_STRUCT
     block = layouts.block(type) if is_block else None
     names = list(_aliases(instance))
     if block:
@@ -215,7 +216,7 @@ def _read(module: Module, source: Source, variable: Variable, uses: Uses, layout
     binding = Binding(set, number, names[0], "sampler", count, False, used, tuple(names), (source,), identity=identity)
     if block is None:
         return _read_opaque(module, type, binding, writes)
-    if variable.storage == Storage.STORAGE_BUFFER or Decoration.BUFFER_BLOCK in module.decorations[type]:
+    if variable.storage == StorageClass.STORAGE_BUFFER or Decoration.BUFFER_BLOCK in module.decorations[type]:
         return dataclasses.replace(
             binding, kind="storage_buffer", writes=writes and not block.readonly, blocks=(block,)
         )

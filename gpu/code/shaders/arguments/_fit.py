@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import dataclasses
 import functools
 import itertools
 import math
@@ -37,7 +38,7 @@ def misfit(block: Struct, dtype: DType, shape: tuple[int, ...]) -> str | None:
 
 
 def _misread(block: Struct, dtype: DType, shape: tuple[int, ...]) -> str | None:
-    """For an array whose bytes would do: what its names, its one type or its rows say against it."""
+    """Why an array of the right size would still be misread, judging by its field names, scalar type and rows."""
     array = only_array(block)
     if dtype.names and (reason := _misnamed(block, dtype) or (_misnamed(array, dtype) if array else None)):
         return reason
@@ -73,6 +74,16 @@ def only_array(block: Struct) -> Array | None:
     return only.type if only and only.offset == 0 and isinstance(only.type, Array) else None
 
 
+def as_stored(array: Array) -> Array:
+    """A matrix whose first index runs fastest in memory, with its two indices swapped. Any other array as it is."""
+    inner = array.element
+    if not isinstance(inner, Array) or array.stride >= inner.size:
+        return array
+    size = (array.count or 0) * array.stride
+    vector = dataclasses.replace(inner, size=size, count=array.count, stride=array.stride)
+    return dataclasses.replace(array, element=vector, count=inner.count, stride=inner.stride)
+
+
 def _is_opaque(dtype: DType) -> bool:
     return dtype.type is np.void and not dtype.names
 
@@ -104,16 +115,16 @@ def _wrong_stride(array: Array, scalar: DType, shape: tuple[int, ...]) -> str | 
         if level.stride not in spans and (_is_padded(level) or spans[min(len(shape), 1)] % level.stride):
             return (
                 f"{level.name} has a stride of {level.stride} bytes, which that shape does not: give it rows of "
-                f"{level.stride // scalar.itemsize} {scalar}, or reinterpret it with view('V{array.stride}')"
+                f"{level.stride // scalar.itemsize} {scalar}, or reinterpret it with view('V{as_stored(array).stride}')"
             )
     return None
 
 
 def _levels(array: Array) -> Iterator[Array]:
     """The array, and the arrays and matrices with padding that it is directly made of."""
-    yield array
-    while isinstance(array.element, Array) and _is_padded(array.element):
-        array = array.element
+    yield (array := as_stored(array))
+    while isinstance(array.element, Array) and _is_padded(as_stored(array.element)):
+        array = as_stored(array.element)
         if array.stride > array.element.size:
             yield array
 
@@ -185,7 +196,7 @@ def _cut_short(type: Type, record: DType) -> str | None:
 
 
 def _misnamed(type: Type, record: DType) -> str | None:
-    """A field whose name says that it belongs elsewhere."""
+    """The first field that has a member's name at another offset, or is named as padding and holds a member."""
     while isinstance(type, Array):
         type = type.element
     if not isinstance(type, Struct):

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ...._dtypes import DType
-from ..spirv._types import Array, Reference, Scalar, Struct, Type
-from ._fit import only_array
+from ..spirv._types import Array, Member, Reference, Scalar, Struct, Type
+from ._fit import TRANSPOSED, as_stored, only_array
 
 
 def block_dtype(block: Struct, length: int) -> DType:
@@ -19,7 +19,7 @@ def block_dtype(block: Struct, length: int) -> DType:
         return _record(closed(block, length))
     element = _dtype(array.element, array.stride)
     # A buffer's dtype has no shape of its own, so a vector becomes a record's one field.
-    return np.dtype([(_field_name(block.members[0].name, 0), element)]) if element.shape else element
+    return np.dtype([(_field_name(block.members[0], 0), element)]) if element.shape else element
 
 
 def closed(block: Struct, length: int) -> Struct:
@@ -66,11 +66,9 @@ def _dtype(type: Type, span: int | None = None) -> DType:
     if isinstance(type, Scalar):
         return np.dtype((type.dtype, (span // type.size,))) if span and span > type.size else type.dtype
     assert isinstance(type, Array)
-    element, count, stride = type.element, type.count or 0, type.stride
-    if isinstance(element, Array) and stride < element.size:  # a matrix that is stored the other way round
-        count, stride, element = element.count or 0, element.stride, element.element
-    inner = _dtype(element, stride)
-    return np.dtype((inner.base, (span // stride if span else count, *inner.shape)))
+    array = as_stored(type)
+    inner = _dtype(array.element, array.stride)
+    return np.dtype((inner.base, (span // array.stride if span else array.count or 0, *inner.shape)))
 
 
 def _record(struct: Struct, span: int | None = None) -> DType:
@@ -78,11 +76,17 @@ def _record(struct: Struct, span: int | None = None) -> DType:
     offsets = [member.offset for member in struct.members]
     end = max((offset + dtype.itemsize for offset, dtype in zip(offsets, formats, strict=True)), default=0)
     unit = max((dtype.itemsize for dtype in struct.dtypes), default=1)
-    names = [_field_name(member.name, index) for index, member in enumerate(struct.members)]
+    names = [_field_name(member, index) for index, member in enumerate(struct.members)]
     names = [f"{name}_{index}" if name in names[:index] else name for index, name in enumerate(names)]
     size = max(span or 0, -(-end // unit) * unit)
     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
 
 
-def _field_name(name: str, index: int) -> str:
-    return "value" if name == "__member0" else name or f"member_{index}"
+def _field_name(member: Member, index: int) -> str:
+    name = "value" if member.name == "__member0" else member.name or f"member_{index}"
+    return name + TRANSPOSED * _is_transposed(member.type)
+
+
+def _is_transposed(type: Type) -> bool:
+    """Whether it holds matrices whose first index runs fastest in memory, which no NumPy field can describe."""
+    return isinstance(type, Array) and (as_stored(type) is not type or _is_transposed(type.element))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...._dtypes import DType
 from ...._errors import UnsupportedError
 from ..spirv._code import Uses
-from ..spirv._constants import Values, scalar_dtype
+from ..spirv._constants import ConstantValues, scalar_dtype
 from ..spirv._module import Module, Variable
 from ..spirv._types import MAX_DEPTH
 from ..spirv._words import Decoration, Op
@@ -28,9 +28,11 @@ class Varying(NamedTuple):
     components: int
     first: int = 0
     """Its first component, in units of 4 bytes. Several inputs can share a location."""
+    variable: int = 0
+    """The id of the variable that it is part of."""
 
 
-def read_varyings(module: Module, values: Values, variables: Iterable[Variable]) -> tuple[Varying, ...]:
+def read_varyings(module: Module, values: ConstantValues, variables: Iterable[Variable]) -> tuple[Varying, ...]:
     """The locations that `variables` take up, in order. Built-ins are left out."""
     found: list[Varying] = []
     location: int | None = None
@@ -60,9 +62,9 @@ def read_varyings(module: Module, values: Values, variables: Iterable[Variable])
             raise UnsupportedError(f"input or output {name!r} has no location, which Vulkan needs")
         match module.type(type):
             case Op.TYPE_VECTOR, [component, 2 | 3 | 4 as count]:
-                varying = Varying(location, name, scalar_dtype(module, component), count, first)
+                varying = Varying(location, name, scalar_dtype(module, component), count, first, variable.id)
             case _:
-                varying = Varying(location, name, scalar_dtype(module, type), 1, first)
+                varying = Varying(location, name, scalar_dtype(module, type), 1, first, variable.id)
         found.append(varying)
         location += 2 if varying.dtype.itemsize * varying.components > 16 else 1
 

@@ -17,9 +17,10 @@ IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
 COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 
 _TIMEOUT = 120
+_FUNCTION_END = b"\x38\x00\x01\x00"
 
 
-class Request(NamedTuple):
+class ShaderSource(NamedTuple):
     """What to compile. `name` is the file as the user named it, and `what` calls it a shader of its stage."""
 
     text: str
@@ -33,11 +34,19 @@ class Request(NamedTuple):
 
 
 class Output(NamedTuple):
-    """A compiler's SPIR-V, its warnings with the names of the copies, and any reflection of its own."""
+    """A compiler's SPIR-V, its warnings, and any reflection. The warnings name our copies of the user's files."""
 
     spirv: bytes
     log: str
     reflection: Any = None
+
+
+def spellings(name: str) -> list[str]:
+    """The names that an included file may have on disk: with backslashes as slashes, and encoded as Latin-1."""
+    names = [name, name.replace("\\", "/")]
+    if os.name != "nt":
+        names += [os.fsdecode(each.encode("latin-1")) for each in names if max(each, default="") <= "\xff"]
+    return list(dict.fromkeys(names))
 
 
 def cached_output(kind: str, program: str, key: Sequence[str | bytes], build: Callable[[], Output]) -> Output:
@@ -53,18 +62,36 @@ def cached_output(kind: str, program: str, key: Sequence[str | bytes], build: Ca
 
 
 @contextmanager
-def scratch(files: Mapping[str, bytes]) -> Iterator[Path]:
-    """A temporary folder with those files in it."""
+def scratch(files: Mapping[str, bytes], request: ShaderSource) -> Iterator[Path]:
+    """A temporary folder with those files in it. A failure to write or read there raises `UnavailableError`."""
     import tempfile
 
-    with tempfile.TemporaryDirectory(prefix="vkcuda-") as folder:
-        for name, content in files.items():
-            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_bytes(content)
-        yield Path(folder)
+    try:
+        with tempfile.TemporaryDirectory(prefix="vkcuda-") as folder:
+            for name, content in files.items():
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).write_bytes(content)
+            try:
+                yield Path(folder)
+            except (CompileError, json.JSONDecodeError):
+                Path(folder, "room").write_bytes(bytes(1 << 16))  # a compiler may not say that the disk is full
+                raise
+    except OSError as error:
+        raise UnavailableError(
+            f"{request.what} cannot be compiled without temporary files ({error}): free some space, or set $TMPDIR to "
+            "another folder"
+        ) from None
 
 
-def run(command: Sequence[str], folder: Path, request: Request) -> tuple[bool, str]:
+def spirv_in(folder: Path) -> bytes:
+    """The compiler's output. One that a full disk has cut short must not reach the cache."""
+    spirv = (folder / "out.spv").read_bytes()
+    if not spirv.endswith(_FUNCTION_END):
+        raise OSError("the compiler's output was cut short")
+    return spirv
+
+
+def run(command: Sequence[str], folder: Path, request: ShaderSource) -> tuple[bool, str]:
     """Whether the command succeeded, and what it printed."""
     import subprocess
 

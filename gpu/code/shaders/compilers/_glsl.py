@@ -17,7 +17,7 @@ from ...._advice import to_install
 from ...._callers import warn
 from ...._errors import ArgumentError, CompileError, UnavailableError
 from ..._text import decode, read_input
-from ._compiling import COMMENT, MAX_FILES, Output, Request, cached_output, run, scratch
+from ._compiling import COMMENT, MAX_FILES, Output, ShaderSource, cached_output, run, scratch, spellings, spirv_in
 
 SUFFIXES = {"compute": "comp", "vertex": "vert", "fragment": "frag"}
 """The stages, and what compilers and file names call them."""
@@ -61,7 +61,7 @@ class _Source(NamedTuple):
     folder: Path | None
 
 
-def compile_glsl(request: Request) -> Output:
+def compile_glsl(request: ShaderSource) -> Output:
     """SPIR-V for Vulkan 1.2, whose entry point is `main`. The compiler's warnings are passed on."""
     text, defines = request.text, dict(request.defines)
     if request.entry != "main":
@@ -74,11 +74,13 @@ def compile_glsl(request: Request) -> Output:
     copies = includes.copies()
 
     def build() -> Output:
-        with scratch({_copy_name(n): copy.encode(errors="replace") for n, copy in enumerate(copies)}) as folder:
+        with scratch(
+            {_copy_name(n): copy.encode(errors="replace") for n, copy in enumerate(copies)}, request
+        ) as folder:
             succeeded, log = run(command, folder, request)
             if not succeeded or not (folder / "out.spv").exists():
                 raise _failure(log, request.what, includes.sources)
-            return Output((folder / "out.spv").read_bytes(), log)
+            return Output(spirv_in(folder), log)
 
     output = cached_output("glsl", command[0], [*command, *copies], build)
     if "warning" in output.log.lower():
@@ -119,7 +121,7 @@ class _Includes:
 
     def _include(self, name: str, beside: Path | None) -> str:
         folders = [beside, *self._include_dirs] if beside else self._include_dirs
-        candidates = (folder / spelling for folder in folders for spelling in (name, name.replace("\\", "/")))
+        candidates = (folder / spelling for folder in folders for spelling in spellings(name))
         path = next(filter(os.path.isfile, candidates), None)
         if path is None:
             quoted = name.replace("\\", "/").replace('"', "'")

@@ -13,7 +13,7 @@ from ...._errors import ArgumentError, CompileError, show
 from ..._macros import as_macros
 from ..._text import check_size, decode, normalize, read_input, whole_text
 from ..spirv._module import is_spirv
-from ._compiling import COMMENT, IDENTIFIER, Output, Request
+from ._compiling import COMMENT, IDENTIFIER, Output, ShaderSource
 from ._glsl import SUFFIXES, compile_glsl
 from ._slang import compile_slang
 
@@ -53,7 +53,7 @@ def build(
         raise CompileError(f"{what} is neither source nor SPIR-V: it has NUL bytes and no magic number", name)
     if not re.fullmatch(IDENTIFIER, entry):
         raise ArgumentError(f"{_keyword(stage, 'entry')} must be the name of a function, not {show(entry)}")
-    request = Request(
+    request = ShaderSource(
         text, file, os.fspath(file or name), what, stage, entry, as_macros(defines), _folders(include_dirs)
     )
     language = language or _language(text, suffixes)

@@ -18,7 +18,8 @@ from typing import Any
 from ...._callers import warn
 from ...._errors import ArgumentError, CompileError, UnavailableError
 from ..._text import decode, read_input
-from ._compiling import COMMENT, MAX_FILES, Output, Request, cached_output, run, scratch
+from ._compiling import COMMENT, MAX_FILES, Output, ShaderSource, cached_output, run, scratch, spellings, spirv_in
+from ._hlsl import Packing, with_built_ins, with_locations
 
 _COPIES = "vkcuda-files"
 _TEXT = "vkcuda-source"
@@ -26,17 +27,11 @@ _REFERENCE = (
     r"""\#[ \t]*include[ \t]*["<](?P<include>[^">\n]*)[">]"""
     r"""|\b(?:__import|import|__include|implementing)\s+(?:"(?P<path>[^"\n]*)"|(?P<module>[\w.]+))\s*;"""
 )
-_BUILT_INS = {
-    "PointSize": "SV_PointSize",
-    "BaseVertex": "SV_StartVertexLocation",
-    "BaseInstance": "SV_StartInstanceLocation",
-    "DrawIndex": "SV_DrawIndex",
-}
-_POINT_SIZE = r"(float\s+\w+)[ \t]*:[ \t]*(?i:SV_PointSize)(?=\s*;)"
-_FRAGMENT_MARK = r'\[[ \t]*shader[ \t]*\([ \t]*"(?:fragment|pixel)"[ \t]*\)[ \t]*\]'
+_PLAIN = {ord("\\"): "\N{REVERSE SOLIDUS OPERATOR}", **{0xDC00 + byte: chr(byte) for byte in range(128, 256)}}
+"""Slang takes a backslash in a name for a slash. A byte that is no UTF-8 is read as Latin-1, as it is in source."""
 _LIBRARIES = ("libslang-compiler*", "slang-compiler.dll", "libslang.*", "slang.dll")
 
-_OPTIONS = "-target spirv -profile spirv_1_5 -O0 -matrix-layout-column-major -reflection-json out.json".split()  # noqa: SIM905
+_OPTIONS = "-target spirv -profile spirv_1_5 -O0 -reflection-json out.json".split()  # noqa: SIM905
 _QUIET = "31106,31107,39001,39029,41012"
 """Warnings about how bindings are numbered, which the library sees to, and about capabilities beyond the profile."""
 _NO_SUCH_FUNCTION = re.compile(r"error\[?\s?E?38000\b")
@@ -61,7 +56,7 @@ def find_slang() -> tuple[list[str], str]:
     )
 
 
-def compile_slang(request: Request, language: str) -> Output:
+def compile_slang(request: ShaderSource, language: str) -> Output:
     """SPIR-V for Vulkan 1.2, whose entry point is `main`. `language` is "slang" or "hlsl"."""
     job = _Job(request, language)
     mentioned = any(re.search(rf"\b{request.entry}\b", text) for text in job.texts.values())
@@ -86,7 +81,7 @@ def compile_slang(request: Request, language: str) -> Output:
 class _Job:
     """One shader's files."""
 
-    def __init__(self, request: Request, language: str) -> None:
+    def __init__(self, request: ShaderSource, language: str) -> None:
         self._request, self._language = request, language
         self._folders = [Path(os.path.abspath(folder)) for folder in request.include_dirs]
         home = self._folders[0] if self._folders else Path(os.path.abspath(os.sep))
@@ -98,6 +93,8 @@ class _Job:
         waiting = [self._root]
         while waiting:
             waiting += self._copy(waiting.pop())
+        # Slang stores rows, as NumPy and SlangPy do. HLSL is defined to store columns.
+        self._packing = Packing(self.texts.values(), "row_major" if language == "slang" else "column_major")
 
     def compile(self, entry: str) -> Output:
         """Compile one entry point, and pass on the compiler's warnings."""
@@ -108,7 +105,7 @@ class _Job:
             )
         if output.log:
             warn(f"{self._request.what} compiled with warnings:\n{self._restore(output.log)[:4000]}")
-        return output
+        return output._replace(reflection=output.reflection | {"located": with_locations(self.texts.values())})
 
     def entry_points(self) -> list[tuple[str, str]]:
         """The name and stage of each function that is marked as an entry point."""
@@ -122,7 +119,7 @@ class _Job:
             name = found["include"] or found["path"] or (found["module"] or "").replace(".", "/")
             name = name.replace("\\", "/")
             if found["include"]:
-                names.append(name)
+                names.extend(spellings(name))
                 return found[0].replace("\\", "/")
             stems = {name.removesuffix(".slang"), name.removesuffix(".slang").replace("_", "-")} if name else ()
             names.extend(stem + suffix for stem in stems for suffix in ("", ".slang", ".slang-module"))
@@ -145,23 +142,24 @@ class _Job:
         request, (command, program) = self._request, find_slang()
         for_vertices = request.stage == "vertex" and "-entry" in arguments
         copies = {
-            name: each if isinstance(each, bytes) else _with_built_ins(each, for_vertices).encode(errors="replace")
+            name: each if isinstance(each, bytes) else with_built_ins(self._packing.apply(each), for_vertices).encode()
             for name, each in self._files.items()
         }
-        options = [*_OPTIONS, "-warnings-disable", _QUIET, *(f"-D{n}={text}" for n, text in request.defines.items())]
+        options = [*_OPTIONS, *self._packing.options, "-warnings-disable", _QUIET]
+        options += [f"-D{name}={text}" for name, text in request.defines.items()]
         options += [word for folder in self._folders for word in ("-I", _copy_name(folder))]
         command += [*options, "-lang", self._language, _copy_name(self._root), *arguments]
 
         def build() -> Output:
-            with scratch(copies) as folder:
+            with scratch(copies, request) as folder:
                 for each in self._folders:  # an include may climb out of one that holds nothing else
                     (folder / _copy_name(each)).mkdir(parents=True, exist_ok=True)
                 succeeded, log = run(command, folder, request)
                 log = log.replace(f"{folder.resolve()}{os.sep}", "")
                 if not succeeded or not (folder / "out.json").exists():
                     raise self._failure(log)
-                spirv = (folder / "out.spv").read_bytes() if "-o" in arguments else b""
-                return Output(spirv, log, _essentials(json.loads((folder / "out.json").read_bytes())))
+                spirv = spirv_in(folder) if "-o" in arguments else b""
+                return Output(spirv, log, _essentials(json.loads((folder / "out.json").read_text("utf-8", "replace"))))
 
         files = (part for name in sorted(copies) for part in (name, copies[name]))
         return cached_output("slang", program, [*command, *files], build)
@@ -169,6 +167,8 @@ class _Job:
     def _restore(self, log: str) -> str:
         """A log with the user's names for the files."""
         log = log.replace(_copy_name(self._root), self._request.name)
+        for path in self.texts:
+            log = log.replace(_copy_name(path), os.fspath(path))
         return (
             re.sub(rf"{_COPIES}[/\\]([A-Za-z])_(?=[/\\])", r"\1:", log) if os.name == "nt" else log.replace(_COPIES, "")
         )
@@ -180,24 +180,9 @@ class _Job:
         return CompileError(f"{request.what} did not compile:\n{log[:4000]}", file, line, log)
 
 
-def _with_built_ins(text: str, for_vertices: bool) -> str:
-    """Slang takes DXC's `[[vk::builtin]]` for a plain variable, and refuses a point size as a fragment's input.
-
-    Stages often share that struct, and Slang checks every marked entry point of a file, whichever it compiles.
-    """
-
-    def respell(found: re.Match[str]) -> str:
-        return f"{found[2]} : {_BUILT_INS[found[1]]}" if found[1] in _BUILT_INS else found[0]
-
-    text = re.sub(r'\[\[vk::builtin\("(\w+)"\)\]\](\s*\w+\s+\w+)(?:[ \t]*:[ \t]*\w+)?', respell, text)
-    if not for_vertices:
-        return re.sub(_POINT_SIZE, r"static \1", text)
-    return re.sub(_FRAGMENT_MARK, "", text) if re.search(_POINT_SIZE, text) else text
-
-
 def _copy_name(path: Path) -> str:
     """Where the copy of an absolute path lies in the scratch folder."""
-    return "/".join(filter(None, (_COPIES, re.sub(r"\W", "_", path.drive), *path.parts[1:])))
+    return "/".join(filter(None, (_COPIES, re.sub(r"\W", "_", path.drive), *path.parts[1:]))).translate(_PLAIN)
 
 
 def _essentials(reflection: dict[str, Any]) -> dict[str, Any]:

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from ._words import FIRST_EXTENSION_OP, Damaged, Op, Storage, Words
+from ._words import FIRST_EXTENSION_OP, Damaged, Op, StorageClass, Words
 
 if TYPE_CHECKING:
     from ._module import Module
 
 _ACCESS_CHAINS = frozenset({65, 66, 67, 70})
-# A parameter, call, load, extract, copy, conversion, cast, select or phi: all that can yield a fresh pointer.
+# The instructions that can yield a new pointer: parameter, call, load, extract, copy, conversion, cast, select, phi.
 _POINTER_SOURCES = frozenset({55, 57, 61, 81, 83, 120, 124, 169, 245})
-# Branches, returns and kills. Extensions add more.
+# The instructions that end a block: branches, returns and kills. Extensions add more.
 _TERMINATORS = range(249, 256)
 _DEBUG_LINES = (8, 12, 317)
 _SAMPLES = frozenset({*range(87, 95), 96, 97, *range(305, 313), 314, 315})
@@ -24,24 +24,25 @@ _FLOAT_ATOMICS = {5614: "AtomicMinMax", 5615: "AtomicMinMax", 6035: "AtomicAdd"}
 _ATOMICS = frozenset({227, *range(229, 243), *_FLOAT_ATOMICS})
 _ALIGNED = 2
 _STORES = {
-    **dict.fromkeys((Op.STORE, 63, 64, 99, Op.ATOMIC_STORE, 4458, 5360), 0),  # with copies, texels and matrices
+    **dict.fromkeys((Op.STORE, 63, 64, 99, Op.ATOMIC_STORE, 4458, 5360), 0),  # also copies, texels and matrices
     **dict.fromkeys(_ATOMICS - {227}, 2),  # all but the atomic load
 }
 """For each instruction that writes memory, the operand that says where."""
-_CASTS = (117, Op.BITCAST)  # a pointer to an integer, and to anything
+_CASTS = (117, Op.BITCAST)  # 117 is OpConvertPtrToU
 
-# Lines, variables, shuffles, extracts, inserts, image operations, merges, branches, switches and group operations.
+# The instructions with literal numbers among their operands, which could be mistaken for ids:
+# lines, variables, shuffles, extracts, inserts, image operations, merges, branches, switches and group operations.
 _WITH_LITERALS = (8, 59, 79, 81, 82, *range(87, 100), 246, 247, 250, 251, *range(305, 321), *range(333, 367))
 _POINTERS = {
     **dict.fromkeys(_WITH_LITERALS, slice(0)),
-    **dict.fromkeys((Op.LOAD, 68, 4457), slice(2, 3)),  # with an array's length, and a cooperative matrix's load
-    **dict.fromkeys((Op.STORE, 63, 4458), slice(2)),  # with a copy of memory, and a cooperative matrix's store
+    **dict.fromkeys((Op.LOAD, 68, 4457), slice(2, 3)),  # also an array's length, and a cooperative matrix's load
+    **dict.fromkeys((Op.STORE, 63, 4458), slice(2)),  # also a copy of memory, and a cooperative matrix's store
     Op.EXT_INST: slice(4, None),
 }
 """The operands that can be a global variable, for instructions whose others may be numbers that look like one."""
 
 
-class Sampling(NamedTuple):
+class SampledRead(NamedTuple):
     """A read through a sampler. For a combined image sampler, the two variables are the same."""
 
     texture: int
@@ -118,13 +119,13 @@ class Code:
                 getattr(total, name).update(found)
         return total
 
-    def samplings(self, uses: Uses) -> Iterator[Sampling]:
+    def samplings(self, uses: Uses) -> Iterator[SampledRead]:
         """The reads whose texture and sampler can each be traced to one variable."""
         for id, compares in uses.samples:
             for origin in self._origins(id):
                 textures, samplers = map(self._origins, self._pairs.get(origin, [origin, origin]))
                 if len(textures) == len(samplers) == 1:
-                    yield Sampling(*textures, *samplers, compares)  # type: ignore[call-arg, arg-type]
+                    yield SampledRead(*textures, *samplers, compares)  # type: ignore[call-arg, arg-type]
 
     def images_read(self, uses: Uses) -> set[object]:
         """The variables whose storage images are read."""
@@ -136,8 +137,11 @@ class Code:
         variables = self._module.variables
         for id in uses.stores:
             found |= (origins := self._origins(id))
-            if self._storage_of(self.value_types.get(id, 0)) == Storage.STORAGE_BUFFER and origins - variables.keys():
-                found |= {each.id for each in variables.values() if each.storage == Storage.STORAGE_BUFFER}
+            if (
+                self._storage_of(self.value_types.get(id, 0)) == StorageClass.STORAGE_BUFFER
+                and origins - variables.keys()
+            ):
+                found |= {each.id for each in variables.values() if each.storage == StorageClass.STORAGE_BUFFER}
         return found
 
     def may_store_through(self, reference: int) -> bool:
@@ -148,7 +152,7 @@ class Code:
     def _follow(self, uses: Uses, op: int, operands: Words) -> None:
         if op in _STORES:
             pointer = operands[_STORES[op]]
-            if self._storage_of(self.value_types.get(pointer, 0)) != Storage.PHYSICAL_STORAGE_BUFFER:
+            if self._storage_of(self.value_types.get(pointer, 0)) != StorageClass.PHYSICAL_STORAGE_BUFFER:
                 uses.stores.add(pointer)
         if op in (Op.LOAD, Op.COPY_OBJECT, Op.IMAGE_TEXEL_POINTER) or op in _ACCESS_CHAINS:
             self._sources[operands[1]].append(operands[2])
@@ -178,13 +182,15 @@ class Code:
                 self.alignments[origins[pointer]] = max(self.alignments.get(origins[pointer], 1), access[1])
         elif op in _ACCESS_CHAINS and operands[2] in origins:
             origins[operands[1]] = origins[operands[2]]
-        if op in _POINTER_SOURCES and self._storage_of(operands[0]) == Storage.PHYSICAL_STORAGE_BUFFER:
+        if op in _POINTER_SOURCES and self._storage_of(operands[0]) == StorageClass.PHYSICAL_STORAGE_BUFFER:
             origins[operands[1]] = operands[0]
 
     def _atomic_features(self, op: int, result: int, pointer: int) -> Iterable[str]:
         variable = self._module.variables.get(pointer)
         storage = variable.storage if variable else self._storage_of(self.value_types.get(pointer, 0))
-        memory = "Shared" if storage == Storage.WORKGROUP else "Image" if storage == Storage.IMAGE else "Buffer"
+        memory = (
+            "Shared" if storage == StorageClass.WORKGROUP else "Image" if storage == StorageClass.IMAGE else "Buffer"
+        )
         match self._module.type(result):
             case Op.TYPE_FLOAT, [bits]:
                 return [f"shader{memory}Float{bits}{_FLOAT_ATOMICS.get(op, 'Atomics')}"]

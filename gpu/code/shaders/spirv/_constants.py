@@ -23,7 +23,7 @@ def _truncated(a: int, b: int) -> int:
     return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
 
 
-# OpSpecConstantOp's integer and logical operations by opcode, those that read their operands as signed apart.
+# OpSpecConstantOp's integer and logical operations, by opcode. Those with signed operands have a table of their own.
 _UNSIGNED: dict[int, Callable[..., Any]] = {
     113: int, 126: operator.neg, 128: operator.add, 130: operator.sub, 132: operator.mul, 134: operator.floordiv,
     137: operator.mod, 164: operator.eq, 165: operator.ne, 166: operator.or_, 167: operator.and_, 168: operator.not_,
@@ -70,7 +70,7 @@ def spec_constants(module: Module) -> dict[int, SpecConstant]:
     }
 
 
-class Values:
+class ConstantValues:
     """Every constant's value, given the bits of some specialization constants by `constant_id`."""
 
     def __init__(self, module: Module, given: Mapping[int, int] | None = None) -> None:

@@ -13,7 +13,7 @@ from ._words import (
     HEADER_WORDS,
     Decoration,
     Op,
-    Storage,
+    StorageClass,
     Words,
     instructions,
     read_string,
@@ -150,4 +150,4 @@ class Emitter:
         pair = editor.type(Op.TYPE_VECTOR, editor.type(Op.TYPE_INT, 32, 0), 2)
         halves = editor.uint(address & 0xFFFFFFFF), editor.uint(address >> 32)
         number = editor.constant(pair, *halves, op=Op.CONSTANT_COMPOSITE)
-        return self.emit(Op.BITCAST, editor.type(Op.TYPE_POINTER, Storage.PHYSICAL_STORAGE_BUFFER, type), number)
+        return self.emit(Op.BITCAST, editor.type(Op.TYPE_POINTER, StorageClass.PHYSICAL_STORAGE_BUFFER, type), number)

@@ -21,7 +21,7 @@ from ...._dtypes import DType
 from ._constants import scalar_dtype
 from ._edit import Editor, Emitter
 from ._module import Module
-from ._words import Decoration, Op, Storage, Words, instructions, read_string
+from ._words import Decoration, Op, StorageClass, Words, instructions, read_string
 
 SLOTS = 4096
 
@@ -32,10 +32,10 @@ _ALIGNED, _RELEASE_BUFFERS = 2, 0x44
 _CONVERSION = re.compile(r"%%|%([-+ #0]*\d*(?:\.\d+)?)(?:v[234])?(?:ul\b|l{0,2}([diouxXeEfFgGaA]))")
 
 
-class _Call(NamedTuple):
+class _Printf(NamedTuple):
     format: str
     arguments: list[tuple[DType, int]]
-    """As stored: each one's type, widened to 4 bytes at least, and its number of components."""
+    """Each argument's type in the log, which is at least 4 bytes wide, and its number of components."""
 
 
 class Printer:
@@ -43,14 +43,14 @@ class Printer:
 
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._calls: dict[int, _Call] = {}
+        self._calls: dict[int, _Printf] = {}
         strings: dict[int, str] = {}
         for op, operands in instructions(module.data) if b"NonSemantic.DebugPrintf" in module.data else ():
             if op in (Op.STRING, Op.EXT_INST_IMPORT):
                 strings[operands[0]] = read_string(operands[1:])[0]
             elif op == Op.EXT_INST and strings.get(operands[2]) == "NonSemantic.DebugPrintf":
                 arguments = [(_widened(dtype), count) for dtype, count in map(self._described, operands[5:])]
-                self._calls[operands[1]] = _Call(strings.get(operands[4], ""), arguments)
+                self._calls[operands[1]] = _Printf(strings.get(operands[4], ""), arguments)
         sizes = [sum(dtype.itemsize * count for dtype, count in call.arguments) for call in self._calls.values()]
         self._slot = _SLOT_HEADER + max(sizes, default=0) // 4
         self.words = _FIRST_SLOT + (SLOTS + 1) * self._slot if sizes else 0
@@ -104,7 +104,7 @@ class _Writer(Emitter):
             [Op.DECORATE, block, Decoration.BLOCK],
             [Op.MEMBER_DECORATE, block, 0, Decoration.OFFSET, 0],
         ]
-        self._to_word = editor.type(Op.TYPE_POINTER, Storage.PHYSICAL_STORAGE_BUFFER, uint)
+        self._to_word = editor.type(Op.TYPE_POINTER, StorageClass.PHYSICAL_STORAGE_BUFFER, uint)
 
     def message(self, call: int, arguments: list[tuple[int, DType, int]], slot_size: int) -> list[Words]:
         """The instructions for one call."""
@@ -151,7 +151,7 @@ def _widened(dtype: DType) -> DType:
     return np.dtype({"b": "u", "V": "f"}.get(dtype.kind, dtype.kind) + str(max(dtype.itemsize, 4)))
 
 
-def _format(call: _Call, data: bytes) -> str:
+def _format(call: _Printf, data: bytes) -> str:
     arguments, offset = [], 0
     for dtype, count in call.arguments:
         arguments.append(np.frombuffer(data, dtype, count, offset))

@@ -9,10 +9,10 @@ import numpy as np
 
 from ...._errors import ArgumentError, UnsupportedError, show
 from ..._scalars import encoder
-from ._constants import SpecConstant, Values, scalar_dtype, spec_constants
+from ._constants import ConstantValues, SpecConstant, scalar_dtype, spec_constants
 from ._module import EntryPoint, Module, Variable
 from ._types import MAX_DEPTH
-from ._words import Damaged, Decoration, Op, Storage
+from ._words import Damaged, Decoration, Op, StorageClass
 
 _GL_COMPUTE = 5
 _LOCAL_SIZE, _LOCAL_SIZE_ID = 17, 38
@@ -29,7 +29,7 @@ class Specialization(NamedTuple):
     local_size: tuple[int, int, int]
     shared_bytes: int
     """The shared variables' sizes added up, without the padding that a driver may add."""
-    values: Values
+    values: ConstantValues
 
 
 class Specializer:
@@ -40,7 +40,7 @@ class Specializer:
     ) -> None:
         """`fixed` are the array lengths that bindings and push constants were laid out with."""
         self._module, self._owner = module, owner
-        self._shared = [variable.type for variable in variables if variable.storage == Storage.WORKGROUP]
+        self._shared = [variable.type for variable in variables if variable.storage == StorageClass.WORKGROUP]
         self._literal_size, self._size_ids = _local_size(module, entry)
         constants = spec_constants(module)
         self._constants: dict[str | int, SpecConstant] = {c.id: c for c in constants.values()}
@@ -48,7 +48,7 @@ class Specializer:
             if id in constants:
                 self._constants[f"local_size_{axis}"] = constants[id]
         self._constants.update((c.name, c) for c in constants.values() if c.name)
-        defaults = Values(module)
+        defaults = ConstantValues(module)
         self._fixed = {id: defaults.integer(id) for id in fixed}
         self._sizes(defaults)  # damage shows when the shader is loaded, not later
 
@@ -64,7 +64,7 @@ class Specializer:
             data += bytes(-len(data) % len(encoded))
             entries.append((constant.id, len(data), len(encoded)))
             data += encoded
-        values = Values(self._module, bits)
+        values = ConstantValues(self._module, bits)
         try:
             if any(values.integer(id) != length for id, length in self._fixed.items()):
                 raise ArgumentError(
@@ -96,7 +96,7 @@ class Specializer:
             return self._constants[key]  # type: ignore[index]
         raise ArgumentError(f"{self._owner} has no specialization constant {show(key)}: it has {self.listing()}")
 
-    def _sizes(self, values: Values) -> tuple[tuple[int, int, int], int, int]:
+    def _sizes(self, values: ConstantValues) -> tuple[tuple[int, int, int], int, int]:
         """The local size, the bytes of shared memory, and the shortest array's length."""
         x, y, z = map(values.integer, self._size_ids) if self._size_ids else self._literal_size
         known: dict[int, int] = {}

@@ -6,7 +6,7 @@ A draw here is a render pass by itself, so an earlier pass's image reaches it as
 from __future__ import annotations
 
 from ._edit import Editor
-from ._words import Decoration, Op, Storage, Words
+from ._words import Decoration, Op, StorageClass, Words
 
 SUBPASS_DIM = 6
 
@@ -54,7 +54,9 @@ def _position(editor: Editor, vec4: int) -> int:
     module = editor.module
     own = (id for id in module.variables if module.decorations[id].get(Decoration.BUILT_IN) == _FRAG_COORD)
     if (position := next(own, None)) is None:
-        position = editor.constant(editor.type(Op.TYPE_POINTER, Storage.INPUT, vec4), Storage.INPUT, op=Op.VARIABLE)
+        position = editor.constant(
+            editor.type(Op.TYPE_POINTER, StorageClass.INPUT, vec4), StorageClass.INPUT, op=Op.VARIABLE
+        )
         editor.head.append([Op.DECORATE, position, Decoration.BUILT_IN, _FRAG_COORD])
     declarations = (each for each in editor.head if each[0] == Op.ENTRY_POINT)
     for declaration, point in zip(declarations, module.entry_points, strict=False):

@@ -14,9 +14,9 @@ import numpy as np
 
 from ...._dtypes import DType
 from ...._errors import UnsupportedError
-from ._constants import Values, scalar_dtype
+from ._constants import ConstantValues, scalar_dtype
 from ._module import Module
-from ._words import Damaged, Decoration, Op, Storage
+from ._words import Damaged, Decoration, Op, StorageClass
 
 MAX_DEPTH = 32
 """How deeply structs and arrays may nest."""
@@ -34,7 +34,7 @@ _AFFIXES = re.compile(r"^type\.(?:\w+\.)*|^SLANG_ParameterGroup_|_(?:std140|std4
 
 @dataclass(frozen=True, eq=False)
 class Type:
-    """What all types tell. Only for messages is `name` spelt as in GLSL."""
+    """The base of all types. `name` is for messages, and is spelt as in GLSL."""
 
     name: str
     size: int
@@ -121,7 +121,7 @@ def leaves(type: Type, offset: int = 0) -> Iterator[tuple[int, DType]]:
 class Layouts:
     """Builds the types of blocks, each once."""
 
-    def __init__(self, module: Module, values: Values, *, open_ended: bool) -> None:
+    def __init__(self, module: Module, values: ConstantValues, *, open_ended: bool) -> None:
         """With `open_ended`, an array that ends a block and has a specializable length counts as of open length."""
         self.lengths: set[int] = set()
         """The constants whose default values the layouts rest on."""
@@ -165,9 +165,9 @@ class Layouts:
                 return self._strided(id, self._type(element, matrices, depth + 1), None)
             case Op.TYPE_STRUCT, members:
                 return _unwrapped(self._struct(id, tuple(self._member(id, i, depth) for i in range(len(members)))))
-            case Op.TYPE_POINTER, [Storage.PHYSICAL_STORAGE_BUFFER, target]:
+            case Op.TYPE_POINTER, [StorageClass.PHYSICAL_STORAGE_BUFFER, target]:
                 return self._reference(id, target)
-            case Op.TYPE_UNTYPED_POINTER, [Storage.PHYSICAL_STORAGE_BUFFER]:
+            case Op.TYPE_UNTYPED_POINTER, [StorageClass.PHYSICAL_STORAGE_BUFFER]:
                 return self._reference(id, 0)
         return self._scalar(id)
 

@@ -123,7 +123,7 @@ class Decoration(IntEnum):
     PER_VERTEX = 5285
 
 
-class Storage(IntEnum):
+class StorageClass(IntEnum):
     UNIFORM_CONSTANT = 0
     INPUT = 1
     UNIFORM = 2
@@ -136,7 +136,7 @@ class Storage(IntEnum):
 
 
 class Damaged(Exception):
-    """The module contradicts itself or the specification. The message completes "it is damaged: "."""
+    """The module contradicts itself or the specification. The message follows "is not valid SPIR-V: "."""
 
 
 def instructions(data: bytes) -> Iterator[tuple[int, Words]]:
