@@ -13,6 +13,7 @@ from gpu._lifetime import Record
 from gpu.code.shaders._interface import Interface
 from gpu.code.shaders._shader import load_shader
 from gpu.code.shaders.arguments._bindings import match
+from gpu.work._program import relocate
 
 HEADER = """#version 460
 #extension GL_EXT_buffer_reference : require
@@ -33,8 +34,9 @@ class Buffer(DeviceArray):
         self._set_layout(shape, dtype)
 
 
-def locate(buffer):
-    return 0x1000 + buffer._start
+def relocated(block):
+    """The bytes of a block, and each buffer's use, where all buffers start at 0x1000."""
+    return relocate(block.data, block.relocations, lambda buffer: 0x1000 + buffer._start)
 
 
 @functools.cache
@@ -330,13 +332,13 @@ def test_values_for_a_uniform_block():
     settings, one = interface.bindings
     expected = struct.pack("<i12x2f8x2f8xf12xf", 3, 1, 3, 2, 4, 5, 6)
     for m in ([[1, 2], [3, 4]], np.array([[1.0, 2], [3, 4]]), np.array([1, 2, 3, 4], "f4")):
-        assert interface.pack_block(settings, {"radius": 3, "m": m, "w": (5, 6)}, locate)[0] == expected
-    data, _, _, [late] = interface.pack_block(settings, (3, m, gpu.param("w")), locate)
+        assert interface.block_arguments(settings, {"radius": 3, "m": m, "w": (5, 6)}).data == expected
+    data, _, [late] = interface.block_arguments(settings, (3, m, gpu.param("w")))
     assert data[: late.offset] + late.encode([5, 6]) == expected
     for value in ({"shift": (1, 2)}, ((1, 2),), (1, 2), np.array([1, 2])):
-        assert interface.pack_block(one, value, locate)[0] == struct.pack("<2f", 1, 2)
+        assert interface.block_arguments(one, value).data == struct.pack("<2f", 1, 2)
     with pytest.raises(gpu.ArgumentError, match=r"Settings\.m\[i\]\[i\] .* outside its range"):
-        interface.pack_block(settings, (3, np.full((2, 2), 1e60), (5, 6)), locate)
+        interface.block_arguments(settings, (3, np.full((2, 2), 1e60), (5, 6)))
 
 
 @pytest.mark.parametrize("kind", [list, tuple])
@@ -346,18 +348,14 @@ def test_a_value_that_is_nested_5000_deep(kind):
         layout(binding = 0) uniform U { S s; }; layout(push_constant) uniform P { vec2 v; };""")
     interface = Interface([code])
     for misuse in (
-        lambda: interface.push.pack(deep, locate),
-        lambda: interface.push.pack({"v": (deep, deep)}, locate),
-        lambda: interface.push.pack((gpu.param("v"),), locate)[3][0].encode(deep),
-        lambda: interface.pack_block(interface.bindings[0], deep, locate),
-        lambda: interface.pack_block(interface.bindings[0], {"s": {"x": deep}}, locate),
+        lambda: interface.push.arguments(deep),
+        lambda: interface.push.arguments({"v": (deep, deep)}),
+        lambda: interface.push.arguments((gpu.param("v"),)).late[0].encode(deep),
+        lambda: interface.block_arguments(interface.bindings[0], deep),
+        lambda: interface.block_arguments(interface.bindings[0], {"s": {"x": deep}}),
         lambda: Interface([code], deep),
         lambda: Interface([code], {"K": deep}),
-        *(
-            [lambda: Interface([code], {deep: 1}), lambda: interface.push.pack({deep: 1}, locate)]
-            if kind is tuple
-            else []
-        ),
+        *([lambda: Interface([code], {deep: 1}), lambda: interface.push.arguments({deep: 1})] if kind is tuple else []),
     ):
         with pytest.raises(gpu.ArgumentError):
             misuse()
@@ -381,10 +379,10 @@ def test_push_constants_are_laid_out_as_the_shader_says():
         "<I12x3f4x3f4x3f4x4f2fi4x2fi4xdb3x", 1, *range(1, 10), 1, 3, 2, 4, 1, 2, -3, 4, 5, 6, 0.1, -1
     )
     assert Interface([code]).push.size == len(expected)
-    assert Interface([code]).push.pack(values, locate) == (expected, [], [], [])
-    assert Interface([code]).push.pack(tuple(values.values()), locate)[0] == expected
+    assert Interface([code]).push.arguments(values) == (expected, [], [])
+    assert Interface([code]).push.arguments(tuple(values.values())).data == expected
     lights = np.array([(-3, (1, 2)), (6, (4, 5))], [("kind", "i8"), ("at", "f8", 2)])
-    assert Interface([code]).push.pack(values | {"lights": lights}, locate)[0] == expected
+    assert Interface([code]).push.arguments(values | {"lights": lights}).data == expected
 
 
 @pytest.mark.parametrize(
@@ -404,25 +402,25 @@ def test_push_constants_are_laid_out_as_the_shader_says():
 )
 def test_wrong_push_constants(push, message):
     with pytest.raises(gpu.ArgumentError, match=message):
-        Interface([pushing("uint n; vec2 v;")]).push.pack(push, locate)
+        Interface([pushing("uint n; vec2 v;")]).push.arguments(push)
 
 
 def test_a_shader_without_push_constants():
-    assert Interface([shader("")]).push.pack(None, locate) == (b"", [], [], [])
+    assert Interface([shader("")]).push.arguments(None) == (b"", [], [])
     with pytest.raises(gpu.ArgumentError, match="takes 0 values"):
-        Interface([shader("")]).push.pack((1,), locate)
+        Interface([shader("")]).push.arguments((1,))
 
 
 def test_parameters_give_the_same_bytes_as_values():
     code = pushing("layout(offset = 8) float a; vec3 v; vec2 w; layout(row_major) mat2 m;")
     late = {"a": 1, "v": (2, 3, 4), "y": 6, "column": (7, 8)}
     a, v, y, column = map(gpu.param, late)
-    data, _, _, parameters = Interface([code]).push.pack((a, v, (5, y), (column, (9, 10))), locate)
+    data, _, parameters = Interface([code]).push.arguments((a, v, (5, y), (column, (9, 10))))
     data = bytearray(data)
     for name, offset, encode in parameters:
         encoded = encode(late[name])
         data[offset : offset + len(encoded)] = encoded
-    assert data == Interface([code]).push.pack((1, (2, 3, 4), (5, 6), ((7, 8), (9, 10))), locate)[0]
+    assert data == Interface([code]).push.arguments((1, (2, 3, 4), (5, 6), ((7, 8), (9, 10)))).data
     with pytest.raises(gpu.ArgumentError, match=r"push\.a"):
         parameters[0].encode("one")
 
@@ -438,13 +436,10 @@ REFERENCES = """
 def test_buffers_in_push_constants_pass_their_addresses():
     code = pushing("In a; Out b; uint64_t c; Node d;", REFERENCES, "b.v[0] = length(a.v[gl_LocalInvocationIndex]);")
     a, b, c = Buffer()[4:], Buffer()[1:], Buffer(3, "i2")
-    assert Interface([code]).push.pack((a, b, c, None), locate) == (
-        struct.pack("<4Q", 0x1010, 0x1004, 0x1000, 0),
-        [a],
-        [b, c],
-        [],
-    )
-    assert Interface([code]).push.pack((16, 32, 48, 64), locate)[0] == struct.pack("<4Q", 16, 32, 48, 64)
+    data, uses = relocated(Interface([code]).push.arguments((a, b, c, None)))
+    assert data == struct.pack("<4Q", 0x1010, 0x1004, 0x1000, 0)
+    assert [(use.operand, use.writes) for use in uses] == [(a, False), (b, True), (c, True)]
+    assert relocated(Interface([code]).push.arguments((16, 32, 48, 64)))[0] == struct.pack("<4Q", 16, 32, 48, 64)
     for first, message in [
         (Buffer()[2:14], "aligned to 16 bytes"),
         (Buffer((4, 3)), "stride of 16"),
@@ -454,8 +449,8 @@ def test_buffers_in_push_constants_pass_their_addresses():
         (gpu.param("a"), "cannot be a gpu.param"),
     ]:
         with pytest.raises(gpu.ArgumentError, match=message):
-            Interface([code]).push.pack((first, b, c, None), locate)
-    [late] = Interface([code]).push.pack((a, b, gpu.param("c"), None), locate)[3]
+            relocated(Interface([code]).push.arguments((first, b, c, None)))
+    [late] = Interface([code]).push.arguments((a, b, gpu.param("c"), None)).late
     assert late.encode(5) == struct.pack("<Q", 5)
     with pytest.raises(gpu.ArgumentError, match="buffer at submit"):
         late.encode(c)
@@ -531,7 +526,7 @@ def test_the_stages_of_a_graphics_pipeline():
     ]
     assert (fragment.inputs, [each[:5] for each in fragment.outputs]) == ((), [(0, "colour", "f4", 4, 0)])
     assert [(b.name, b.writes) for b in Interface([vertex, fragment]).bindings] == [("picture", False), ("v", True)]
-    assert Interface([vertex, fragment]).push.pack(((1, 2), 3), locate)[0] == struct.pack("<3f", 1, 2, 3)
+    assert Interface([vertex, fragment]).push.arguments(((1, 2), 3)).data == struct.pack("<3f", 1, 2, 3)
     other = shader("layout(binding = 1) uniform sampler2D picture;", "textureSize(picture, 0);", "fragment")
     with pytest.raises(gpu.ArgumentError, match="share set 0, binding 1"):
         Interface([vertex, other])

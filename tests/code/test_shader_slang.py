@@ -15,7 +15,7 @@ from gpu.code.shaders._shader import load_shader
 from gpu.code.shaders.arguments._bindings import match
 from gpu.code.shaders.compilers._slang import find_slang
 
-from .test_shader_arguments import Buffer, locate
+from .test_shader_arguments import Buffer, relocated
 from .test_shader_glsl import SAVED, save, width
 
 pytestmark = pytest.mark.needs("slangpy")
@@ -113,7 +113,7 @@ def test_pointers_are_checked_by_their_stride():
     interface = Interface([shader(POINTERS, language="slang")])
     good = {"o": Buffer(1), "s": Buffer(4, interface.dtype("S", 0)), "p": Buffer((4, 3))}
     for w in ((1, 2), {"data": (1, 2)}, ((1, 2),)):
-        assert interface.push.pack(good | {"w": w}, locate)[0] == struct.pack("<3Q2f", *[0x1000] * 3, 1, 2)
+        assert relocated(interface.push.arguments(good | {"w": w}))[0] == struct.pack("<3Q2f", *[0x1000] * 3, 1, 2)
     for change, words in [
         ({"s": Buffer(4, "f4,u4,f4")}, "stride of 8 bytes, and those records have 12"),
         ({"p": Buffer((4, 4))}, "stride of 12"),
@@ -121,7 +121,7 @@ def test_pointers_are_checked_by_their_stride():
         ({"p": Buffer(2)}, "stride of 12|at least 12"),
     ]:
         with pytest.raises(gpu.ArgumentError, match=words):
-            interface.push.pack(good | change | {"w": (1, 2)}, locate)
+            interface.push.arguments(good | change | {"w": (1, 2)})
 
 
 def test_names_and_layouts_are_the_sources():
@@ -139,5 +139,5 @@ def test_names_and_layouts_are_the_sources():
         ("m.T", 24, (3, 2)),
     ]
     assert match(code.bindings[:1], [Buffer(5, record)], {}, "s") and record.itemsize == 48
-    data = interface.pack_block(code.bindings[1], {"at": (1, 2, 3), "w": (4, 5), "m": np.zeros((2, 3))}, locate)[0]
+    data = interface.block_arguments(code.bindings[1], {"at": (1, 2, 3), "w": (4, 5), "m": np.zeros((2, 3))}).data
     assert struct.unpack_from("<3f4xf12xf", data) == (1, 2, 3, 4, 5)

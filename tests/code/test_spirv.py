@@ -75,10 +75,10 @@ def exercise(data):
                 with contextlib.suppress(gpu.Error):
                     interface.dtype(binding.name, 2)
                     if binding.kind == "uniform_buffer":
-                        interface.pack_block(binding, np.eye(3), id)
+                        interface.block_arguments(binding, np.eye(3))
             with contextlib.suppress(gpu.Error):
                 interface.dtype("Item", 0)
-            interface.push.pack((None, ((1, 2, 3), [gpu.param("m"), range(4)])), id)
+            interface.push.arguments((None, ((1, 2, 3), [gpu.param("m"), range(4)])))
 
 
 def instructions(data):
@@ -174,7 +174,8 @@ def test_stripped_names():
     assert [binding.name for binding in code.bindings] == ["binding_0", "binding_1", "binding_2"]
     assert code.specializer.specialize({0: 5}).local_size == (5, 2, 1)
     push = (0, ((1, 2, 3), range(8)))
-    assert Interface([code]).push.pack(push, id) == Interface([load_shader(source=seed("compute"))]).push.pack(push, id)
+    original = load_shader(source=seed("compute"))
+    assert Interface([code]).push.arguments(push) == Interface([original]).push.arguments(push)
 
 
 @pytest.mark.skipif(not shutil.which("spirv-link"), reason="spirv-tools is not installed")

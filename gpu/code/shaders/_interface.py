@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from ..._dtypes import DType, whole_number
 from ..._errors import ArgumentError, UnsupportedError, show
-from .._packed import ArgumentBlock, Locate, Packed, Param
+from .._packed import ArgumentBlock, Param
 from ._shader import ShaderCode
 from ._stages import connect
 from .arguments._bindings import Matched, Values, find, match
 from .arguments._descriptors import IMAGE_FORMATS, Binding, merge_bindings
 from .arguments._records import block_dtype, closed, struct_dtypes
-from .arguments._values import Block, is_sequence, located, merge_members
+from .arguments._values import Block, is_sequence, merge_members
 from .spirv._edit import Editor
 from .spirv._loops import watch_loops
 from .spirv._portability import declare_format, suit_old_drivers
@@ -149,10 +149,6 @@ class Interface:
                 gathered += match([binding], [own], {}, what)
         matched = match(bindings, positional, resources, what, keywords) + gathered
         return sorted(matched, key=lambda each: self.bindings.index(each[0])), push
-
-    def pack_block(self, binding: Binding, values: object, locate: Locate) -> Packed:
-        """As `block_arguments`, with the addresses filled in."""
-        return located(self.block_arguments(binding, values), locate)
 
     def block_arguments(self, binding: Binding, values: object) -> ArgumentBlock:
         """A uniform block with these values. One with a single member also takes that member's value."""

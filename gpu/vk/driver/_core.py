@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Core:
-    """Destroy callbacks and counters refer to this, never to `Device`, so that a dropped wrapper can be collected."""
+    """A VkDevice and its state. Children refer to this and not to `Device`, so that a dropped one can be collected."""
 
     def __init__(
         self,
@@ -48,16 +48,16 @@ class Core:
         self.validates = False
         self.logs: set[Report] = set()
         self.nt_handles: dict[tuple[str, int], int] = {}
-        """The one export that Windows allows of each memory and semaphore."""
+        """The handle of each exported memory and semaphore. Windows allows only one export, so it is kept."""
         self.debug_utils = False
         self.borrowed = False
         self.without_handoffs = False
-        """Whether a renderer's commands follow ours unannounced, so that ours must end with a barrier for them."""
+        """Whether a renderer uses our results without a handoff, so that our commands must end with a barrier."""
         self.lost = False
 
     @cached_property
     def own_family(self) -> int:
-        """What an ownership transfer calls our side. Resources are concurrent where we use several families."""
+        """Our queue family in an ownership transfer. With several, resources are concurrent, so none is named."""
         return self.families[0] if len(self.families) == 1 else QUEUE_FAMILY_IGNORED
 
     @cached_property
@@ -90,7 +90,7 @@ class Core:
         return out[0]
 
     def make(self, name: str, *arguments: Raw, subject: object = None) -> None:
-        """`call` a function whose last argument comes from `handle_for`."""
+        """As `call`, for a function that creates a handle. Its last argument comes from `handle_for`."""
         result: int = getattr(self.fn, name)(self.raw, *arguments)
         if result < 0:
             arguments[-1][0] = vk.NULL  # a failed call may leave anything there

@@ -14,7 +14,7 @@ from ..driver._api import Raw, new, vk
 from ..memory._image import ImageRange
 from ..memory._sampler import COMPARISONS
 from ..memory._storage import BufferRange
-from ._program import Linked, Linker, Program
+from ._linking import AnyPipeline, Linked, Linker
 from ._vertices import VertexLayout, lay_out
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class _Shape(NamedTuple):
     vertices: VertexLayout
 
 
-class Pipeline(Program):
+class Pipeline(AnyPipeline):
     """Shaders and state for `draw`. Made by `Bridge.pipeline`; a VkPipeline is built for each way it is drawn."""
 
     @creation

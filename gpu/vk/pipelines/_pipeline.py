@@ -12,7 +12,7 @@ from ...code.shaders._interface import Interface
 from ..driver._api import Raw, new
 from ..driver._core import Child, Core
 from ._descriptors import Layout
-from ._program import Linked, Linker, Program
+from ._linking import AnyPipeline, Linked, Linker
 
 if TYPE_CHECKING:
     from ...code.shaders._shader import ShaderCode
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .._device import Device
 
 
-class ComputePipeline(Program, Child):
+class ComputePipeline(AnyPipeline, Child):
     """A compute shader, ready to dispatch. Made by `Device.shader` or `Bridge.shader`."""
 
     @creation

@@ -19,8 +19,8 @@ from ...work._steps import Step, Use, new_step
 from ..memory._image import ImageRange
 from ..memory._storage import BufferRange
 from ..pipelines._descriptors import Matched
+from ..pipelines._linking import AnyPipeline
 from ..pipelines._pipeline import ComputePipeline
-from ..pipelines._program import Program
 from ._builder import Builder, device_address
 from ._counts import Gathered, as_groups, from_buffers
 from ._uses import of_descriptors, use
@@ -78,7 +78,7 @@ def dispatch(
 
 def shader_arguments(
     builder: Builder,
-    pipeline: Program,
+    pipeline: AnyPipeline,
     what: str,
     resources: Sequence[object],
     named: Mapping[str, object],

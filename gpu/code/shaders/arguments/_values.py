@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...._array import DeviceArray, Operand
+from ...._array import DeviceArray
 from ...._dtypes import DType
 from ...._errors import ArgumentError, UnsupportedError, show
-from ..._packed import ArgumentBlock, Late, Locate, Packed, Param, Range, Relocation
+from ..._packed import ArgumentBlock, Late, Param, Relocation
 from ..._scalars import as_numpy, encoder, refuse, refuse_by_value
 from ..spirv._types import Array, Member, Reference, Scalar, Struct, Type
 from ._fit import TRANSPOSED, misfit
@@ -54,28 +54,6 @@ class Block:
         out = _Output(bytearray(self.size))
         self._write(() if values is None else values, 0, out)
         return ArgumentBlock(bytes(out.data), out.relocations, out.late)
-
-    def pack(self, values: object, locate: Locate) -> Packed:
-        """As `arguments`, with the addresses filled in."""
-        return located(self.arguments(values), locate)
-
-
-def located(block: ArgumentBlock, locate: Locate) -> Packed:
-    """A block with its addresses filled in."""
-    data, reads, writes = bytearray(block.data), list[Operand](), list[Operand]()
-    for at, target, written, align, what, _ in block.relocations:
-        assert not isinstance(target, Range)
-        address = target if isinstance(target, int) else locate(target)
-        data[at : at + 8] = address.to_bytes(8, "little")
-        if isinstance(target, int):
-            continue
-        if address % align:
-            raise ArgumentError(
-                f"{what} must be aligned to {align} bytes, and {target!r} starts {address % align} past that: "
-                "move the start of the slice, or lower the shader's buffer_reference_align"
-            )
-        (writes if written else reads).append(target)
-    return bytes(data), reads, writes, block.late
 
 
 def merge_members(members: Iterable[Member], what: str) -> list[Member]:

@@ -97,7 +97,7 @@ class Linker:
         )
 
 
-class Program(Resource):
+class AnyPipeline(Resource):
     """A compute shader or a graphics pipeline."""
 
     _core: Core
