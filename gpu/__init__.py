@@ -48,8 +48,8 @@ if _typing.TYPE_CHECKING:
     from .interop.memory._pool import MemoryKind
     from .interop.memory._wrapping import BorrowedMemory
     from .interop.networks._network import Network
-    from .interop.order._handoff import Handoff
     from .interop.order._lending import Loan
+    from .interop.recording._handoff import Handoff
     from .interop.recording._inline import InlineRecording
     from .interop.recording._recording import Recording
     from .vk.memory._image import Texture
@@ -75,7 +75,7 @@ _HOMES = {
     ".interop.memory._buffer": ["Buffer"],
     ".interop.memory._exported": ["Exported"],
     ".interop.networks._network": ["Network"],
-    ".interop.order._handoff": ["Handoff"],
+    ".interop.recording._handoff": ["Handoff"],
     ".interop.memory._image": ["Image"],
     ".interop.order._lending": ["Loan"],
     ".interop.kernels._module": ["Function", "Module"],

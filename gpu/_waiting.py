@@ -19,7 +19,7 @@ class Deadline:
     def __init__(self, timeout: float | None) -> None:
         if timeout is not None and not (isinstance(timeout, float | int | Real) and timeout >= 0):
             raise ArgumentError(f"timeout must be None or a number of seconds from 0 up, not {show(timeout)}")
-        self._end = math.inf if timeout is None else time.monotonic() + min(timeout, sys.float_info.max)
+        self._end = math.inf if timeout is None or timeout > sys.float_info.max else time.monotonic() + timeout
 
     @property
     def left(self) -> float:

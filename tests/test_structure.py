@@ -25,6 +25,7 @@ MAY_IMPORT = {
     "testing": {"base", "code", "vk", "cuda", "cpu", "interop"},
     "_cli": {"base", "code", "vk", "cuda", "cpu", "interop", "testing", "window"},
 }
+INTEROP_ORDER = ("_routes", "order", "kernels", "memory", "networks", "recording")
 
 
 def layer_of(parts):
@@ -54,6 +55,26 @@ def wrong_way(package):
 
 def test_imports_point_one_way():
     assert not list(wrong_way(PACKAGE))
+
+
+def upward_imports(package):
+    """The imports in `interop` that reach a later entry of `INTEROP_ORDER`. Files at its top come after them all."""
+    rank = {name: index for index, name in enumerate(INTEROP_ORDER)}
+    for path in (package / "interop").rglob("*.py"):
+        own = rank.get(path.relative_to(package).with_suffix("").parts[1], len(rank))
+        for names in imports(path, package):
+            if names[0] == "interop" and rank.get(names[1], len(rank)) > own:
+                yield f"{path.name} imports {names[1]}"
+
+
+def test_the_folders_of_interop_import_one_way():
+    assert not list(upward_imports(PACKAGE))
+
+
+def test_an_upward_import_for_types_alone_is_noticed(tmp_path):
+    (folder := tmp_path / "interop" / "memory").mkdir(parents=True)
+    (folder / "_bad.py").write_text("from ..order import A\nif TYPE_CHECKING:\n    from .._pictures import B\n")
+    assert list(upward_imports(tmp_path)) == ["_bad.py imports _pictures"]
 
 
 def test_the_bridges_parts_do_not_import_it():

@@ -23,7 +23,7 @@ F = TypeVar("F")
 
 
 class Droppable(Protocol):
-    """A share in some records, which can be given up."""
+    """Something that holds records, and can give them up."""
 
     def disown(self) -> None:
         """Give it up. May be repeated."""
@@ -40,7 +40,7 @@ requests: dict[int, deque[Callable[[], object]]] = {}
 
 
 def new_lock() -> threading.RLock:
-    """A lock that closing knows not to wait under, and that a forked child finds free."""
+    """A registered lock: a `close()` under it puts off its waiting, and a forked child finds it free."""
     locks.add(made := threading.RLock())
     return made
 
@@ -109,7 +109,11 @@ if TYPE_CHECKING:
 else:
 
     class watched:
-        """A `with` statement keeps the `__exit__` that it looked up for just as long as it runs, so we watch that."""
+        """Decorates a `Block`'s `__exit__`, so that the end of its `with` statement can be noticed.
+
+        The statement looks `__exit__` up first, and keeps the result for just as long as it runs. So each look-up makes
+        a new object, and a `Watch` on that object dies with the statement, even if `__exit__` is never called.
+        """
 
         def __init__(self, method):
             self._method = method

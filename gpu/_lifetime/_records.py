@@ -1,10 +1,12 @@
 """Records, their counts, and the queues in which they wait to be destroyed.
 
-The facts are each record's owner and needs, and the holds of calls in progress. Counts and queues only follow from
-those. Every change raises a count before it notes a fact, and drops a fact before it lowers a count, so an interrupt
-can leave a count too high but never too low. `_Repair` then counts again.
+A record is held by its owner, by the records that need it, and by the blocks that `hold` it. Its count is the number of
+those holders. Every change raises a count before it adds a holder, and removes a holder before it lowers a count. So an
+interrupt can leave a count too high but never too low, and `_Repair` then counts the holders again.
 
-Destroy callbacks run under `lock` (stalling ones excepted), so they take no other lock.
+When a count reaches zero, the record waits in `in_flight` if the GPU still uses it. If destroying it can stall, it is
+then parked until a `trim`, under its scope: the record of its CUDA context. All other destroy callbacks run under
+`lock`, so they take no other lock.
 """
 
 from __future__ import annotations
@@ -48,13 +50,15 @@ serials = itertools.count(1)
 _live: dict[int, Record] = {}
 _holds: dict[Watch, list[Record]] = {}
 _parked: dict[Record, list[Record]] = {}
+"""For each scope, the unheld records that wait for a trim."""
 _parked_bytes = 0
 _just_parked: set[Record] = set()
 """The closed scopes under which something has been parked, since `giving_up` last looked."""
 _being_trimmed: dict[object, list[Record]] = {}
 _ended: str | None = None
+"""Why no driver may be called any more, as the end of a sentence."""
 _used = False
-_drop = dropped.append  # bound once: each object that a record adds makes the collector's full passes dearer
+_drop = dropped.append  # one bound method for all records, since more objects make garbage collection slower
 
 
 def _bookkeeping(function: F) -> F:
@@ -89,7 +93,7 @@ class Record:
         "needs", "origin", "owned", "quiesce", "serial", "stalls", "thread", "uses", "waited",
     )  # fmt: skip
     _DEPTH = 2
-    """How far up the stack its maker's user is at least. Each frame that need not be looked at saves time."""
+    """How many stack frames are certainly the library's own. The search for the user's line skips them."""
 
     def __init__(
         self,
@@ -111,11 +115,12 @@ class Record:
         self.nbytes = nbytes
         self.stalls = stalls
         self.group = group
-        self.owned = self._counted = True  # the first says that it may be used, and can end before the second
+        self.owned = True  # whether its wrapper is still open
+        self._counted = True  # whether the wrapper still counts as a holder, which can be so for a while after a close
         self.kept = False  # whether the library has stored it, so that it outlives a creation that fails
-        self.waited = False  # whether a close() has seen its waiting through
+        self.waited = False  # whether a close() has finished waiting for its work
         self.count = 1
-        self.calls = 0  # calls that use it without a hold: raise this first, and check `owned` after
+        self.calls = 0  # a cheaper hold for hot paths, which add one to it and only then check `owned`
         self.uses: dict[Counter, int] = {}
         self.quiesce: Callable[[], object] | None = None  # a scope's: waits for all work before stalling destroys
         self.at_exit: Callable[[float], object] | None = None  # waits for the GPU, for at most that many seconds
@@ -177,7 +182,7 @@ class Record:
         other._record.kept = True
 
     def give_up(self) -> None:
-        """`disown`, as a share for `giving_up`."""
+        """`disown` for a caller who has the lock already, as `giving_up` does."""
         self.owned = False
         if self._counted:
             self._counted, self._owner = False, None
@@ -242,7 +247,7 @@ class _Repeatable(partial[object]):
 
 
 class _Owner(weakref.ref[Any]):
-    """A `__del__` would do, but Python swallows a Ctrl-C that lands in one."""
+    """Notices that a wrapper was collected. A `__del__` would do, but Python swallows a Ctrl-C that lands in one."""
 
     __slots__ = ("record",)
     record: Record
@@ -252,7 +257,7 @@ class _Owner(weakref.ref[Any]):
 
 
 class _Repair:
-    """Works out counts and queues again from the facts, after an interrupt."""
+    """Counts every record's holders again after an interrupt, and retires those that have none."""
 
     def disown(self) -> None:
         global _parked_bytes
@@ -260,7 +265,7 @@ class _Repair:
         counts = collections.Counter(itertools.chain(*(record.needs for record in live), *_holds.values()))
         for record in live:
             record.count = counts[record] + record._counted
-        _parked_bytes = sum(record.nbytes for batch in _parked.values() for record in batch)
+        _parked_bytes = sum(record.nbytes for parked in _parked.values() for record in parked)
         queued = {record for record, _ in waiting()}.union(*_being_trimmed.values())
         for record in [record for record in live if not record.count and record not in queued]:
             _count_down(_retire(record))
@@ -284,11 +289,11 @@ def release(watch: Watch) -> None:
 
 
 @_bookkeeping
-def giving_up(share: Callable[[], object]) -> list[Record]:
+def giving_up(lower_counts: Callable[[], object]) -> list[Record]:
     """Call something that lowers counts. Returns the closed scopes that it has left in need of a trim."""
     _just_parked.clear()
     if not _ended:
-        share()
+        lower_counts()
     return list(_just_parked)
 
 
@@ -317,7 +322,7 @@ def collect_now() -> None:
 def trim(scope: Record | None = None) -> None:
     """Also destroy the handles whose destruction can stall: those of `scope` and of closed scopes, or all. Blocks."""
     collect()
-    while not _ended and _trim_a_batch(scope):
+    while not _ended and _trim_one_scope(scope):
         collect()
 
 
@@ -370,7 +375,7 @@ def waiting() -> list[tuple[Record, str]]:
     """The records that nothing holds, each with what its destruction waits for."""
     with lock:
         on_gpu = [(entry[2], "work in flight") for heap in in_flight.values() for entry in heap]
-        return on_gpu + [(record, "the wait for trim()") for batch in _parked.values() for record in batch]
+        return on_gpu + [(record, "the wait for trim()") for parked in _parked.values() for record in parked]
 
 
 def check_usable() -> None:
@@ -406,10 +411,10 @@ def forget_everything() -> None:
         table.clear()
 
 
-def _trim_a_batch(scope: Record | None) -> bool:
+def _trim_one_scope(scope: Record | None) -> bool:
     ticket = object()
     try:
-        ready = _take_batch(scope, ticket)
+        ready = _take_parked(scope, ticket)
         if ready is None:
             return False
         if ready.quiesce:
@@ -427,13 +432,13 @@ def _trim_a_batch(scope: Record | None) -> bool:
         _being_trimmed.pop(ticket, None)
 
 
-def _take_batch(scope: Record | None, ticket: object) -> Record | None:
+def _take_parked(scope: Record | None, ticket: object) -> Record | None:
     global _parked_bytes
     with lock:
         for ready in _parked:
             if scope is None or ready is scope or not ready.owned:
-                _being_trimmed[ticket] = batch = _parked.pop(ready)
-                _parked_bytes -= sum([record.nbytes for record in batch])
+                _being_trimmed[ticket] = parked = _parked.pop(ready)
+                _parked_bytes -= sum([record.nbytes for record in parked])
                 return ready
     return None
 

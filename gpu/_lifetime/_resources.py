@@ -103,7 +103,7 @@ class Resource:
     def _close_waiting(self, steps: Callable[[Deadline], None], timeout: float | None) -> None:
         """`close`, for what waits for the GPU. `steps` disown the record, and must bear being repeated.
 
-        They are repeated until they have once ended, or raised one of our errors, with the object closed.
+        Each further `close()` runs them again, until one run has closed the object without being interrupted.
         """
         record, deadline = self._record, Deadline(timeout)
         if record.waited or has_ended():
@@ -136,7 +136,7 @@ class holding(Block):
 
     @watched
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind in (WaitTimeoutError, KeyboardInterrupt):  # the caller has had enough of waiting
+        if kind in (WaitTimeoutError, KeyboardInterrupt):  # `let_go` may block, which this caller does not want
             release(self._watch)
         else:
             let_go(self._watch)
@@ -144,20 +144,20 @@ class holding(Block):
 
 
 def let_go(watch: Watch) -> None:
-    """End a `hold`, and see to whatever was closed meanwhile."""
+    """End a `hold`, and destroy whatever was closed meanwhile. May block, as `finish` does."""
     finish(partial(release, watch))
 
 
-def finish(share: Callable[[], object] = collect_now) -> None:
-    """Give up a share, and collect. If that ends a closed context's child, finish closing it, which blocks."""
-    for scope in giving_up(share):
+def finish(lower_counts: Callable[[], object] = collect_now) -> None:
+    """Call `lower_counts`, and collect. If that frees a closed context's child, trim that context, which blocks."""
+    for scope in giving_up(lower_counts):
         request(partial(trim, scope))
     if dropped or in_flight or requests:
         collect()
 
 
 def creation(function: F) -> F:
-    """For a call that makes records. If it fails, at any point, they are all closed, but for those that are `kept`."""
+    """Decorates a call that makes records. If it fails at any point, they are closed, except those that are `kept`."""
 
     @wraps(function)
     def create(*arguments: Any, **keywords: Any) -> Any:

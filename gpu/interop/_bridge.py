@@ -25,9 +25,10 @@ from ..vk.memory._image import ImageSpec
 from ..vk.memory._sampler import Sampler
 from ..vk.pipelines._graphics import Pipeline, State
 from ..vk.queues._timeline import Submission, wait_for
+from ..work._steps import Use
 from ._closing import check_can_leave, close_everything
 from ._opening import open_both
-from ._pictures import image_of
+from ._pictures import image_of, write_rearranged
 from ._routes import Route
 from .kernels._module import Module
 from .memory import _sharing, _wrapping
@@ -39,14 +40,12 @@ from .memory._shared import Shared, host_copy_if_foreign
 from .memory._tensor_copies import describe_tensor
 from .memory._wrapping import BorrowedMemory
 from .order._cuda_side import CudaSide
-from .order._enqueue import join
 from .order._far_side import FarSide, HostSide, NoSide
-from .order._handoff import Handoff
 from .order._lending import Loan
 from .order._queues import Queues
 from .order._track import tracks_of, written
 from .order._tracker import Tracker
-from .recording._inline import InlineRecording
+from .recording._handoff import Handoff
 from .recording._recording import Recording
 
 if TYPE_CHECKING:
@@ -69,7 +68,8 @@ class Bridge(Resource):
         validate: Turn the Vulkan validation layer on, and raise its messages as `ValidationError`.
         context: A CUDA context to use in place of the primary one. It stays the caller's to close.
         cuda: With False, no CUDA context is made, and kernels run in the queue only.
-        barriers: "wide" makes every barrier cover all memory, in place of the accesses on its two sides.
+        barriers: A "narrow" barrier names only the accesses before and after it, and a "wide" one covers all memory.
+            "auto" is narrow, except beside a kernel on a GPU other than Hopper, where narrow ones are unproven.
 
     Raises:
         UnavailableError: No GPU is seen by both APIs, it lacks the named route, or the validation layer is missing.
@@ -89,10 +89,11 @@ class Bridge(Resource):
         validate: bool = False,
         context: Context | None = None,
         cuda: bool = True,
-        barriers: Literal["narrow", "wide"] = "narrow",
+        barriers: Literal["auto", "narrow", "wide"] = "auto",
         label: str | None = None,
     ) -> None:
-        one_of(barriers, ("narrow", "wide"), "barriers")
+        one_of(barriers, ("auto", "narrow", "wide"), "barriers")
+        wide = None if barriers == "auto" else barriers == "wide"
         with ExitStack() as owned:
             opened = open_both(device, context, route, owned, allow_cpu=allow_cpu, validate=validate, with_cuda=cuda)
             self._device, self._context, routes = opened
@@ -100,12 +101,13 @@ class Bridge(Resource):
             self._own_device = None if device is self._device else self._device
             self._own_context = None if context is self._context else self._context
             owned.callback(trim, (self._context or self._device)._record)
-            queues = Queues(self._device, shared=self._context is not None, wide_barriers=barriers == "wide")
+            queues = Queues(self._device, shared=self._context is not None, wide_barriers=wide)
             owned.enter_context(queues)
             without: FarSide = HostSide() if self.route == "cpu" else NoSide()
             self._tracker = Tracker(queues, CudaSide(queues, self._context) if self._context else without, label)
             owned.pop_all()
         self._pool = Pool(self._tracker, routes)
+        self._pool.write_rearranged = write_rearranged
         self._record = self._tracker.record
         trim_closed()  # or a program that only drops its bridges would pile up devices
 
@@ -462,7 +464,7 @@ class Bridge(Resource):
 
         `Handoff` says what to call inside the block.
         """
-        return Handoff(self._tracker, resources, timeout, partial(InlineRecording, self._pool))
+        return Handoff(self._pool, resources, timeout)
 
     def wrap_buffer(
         self,
@@ -543,8 +545,10 @@ class Bridge(Resource):
             done.wait(1)
         """
         tracks, tracker = tracks_of(self._record, resources, "signal"), self._tracker
+        tracker.open_recordings.check("signal()", [Use(each, 0, True) for each in resources])
         with holding(self, *resources):
-            return Submission([tracker.when_free(tracks, lambda _: join(tracker, tracks, (), [(semaphore, value)]))])
+            point = tracker.when_free(tracks, lambda _: tracker.join(tracks, (), [(semaphore, value)]))
+        return Submission([point])
 
     def wait(
         self,
@@ -560,10 +564,11 @@ class Bridge(Resource):
         most `timeout`. `trusted` skips that, for a signal that is certain to come.
         """
         tracks, tracker, deadline = tracks_of(self._record, resources, "wait"), self._tracker, Deadline(timeout)
+        tracker.open_recordings.check("wait()", [Use(each, 0, True) for each in resources])
         with holding(self, *resources):
             if isinstance(semaphore, TimelineSemaphore) and semaphore._outside and not trusted and value is not None:
                 semaphore.wait(value, timeout)
-            tracker.when_free(tracks, lambda _: join(tracker, tracks, [(semaphore, value)], ()), None, deadline.left)
+            tracker.when_free(tracks, lambda _: tracker.join(tracks, [(semaphore, value)], ()), None, deadline.left)
             written(tracks)
 
     def export(self, resource: Buffer | Image | TimelineSemaphore | BinarySemaphore) -> Exported:

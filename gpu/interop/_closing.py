@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .._errors import Error, WaitTimeoutError
+from .._errors import Error
 from .._lifetime import Record, close_group, collect, records
 from .._waiting import Deadline
 from ..vk import Device
@@ -36,7 +36,7 @@ def close_everything(tracker: Tracker, device: Device | None, context: Context |
         if context is not None:
             context.close(deadline.left)
         tracker.trim()
-    except (WaitTimeoutError, KeyboardInterrupt):
+    except BaseException:
         if context is not None:
             context._record.disown()  # only let go: a later trim frees what is left once the work ends
         raise

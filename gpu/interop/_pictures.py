@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .._dlpack import is_on_gpu
 from .._dtypes import as_dtype
 from .._errors import ArgumentError
-from .._host import as_host_array, check_dtype, convert
+from .._host import check_dtype, convert
 from .._lifetime import creation
 from .._picture_files import is_file, read_file
 from .._pictures import Axes, Layout, find_axes
@@ -22,23 +21,9 @@ from ..vk.memory._image import ImageSpec
 from .memory._buffer import Buffer
 from .memory._image import Image, new_image
 from .memory._pool import Pool
-from .memory._shared import Shared, host_copy_if_foreign
-from .memory._tensor_copies import describe_tensor
+from .memory._shared import take
 from .recording._recording import Recording
 from .recording._repacking import to_texels
-
-
-def take(pool: Pool, data: object, stream: object = None) -> tuple[Any, Any]:
-    """Give `data` as a host array, a CUDA tensor, or a buffer or image of this bridge's.
-
-    The second result has its `shape` and `dtype` in NumPy's terms, which a tensor's own are not.
-    """
-    data = host_copy_if_foreign(pool, data)
-    if isinstance(data, Shared):
-        return data, data
-    if is_on_gpu(data):
-        return data, describe_tensor(pool.tracker.side.cuda(), data, stream)[0]
-    return (array := as_host_array(data)), array
 
 
 @contextmanager

@@ -28,7 +28,7 @@ from ..interop.memory._pool import Pool
 from ..interop.memory._slabs import Slab
 from ..interop.order._lending import Loan
 from ..interop.order._track import Track
-from ..work._plan import Side
+from ..work._plan import Custody
 from ._compile import device_of
 from ._tensors import Version
 
@@ -191,12 +191,12 @@ def _whole_on_gpu(storage: Any, label: str | None) -> Buffer | None:
     if whole is not None and (whole._cuda_address(), whole.nbytes) == (start, nbytes):  # or it has been resized
         return whole
     # PyTorch may use these bytes without asking, so they are outside Vulkan whenever none of its commands runs.
-    track = Track("Buffer", label, tracker.record, [segment._record], Side.SHARED, slab.storage, offset, nbytes)
+    track = Track("Buffer", label, tracker.record, [segment._record], Custody.SHARED, slab.storage, offset, nbytes)
     track.on_destroy(partial(_let_go, [storage]), repeatable=True)
     whole = Buffer(ours, nbytes, "u1")
     whole._place(track, slab.storage, slab.pointer, offset)
     if earlier:
-        tracker.commit([(track, Side.SHARED)], earlier.track.last)
+        tracker.commit([(track, Custody.SHARED)], earlier.track.last)
     with Loan(tracker, [whole], torch.cuda.current_stream(storage.device), None):
         pass  # which makes the stream's work so far the last use
     _shown[storage] = _Shown(weakref.ref(whole), track)

@@ -16,11 +16,10 @@ from .._host import as_host_array
 from .._pictures import Layout, find_axes, to_rgba
 from ..cuda import Memory
 from ..interop._bridge import Bridge
-from ..interop._pictures import in_buffer, once, take
+from ..interop._pictures import in_buffer, once
 from ..interop.memory._image import Image, new_image
 from ..interop.memory._pool import Pool
-from ..interop.memory._shared import Shared
-from ..interop.order._cuda_side import CudaSide
+from ..interop.memory._shared import Shared, take
 from ..interop.recording import _repacking
 from ..vk.memory._formats import find_format
 from ..vk.memory._image import ImageSpec
@@ -95,7 +94,7 @@ class Converter(ExitStack):
         latest = [self._holder.image._pool] if self._holder.image else []
         for pool in (*latest, *self._pools):
             side = pool.tracker.side
-            if isinstance(side, CudaSide) and not pool.tracker.closed and ordinal in (None, side.dlpack_device()[1]):
+            if side.ordinal is not None and not pool.tracker.closed and ordinal in (None, side.ordinal):
                 return pool
         bridge = self.enter_context(Bridge(ordinal, validate=self._validate, label="window"))
         self._pools.append(bridge._pool)

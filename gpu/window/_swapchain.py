@@ -6,15 +6,13 @@ import ctypes
 from collections import deque
 from collections.abc import Mapping
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 from .._errors import UnavailableError
 from .._lifetime import CLOSE_TIMEOUT, Resource, creation, holding, new_lock
 from ..interop.memory._image import Image
 from ..interop.memory._pool import Pool
-from ..interop.order._handoff import Handoff
-from ..interop.recording._inline import InlineRecording
+from ..interop.recording._handoff import Handoff
 from ..vk.driver._api import QUEUE_FAMILY_IGNORED, Functions, Raw, check, enumerate_all, new, vk
 from ..vk.driver._core import handle_for
 from ..vk.driver._creation import has_queue_to_present
@@ -139,7 +137,7 @@ class Surface(Resource):
         if len(chain.in_flight) == FRAMES_IN_FLIGHT:
             wait_for(chain.in_flight[0], None)
         acquired = chain.acquired[0]
-        with holding(chain), Handoff(self.pool.tracker, [picture], None, partial(InlineRecording, self.pool)) as loan:
+        with holding(chain), Handoff(self.pool, [picture], None) as loan:
             chain.stale = True  # if this is cut short with an image taken, the next frame makes a new swapchain
             result = core.fn.vkAcquireNextImageKHR(
                 core.raw, chain.raw, _ACQUIRE_NANOSECONDS, acquired._raw, vk.NULL, index

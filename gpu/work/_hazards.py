@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from ._steps import WHOLE, Spans, Step, Use
 
-Bounds: TypeAlias = tuple[int, ...]
-"""Where disjoint ranges start and end, in order."""
+_Table: TypeAlias = dict[Any, Sequence[int]]
+"""For each resource's record, the starts and ends of its disjoint ranges, in ascending order."""
 
-_EVERYTHING: Bounds = WHOLE[0]
+_EVERYTHING = WHOLE[0]
 
 
 class Batch:
@@ -19,55 +19,47 @@ class Batch:
 
     def __init__(self, resources: dict[Any, bool]) -> None:
         """`resources` gathers every resource that is used, and whether it may be written."""
-        self._tables: tuple[dict[Any, Bounds], dict[Any, Bounds], dict[Any, bool]] = {}, {}, resources
+        self._read: _Table = {}
+        self._written: _Table = {}
+        self._resources = resources
 
     def add(self, step: Step) -> bool:
         """Take in a step, and say whether it needs a barrier first. If so, it starts the next batch."""
-        read, written, resources = self._tables
-        uses, reads, writes = step.uses, list[Any](), list[Any]()
-        for operand in writes:
-            if hazard := (record := operand._record) in written or record in read:
-                break
-        else:
-            hazard = _conflict(read, written, reads, uses)
-        if hazard:
-            read.clear()
-            written.clear()
-        for operand in reads:
-            read[operand._record] = _EVERYTHING
-            resources.setdefault(operand._record, False)
-        for operand in writes:
-            written[operand._record] = _EVERYTHING
-            resources[operand._record] = True
-        for operand, _, is_write, spans in uses:
-            table, record = written if is_write else read, operand._record
-            table[record] = _joined(table.get(record, ()), spans)
-            resources[record] = is_write or resources.get(record, False)
+        if hazard := self.conflict(step.uses) is not None:
+            self._read.clear()
+            self._written.clear()
+        self.note(step.uses)
         return hazard
 
+    def conflict(self, uses: Iterable[Use]) -> Use | None:
+        """The first of `uses` that touches what the batch has written, or writes what it has read."""
+        read, written = self._read, self._written
+        for use in uses:
+            record = use.operand._record
+            if record in written and _overlap(written[record], use.spans):
+                return use
+            if use.writes and record in read and _overlap(read[record], use.spans):
+                return use
+        return None
 
-def _conflict(read: dict[Any, Bounds], written: dict[Any, Bounds], reads: Sequence[Any], uses: Sequence[Use]) -> bool:
-    for operand in reads:
-        if operand._record in written:
-            return True
-    for operand, _, is_write, spans in uses:
-        record = operand._record
-        if _overlap(written.get(record), spans) or (is_write and _overlap(read.get(record), spans)):
-            return True
-    return False
+    def note(self, uses: Iterable[Use]) -> None:
+        """Take in `uses`, whether or not they conflict."""
+        for operand, _, writes, spans in uses:
+            table, record = self._written if writes else self._read, operand._record
+            self._resources[record] = writes or self._resources.get(record, False)
+            if spans is WHOLE:
+                table[record] = _EVERYTHING
+            elif isinstance(bounds := table.setdefault(record, []), list):  # otherwise it has everything already
+                for start, end in spans:
+                    first, last = bisect_left(bounds, start), bisect_right(bounds, end)
+                    bounds[first:last] = (start, end)[first % 2 : 2 - last % 2]
 
 
-def _overlap(bounds: Bounds | None, spans: Spans) -> bool:
-    if bounds:
-        for start, end in spans:
-            index = bisect_right(bounds, start)
-            if index % 2 or (index < len(bounds) and bounds[index] < end):
-                return True
-    return False
-
-
-def _joined(bounds: Bounds, spans: Spans) -> Bounds:
+def _overlap(bounds: Sequence[int], spans: Spans) -> bool:
+    if spans is WHOLE:
+        return True
     for start, end in spans:
-        first, last = bisect_left(bounds, start), bisect_right(bounds, end)
-        bounds = bounds[:first] + (start, end)[first % 2 : 2 - last % 2] + bounds[last:]
-    return bounds
+        index = bisect_right(bounds, start)  # which is odd inside a range
+        if index % 2 or (index < len(bounds) and bounds[index] < end):
+            return True
+    return False

@@ -15,7 +15,7 @@ from ._hazards import Batch
 from ._steps import Engine, Step
 
 
-class Side(IntEnum):
+class Custody(IntEnum):
     """Who owns a resource, as far as VK_QUEUE_FAMILY_EXTERNAL is concerned."""
 
     PRIVATE = 0
@@ -35,14 +35,14 @@ class Turn(NamedTuple):
 
     acquire: bool
     release: bool
-    after: Side
+    after: Custody
 
 
 class Used(Protocol):
-    """A resource with its side and its last use: a signaller, and the value that it signals afterwards."""
+    """A resource with its custody and its last use: a signaller, and the value that it signals afterwards."""
 
     last: tuple[Any, int] | None
-    side: Side
+    custody: Custody
 
 
 class Moves(NamedTuple):
@@ -50,8 +50,8 @@ class Moves(NamedTuple):
 
     acquire: tuple[Any, ...]
     release: tuple[Any, ...]
-    """At the end of a Vulkan segment; and for any other, in a submission of its own beforehand."""
-    after: Sequence[tuple[Any, Side]]
+    """A Vulkan segment releases these at its end. For any other, a submission of its own releases them beforehand."""
+    after: Sequence[tuple[Any, Custody]]
 
 
 @dataclass
@@ -127,25 +127,26 @@ def waits_for(resources: Iterable[Used], signaller: object) -> dict[Any, int]:
     return waits
 
 
-def vulkan_turn(side: Side, stream_next: bool) -> Turn:
-    """Transfers are costly, so a resource stays with Vulkan unless CUDA is likely to want it next.
+def vulkan_turn(custody: Custody, stream_next: bool) -> Turn:
+    """What a Vulkan segment does with a resource in some custody.
 
-    CUDA's having used it since our last turn is taken as the sign. A wrong guess costs time, never correctness: a
-    stream that finds a resource on the Vulkan side has it released by a submission of its own.
+    Transfers are costly, so a resource stays with Vulkan unless CUDA is likely to want it next. That is likely if CUDA
+    has used it since Vulkan last did. A wrong guess costs only time: a stream that finds a resource in Vulkan's custody
+    has it released by an extra submission.
     """
-    if side in (Side.PRIVATE, Side.SHARED):
-        return Turn(side is Side.SHARED, side is Side.SHARED, side)
-    release = stream_next or side is Side.CUDA
-    return Turn(side in (Side.RELEASED, Side.CUDA), release, Side.RELEASED if release else Side.VULKAN)
+    if custody in (Custody.PRIVATE, Custody.SHARED):
+        return Turn(custody is Custody.SHARED, custody is Custody.SHARED, custody)
+    release = stream_next or custody is Custody.CUDA
+    return Turn(custody in (Custody.RELEASED, Custody.CUDA), release, Custody.RELEASED if release else Custody.VULKAN)
 
 
-AFTER_STREAM = tuple(side if side in (Side.PRIVATE, Side.SHARED) else Side.CUDA for side in Side)
-"""For each side, the one that a use outside Vulkan leaves. A resource on the Vulkan side must be released first."""
+AFTER_STREAM = tuple(each if each in (Custody.PRIVATE, Custody.SHARED) else Custody.CUDA for each in Custody)
+"""For each custody, the one that a use outside Vulkan leaves. Vulkan must have released the resource first."""
 
 
 def vulkan_moves(resources: Iterable[Used], stream_next: Any = ()) -> Moves:
     """The moves of a Vulkan segment that starts now."""
-    turns = [(each, vulkan_turn(each.side, each in stream_next)) for each in resources]
+    turns = [(each, vulkan_turn(each.custody, each in stream_next)) for each in resources]
     acquire = tuple([each for each, turn in turns if turn.acquire])
     release = tuple([each for each, turn in turns if turn.release])
     return Moves(acquire, release, [(each, turn.after) for each, turn in turns])
@@ -153,5 +154,5 @@ def vulkan_moves(resources: Iterable[Used], stream_next: Any = ()) -> Moves:
 
 def stream_moves(resources: Sequence[Used]) -> Moves:
     """The moves of any other segment that starts now."""
-    held = tuple([each for each in resources if each.side is Side.VULKAN])
-    return Moves((), held, [(each, AFTER_STREAM[each.side]) for each in resources])
+    held = tuple([each for each in resources if each.custody is Custody.VULKAN])
+    return Moves((), held, [(each, AFTER_STREAM[each.custody]) for each in resources])

@@ -4,7 +4,7 @@ import pytest
 
 import gpu
 from gpu.vk.driver._api import vk
-from gpu.vk.queues._barriers import all_memory
+from gpu.vk.queues._barriers import Barriers, all_memory
 from gpu.work._access import Access
 
 UNPROVEN = ("TRANSFER", "VERTEX", "COLOUR", "DEPTH")
@@ -56,7 +56,8 @@ def test_the_switch_makes_every_barrier_wide(device, route):
 
 
 @pytest.mark.routes("nv", "nvx")
-def test_launches_get_narrow_barriers_only_where_a_driver_has_run_them(bridge, add, shader):
+def test_launches_get_narrow_barriers_only_where_a_driver_has_run_them(bridge, add, shader, monkeypatch):
+    monkeypatch.setattr("gpu.vk.queues._barriers.query_target", lambda uuid: (90, 13000))
     x = bridge.zeros(64, "i4")
     with bridge.record() as work:
         work.launch(add, 1, 64, x, 1, 64)
@@ -66,10 +67,21 @@ def test_launches_get_narrow_barriers_only_where_a_driver_has_run_them(bridge, a
 
 @pytest.mark.parametrize("other", ["KERNEL", "STORAGE", "UNIFORM", "SAMPLED", "INDIRECT", *UNPROVEN])
 def test_a_barrier_beside_a_kernel_is_wide_unless_a_gpu_has_proven_it(bridge, other):
-    masks, access = bridge._tracker.queues.barriers.masks, getattr(Access, other)
+    masks, access = Barriers(bridge.device._core, False).masks, getattr(Access, other)
     wide = [masks(*pair) == all_memory() for pair in ((Access.KERNEL, access), (access, Access.KERNEL))]
     assert wide == [other in UNPROVEN] * 2
     assert masks(Access.STORAGE, access) != all_memory()
+
+
+@pytest.mark.parametrize("target", [None, 75, 89, 90, 100, 120])
+@pytest.mark.parametrize("width", ["auto", "narrow"])
+def test_by_default_only_hopper_gets_narrow_barriers_beside_a_kernel(device, route, monkeypatch, target, width):
+    monkeypatch.setattr("gpu.vk.queues._barriers.query_target", lambda uuid: (target, 13000))
+    with gpu.Bridge(device, route=route, **({} if width == "auto" else {"barriers": width})) as bridge:
+        masks = bridge._tracker.queues.barriers.masks
+        for pair in ((Access.KERNEL, Access.KERNEL), (Access.KERNEL, Access.STORAGE), (Access.STORAGE, Access.KERNEL)):
+            assert (masks(*pair) != all_memory()) == (target == 90 or width == "narrow")
+        assert masks(Access.STORAGE, Access.STORAGE) != all_memory()
 
 
 def test_explain_can_show_every_step(bridge):

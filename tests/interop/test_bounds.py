@@ -1,5 +1,7 @@
 """A program that runs ahead of the GPU is made to wait, and a device's own limits are checked."""
 
+import threading
+
 import numpy as np
 import pytest
 
@@ -54,14 +56,43 @@ def test_a_moderate_amount_can_wait_for_a_later_signal(bridge, shader):
     assert x.numpy()[0] == 60
 
 
-def test_a_long_wait_at_a_bound_says_why(bridge, shader, monkeypatch):
-    x = bridge.zeros(64, "i4")
-    work = recorded(bridge, "dispatch", shader, 1, x, push=(1,))
+@pytest.mark.parametrize("setting", ["max_submissions", "max_staging_bytes"])
+def test_a_wait_at_a_bound_for_a_value_that_nobody_has_submitted_ends(bridge, monkeypatch, setting):
+    x, data = bridge.zeros(MIB, "u1"), np.ones(MIB, "u1")
     bridge.synchronize()
+    monkeypatch.setattr(_bounds, "_PATIENCE", 0.01)
+    with latched(bridge, x):
+        x.write(data)
+        setattr(bridge, setting, 1)
+        with pytest.raises(gpu.WaitTimeoutError, match=rf"{setting}.*'latch' to reach 1, which nobody"):
+            x.write(data * 2)
+    assert (x.numpy() == 1).all()
+
+
+def test_a_longer_timeout_waits_at_a_bound_for_another_threads_signal(bridge, monkeypatch):
+    x, semaphore = bridge.zeros(4, "i4"), bridge.semaphore()
+    work = recorded(bridge, "fill", x, 3)
+    assert semaphore.handle
+    bridge.wait(semaphore, x, value=1, trusted=True)
+    work.submit()
     bridge.max_submissions = 1
     monkeypatch.setattr(_bounds, "_PATIENCE", 0)
-    with latched(bridge, x), pytest.warns(UserWarning, match="never end"), pytest.raises(gpu.WaitTimeoutError):
-        work.submit(timeout=0.5)
+    (timer := threading.Timer(0.1, semaphore.signal, [1])).start()
+    work.submit(timeout=60)
+    timer.join()
+    assert x.numpy().tolist() == [3] * 4
+
+
+def test_work_that_is_only_slow_is_waited_for_at_a_bound(bridge, monkeypatch):
+    x = bridge.zeros(4 * MIB, "i4")
+    work = recorded(bridge, "fill", x, gpu.param("n"))
+    with latched(bridge, x):  # a wait whose value has come is no reason to give up later
+        pass
+    bridge.max_submissions = 1
+    monkeypatch.setattr(_bounds, "_PATIENCE", 0)
+    for n in range(5):
+        work.submit(n=n)
+    assert (x.numpy() == 4).all()
 
 
 @pytest.mark.parametrize("name", ["max_staging_bytes", "max_submissions"])
@@ -72,18 +103,44 @@ def test_a_bound_is_a_positive_integer(bridge, name):
 
 
 @pytest.mark.routes("nv", "nvx", "stream")
-def test_small_writes_travel_with_the_next_submit(bridge, shader):
-    x, control = bridge.zeros(64, "i4"), layer.Control()
-    work = recorded(bridge, "dispatch", shader, 1, x, push=(1,))
+@pytest.mark.parametrize("words", [64, 16384])
+def test_small_writes_travel_with_the_next_submit(bridge, shader, words):
+    x, control = bridge.zeros(words, "i4"), layer.Control()
+    work = recorded(bridge, "dispatch", shader, words // 64, x, push=(1,))
     work.submit()
     control.clear()
     for value in range(5):
-        data = np.full(64, value, "i4")
+        data = np.full(words, value, "i4")
         x.write(data)
         data[:] = -1
         work.submit()
     assert len(control.log("submit")) == 5
-    assert x.numpy().tolist() == [5] * 64
+    assert x.numpy().tolist() == [5] * words
+
+
+@pytest.mark.routes("nv", "nvx", "stream")
+def test_a_stage_is_reused_only_after_its_write_and_stays_within_bounds(bridge):
+    rows, size = 12, 64 << 10
+    x, seen = bridge.zeros(size, "u1"), bridge.zeros((rows, size), "u1")
+    copies, stages = [recorded(bridge, "copy", src=x, dst=seen[row]) for row in range(rows)], bridge._pool.stages
+    bridge.max_staging_bytes = 32 * size
+    for first in (1, 101):
+        with latched(bridge, x):
+            for row, copy in enumerate(copies):
+                x.write(np.full(size, first + row, "u1"))
+                copy.submit()
+        assert (seen.numpy() == np.arange(first, first + rows)[:, None]).all()
+        assert stages.nbytes == 8 * size
+    x.write(np.full(size, 7, "u1"))
+    bridge.trim()
+    assert not stages.nbytes and (x.numpy() == 7).all()
+
+
+def test_a_staged_write_takes_any_offset_and_strides(bridge):
+    x, data = bridge.zeros(10_001, "u1"), (np.arange(20_000) % 251).astype("u1")[::-2]
+    x[1:].write(data)
+    x[2:5].write(np.uint8([1, 2, 3]))
+    assert x.numpy().tolist() == [0, data[0], 1, 2, 3, *data[4:]]
 
 
 @pytest.mark.parametrize("then", ["numpy", "on_cuda", "copy", "launch", "close", "large write"])

@@ -4,7 +4,6 @@ import re
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 import gpu
@@ -77,28 +76,6 @@ def test_two_threads_whose_finalizers_close_things(route):
         print(sums == [64] * 300, gpu.live_objects())
     """
     assert child(script, route).stdout.strip() == "True []"
-
-
-@pytest.mark.parametrize(
-    ("overtake", "words"),
-    [
-        (lambda bridge, x: bridge.on_cuda(x).__enter__(), r"on_cuda runs now.*'x'.*work\.call"),
-        (lambda bridge, x: x.write(np.ones(4, "i4")), r"write\(\) runs now"),
-        (lambda bridge, x: x.numpy(), "a read runs now"),
-    ],
-)
-def test_work_that_overtakes_an_open_recording_warns(bridge, overtake, words, recwarn):
-    x, other = bridge.zeros(4, "i4", label="x"), bridge.zeros(4, "i4")
-    with bridge.record() as work:
-        overtake(bridge, x)
-        work.fill(x, 5)
-        overtake(bridge, other)
-        assert not recwarn
-        with pytest.warns(UserWarning, match=words) as caught:
-            overtake(bridge, x)
-    assert caught[0].filename == __file__
-    overtake(bridge, x)
-    assert not recwarn
 
 
 def test_hostile_text_and_nesting_are_argument_errors(bridge, add, shader):

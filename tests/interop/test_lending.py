@@ -43,7 +43,7 @@ def test_a_slow_producer_is_never_read_early(bridge, cuda):
 
 @pytest.mark.routes("stream")
 def test_that_test_fails_without_the_wait(bridge, cuda, monkeypatch):
-    monkeypatch.setattr("gpu.interop.order._enqueue.waits_for", lambda resources, signaller: {})
+    monkeypatch.setattr("gpu.interop.order._tracker.waits_for", lambda resources, signaller: {})
     monkeypatch.setattr(ExternalSemaphore, "_wait", lambda *arguments: None)
     if standin.active():
         standin.Control().delay(0.002)
@@ -257,3 +257,16 @@ def test_validation_sees_a_queue_that_is_awaited_only_through_a_stream(bridge):
             pass
         assert not image.numpy().any()
     bridge.synchronize()
+
+
+def test_warps_cpu_device_gets_the_memory_itself_and_numpy_a_copy(bridge):
+    x = bridge.array([1, 2], "i4")
+    bridge.synchronize()
+    np.asarray(x)[:] = 0
+    as_warp_asks = eval("lambda value: value.__array_interface__", {"__name__": "warp.context"})
+    if bridge.route == "cpu":
+        np.asarray(SimpleNamespace(__array_interface__=as_warp_asks(x)))[1] = 5
+        assert x.numpy().tolist() == [1, 5]
+    else:
+        with pytest.raises(gpu.ArgumentError, match="Warp's CUDA device"):
+            as_warp_asks(x)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from gpu.work import _hazards, _plan
 from gpu.work._access import Access
-from gpu.work._plan import Side
+from gpu.work._plan import Custody
 from gpu.work._steps import WHOLE, Engine, Step, Use
 
 ENGINES = [Engine.TRANSFER, Engine.COMPUTE, Engine.GRAPHICS, Engine.STREAM]
@@ -42,7 +42,7 @@ def conflict(first, second):
 
 class Tracked:
     def __init__(self, side):
-        self.last, self.side, self.owner = None, side, "outside" if side is Side.SHARED else None
+        self.last, self.custody, self.owner = None, side, "outside" if side is Custody.SHARED else None
 
 
 class Model:
@@ -97,8 +97,8 @@ class Model:
                     self.move(each, "vulkan", "outside")
                 self.use(each, "outside")
         for each, side in moves.after:
-            each.side = side
-            assert side is not Side.SHARED or each.owner == "outside"
+            each.custody = side
+            assert side is not Custody.SHARED or each.owner == "outside"
         self.submit(segment, resources)
 
     def use(self, resource, side):
@@ -119,7 +119,7 @@ class Model:
 
 
 def check(program):
-    resources = [SimpleNamespace(_record=Tracked(side)) for side in (Side.FRESH,) * 3 + (Side.SHARED,)]
+    resources = [SimpleNamespace(_record=Tracked(side)) for side in (Custody.FRESH,) * 3 + (Custody.SHARED,)]
 
     def make(engine, reads, writes, uses):
         parts = [Use(resources[i], how, writes, [(a, a + n) for a, n in spans]) for i, how, writes, spans in uses]

@@ -15,7 +15,8 @@ from ..._host import as_host_array
 from ..._lifetime import Record, Resource, creation, holding, new_lock
 from ..._waiting import Deadline
 from ...vk.pipelines._cuda import ROUTE_FAILURES, queue_obstacle
-from ...work._plan import Side
+from ...work._plan import Custody
+from ...work._steps import Use
 from .._routes import QUEUE_ROUTES, Routes, first_line
 from ..order._track import Track
 from ..order._tracker import Tracker, claiming
@@ -39,8 +40,10 @@ class Globals(Operand):
     if TYPE_CHECKING:
         _record: Track
 
-    def __init__(self, module: Record) -> None:
-        self._record = Track("variables of module", module.label, None, (), Side.PRIVATE)  # the module closes it
+    def __init__(self, module: Record, mutable: bool) -> None:
+        self.mutable = mutable
+        """Whether a kernel can write any of them."""
+        self._record = Track("variables of module", module.label, None, (), Custody.PRIVATE)  # the module closes it
 
 
 class Module(Resource):
@@ -71,7 +74,7 @@ class Module(Resource):
             self._binary = self._load_first().binary
             self._globals = None
             if self._symbols or self._binary.has_mutable_globals:
-                self._globals = Globals(self._record)
+                self._globals = Globals(self._record, self._binary.has_mutable_globals)
                 self._record.own(self._globals)
                 self._keep_together()
         for name in self._symbols:
@@ -132,7 +135,9 @@ class Module(Resource):
     def _access(self, name: str, data: NDArray[Any] | None, timeout: float | None) -> NDArray[Any]:
         loaded, deadline = next(iter(self._loaded.values())), Deadline(timeout)
         assert self._globals is not None
-        tracks = [self._globals._record]
+        tracks, writes = [self._globals._record], data is not None
+        call, instead = ("write_symbol()", "pass the value as an argument") if writes else ("read_symbol()", None)
+        self._tracker.open_recordings.check(call, [Use(self._globals, 0, writes)], instead)
         with holding(self), claiming(self._tracker, "a variable's copy", tracks, timeout, tracks):
             return loaded.access(name, data, deadline)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any, Literal, cast
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ... import _dlpack
@@ -12,19 +14,25 @@ from ..._errors import ArgumentError, UnsupportedError
 from ..._lifetime import Record, creation, holding
 from ..._waiting import Deadline
 from ...vk.memory._storage import BufferRange, Storage
+from ...vk.steps._uses import use
+from ...work._access import Access
+from ...work._actions import Update
+from ...work._steps import Step
 from .._routes import ROUTES, Route
-from ..order._cuda_side import CudaSide
 from ..order._lending import prepare_export
 from ..order._queue_work import run_once
 from ..order._track import Track, written
 from ..order._tracker import claiming
-from ..order._uploads import MAX_BYTES, update
 from ._shared import Shared
+from ._staging import MAX_REUSED
 from ._tensor_copies import copy_buffer
 
 if TYPE_CHECKING:
     from ._pool import Pool
     from ._slabs import Slab
+
+_MAX_INLINE = 4 << 10
+"""The largest write whose bytes travel in a command buffer."""
 
 
 class Buffer(BufferRange, Shared):
@@ -57,7 +65,7 @@ class Buffer(BufferRange, Shared):
         self._storage, self._pointer, self._start = storage, pointer, start
         self._record = track
         track.belongs_to(self)
-        if listed:
+        if listed and type(self) is Buffer:  # a subclass is the harness's second view of a listed buffer
             self._pool.addresses.add(self, storage, pointer, track.offset)
 
     @creation
@@ -67,11 +75,12 @@ class Buffer(BufferRange, Shared):
         The array stays valid for as long as it lives. Ordering its later use against later work is up to the caller.
 
         Raises:
-            ArgumentError: The buffer is in GPU memory.
+            ArgumentError: The buffer is in GPU memory, or a recording that is still open has steps for it.
         """
         with holding(self):
             if not self._storage.mapped:
                 raise ArgumentError(f'{self._name()} is in GPU memory: make it with memory="host", or use numpy()')
+            self._check_exposure("mapped()")
             if self._record.loan is None:
                 self.wait(timeout)
             address = self._storage.mapped + self._start
@@ -103,6 +112,7 @@ class Buffer(BufferRange, Shared):
         device = self.__dlpack_device__()
         _dlpack.check_request(device, dl_device, copy)
         with holding(self):
+            self._check_exposure("making a tensor")
             address = self._cuda_address()
             # To a consumer None is the legacy stream, and -1 means that it orders its work by itself.
             prepare_export(self._pool.tracker, self._record, None if stream == -1 else stream or 1)
@@ -114,9 +124,10 @@ class Buffer(BufferRange, Shared):
     @property
     @creation
     def __cuda_array_interface__(self) -> dict[str, object]:
-        if not isinstance(self._pool.tracker.side, CudaSide):
+        if self._pool.tracker.side.ordinal is None:
             raise AttributeError("this buffer is not a CUDA array: on the cpu route, use DLPack")
         with holding(self):
+            self._check_exposure("making a tensor")
             address = self._cuda_address()
             stream = prepare_export(self._pool.tracker, self._record, None)
             # This protocol has no deleter. Its consumers keep this object, so the memory stays until it is collected.
@@ -125,6 +136,16 @@ class Buffer(BufferRange, Shared):
                 self._interface_keeper, record.kept = _dlpack.Keeper(record), True
             return _dlpack.array_interface(address, self._shape, self._dtype, stream)
 
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """Only for a launch on Warp's CPU device, which would otherwise write to the copy that `__array__` makes."""
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("warp."):
+            raise AttributeError("a buffer reaches NumPy as a copy")
+        if not self._pool.tracker.side.on_host:
+            raise ArgumentError(f"{self._name()} is in GPU memory: launch on Warp's CUDA device")
+        # Warp holds this buffer, and runs the kernel at once.
+        return np.from_dlpack(cast(Any, self)).__array_interface__
+
     def _cuda_address(self) -> int:
         if not self._pointer:
             raise UnsupportedError(
@@ -132,24 +153,32 @@ class Buffer(BufferRange, Shared):
             )
         return self._pointer + self._start
 
+    def _check_exposure(self, call: str) -> None:
+        """Raise if whoever gets this memory itself, to read or write, would overtake this thread's recorded steps."""
+        if recordings := self._pool.tracker.open_recordings:
+            recordings.check(call, [use(self, 0, True)], "record the code as work.call(function, buffer)")
+
     def _tensor_record(self) -> Record:
         return Record("exported tensor", self.label, needs=[self._record])
 
     def _copy_tensor(self, tensor: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None:
         copy_buffer(self, tensor, stream, timeout, into_tensor=into_tensor)
 
-    def _write_small(self, source: NDArray[Any], timeout: float | None) -> bool:
-        """Leave a few whole words to go along with the next submission, if they can."""
-        if not 0 < self._nbytes <= MAX_BYTES or (self._start | self._nbytes) % 4 or self._storage.mapped:
+    def _write_later(self, source: NDArray[Any], timeout: float | None) -> bool:
+        tracker, track, nbytes = self._pool.tracker, self._record, self._nbytes
+        if not 0 < nbytes <= MAX_REUSED or self._storage.mapped:
             return False
-        tracker, track, data = self._pool.tracker, self._record, source.tobytes()
         if track.on_write is not None:
             written([track])
-        if not tracker.when_free((track,), tracker.uploads.add, (self, data), timeout, (), False):
-            self._require("TRANSFER_DST")
-            with holding(self):
-                run_once(tracker, [update(self, data)], "write", timeout)
-        return True
+        if nbytes <= _MAX_INLINE and not (self._start | nbytes) % 4:
+            data = source.tobytes()
+            if not tracker.when_free((track,), tracker.uploads.add, (self, data), timeout, (), False):
+                self._require("TRANSFER_DST")
+                with holding(self):
+                    run_once(tracker, [Step(Update(self), [use(self, Access.TRANSFER, True)], data)], "write", timeout)
+            return True
+        pool = self._pool
+        return tracker.uploads.accepts(track) and pool.stages.write_later(self, source, timeout, pool.new_stage)
 
     def _write_from_host(self, source: NDArray[Any], timeout: float | None) -> None:
         track = self._record

@@ -19,12 +19,11 @@ from ...vk.memory._image import ImageRange, ImageSpec, NativeImage, Sampling, cr
 from ...vk.steps._transfers import fill_image
 from ...work._access import Access
 from ...work._actions import Initialize
-from ...work._plan import Side
+from ...work._plan import Custody
 from ...work._steps import Step, Use
-from ..order._cuda_side import CudaSide
 from ..order._queue_work import run_once
 from ..order._track import Track
-from ._shared import Shared
+from ._shared import Shared, take
 from ._tensor_copies import Launcher, copy_image
 
 if TYPE_CHECKING:
@@ -49,9 +48,9 @@ class Image(ImageRange, Shared):
         _record: Track
 
     def __init__(
-        self, pool: Pool, native: NativeImage, side: Side, *, handle: int | None = None, offset: int = 0
+        self, pool: Pool, native: NativeImage, custody: Custody, *, handle: int | None = None, offset: int = 0
     ) -> None:
-        """Takes over `native`'s record. Unless `side` is private, CUDA imports it, through `handle` if given."""
+        """Takes over `native`'s record. Unless `custody` is private, CUDA imports it, through `handle` if given."""
         self._pool, self._native = pool, native
         self._levels, self._layers = native.spec.levels, native.spec.layers
         self._array: MipmappedArray | None = None
@@ -61,13 +60,13 @@ class Image(ImageRange, Shared):
         with pool.leaving_nothing(), ExitStack() as parts:
             parts.callback(native.record.disown)
             needs: list[Any] = [tracker.queues._record, native.record]
-            if isinstance(tracker.side, CudaSide) and side is not Side.PRIVATE and not native.spec.format.is_depth:
+            if tracker.side.imports and custody is not Custody.PRIVATE and not native.spec.format.is_depth:
                 assert native.memory is not None
-                imported = parts.enter_context(tracker.side.import_memory(native.memory, handle))
+                imported = parts.enter_context(tracker.side.cuda().import_memory(native.memory, handle))
                 self._array = parts.enter_context(imported._map_image(offset=offset, **_describe(native)))
                 needs.append(self._array)
             nbytes = native.memory.size if native.memory else 0
-            self._record = Track("Image", native.record.label, tracker.record, needs, side, native, nbytes=nbytes)
+            self._record = Track("Image", native.record.label, tracker.record, needs, custody, native, nbytes=nbytes)
 
     def write(
         self, data: object, *, layout: Layout | None = None, stream: object = None, timeout: float | None = None
@@ -92,16 +91,14 @@ class Image(ImageRange, Shared):
         if layout is None and (shape is None or shape == self.shape or fits(tuple(shape), self.shape)):
             super().write(data, stream=stream, timeout=timeout)
             return
-        from .._pictures import take, write_rearranged  # which records steps, and so builds on this file
-
         self._check_open()
         data, like = take(self._pool, data, stream)
         axes = self._fit(tuple(like.shape), layout)
         if axes == Axes.of(self.shape):
             super().write(data, stream=stream, timeout=timeout)
         else:
-            self._warn_of_overtaking("write()", data, self)
-            write_rearranged(self, data, like, axes, stream, timeout)
+            self._check_order("write()", data, self)
+            self._pool.write_rearranged(self, data, like, axes, stream, timeout)
 
     def save(
         self,
@@ -211,12 +208,12 @@ def new_image(pool: Pool, spec: ImageSpec, exportable: bool, label: str | None, 
     tracker = pool.tracker
     if exportable and spec.samples > 1:
         raise ArgumentError("a multisampled image cannot be exportable: draw with resolve=, and export that image")
-    shared = exportable or (isinstance(tracker.side, CudaSide) and not spec.format.is_depth and spec.samples == 1)
+    shared = exportable or (tracker.side.imports and not spec.format.is_depth and spec.samples == 1)
     shared &= not private
-    placement = Placement(exportable=shared, dedicated=True)
+    placement, custody = Placement(exportable=shared, dedicated=True), Custody.FRESH if shared else Custody.PRIVATE
 
     def make() -> Image:
-        return Image(pool, create_image(tracker.core, spec, placement, label), Side.FRESH if shared else Side.PRIVATE)
+        return Image(pool, create_image(tracker.core, spec, placement, label), custody)
 
     width, height, depth = spec.extent(0)
     nbytes = width * height * depth * (spec.layers or 1) * spec.format.channels * spec.format.dtype.itemsize

@@ -16,7 +16,7 @@ from ..._lifetime import allocate, creation, holding, lock, make_room
 from ..._waiting import Deadline
 from ...vk.memory._allocation import Placement
 from ...vk.queues._timeline import Point
-from ...work._plan import Side
+from ...work._plan import Custody
 from .._routes import Routes
 from ..order._bounds import wait_at_bound
 from ..order._track import Track
@@ -24,6 +24,7 @@ from ..order._tracker import Tracker
 from ._addresses import Addresses
 from ._buffer import Buffer
 from ._slabs import STAGING, Slab, round_up
+from ._staging import Stage, Stages
 
 T = TypeVar("T")
 
@@ -47,9 +48,13 @@ class Pool:
     The harness sets the two hooks, which apply to the user's buffers and not to the library's own.
     """
 
+    write_rearranged: Callable[..., None]
+    """Writes an image from data in another layout. That takes a recording, so the bridge supplies it."""
+
     def __init__(self, tracker: Tracker, routes: Routes) -> None:
         self.tracker, self.routes = tracker, routes
         self.max_staging_bytes = MAX_STAGING_BYTES
+        self.stages = Stages(tracker)
         self.margins = 0, 0
         """Bytes to leave before and after each buffer."""
         self.on_buffer: Callable[[Buffer, tuple[int, int]], object] | None = None
@@ -110,6 +115,15 @@ class Pool:
                     self._forget_finished()
             return result
 
+    @creation
+    def new_stage(self, nbytes: int) -> Stage | None:
+        """One more for `stages`, unless they would then take more than a quarter of `max_staging_bytes`."""
+        if 4 * (self.stages.nbytes + nbytes) > self.max_staging_bytes:
+            return None
+        self.tracker.check()
+        slab, track = self._take(nbytes, STAGING, "staging")
+        return Stage(track, slab.storage)
+
     def wait_for_room(self, timeout: float | None) -> float | None:
         """Block while the staging memory in flight is at its bound. Returns what is left of `timeout`."""
         deadline = Deadline(timeout)
@@ -125,10 +139,11 @@ class Pool:
         """An allocation for one buffer only."""
         with self._new_slab(memory, max(nbytes, 1), nbytes, label, placement) as slab:
             self.addresses.add_region(slab.storage, slab.pointer, slab.nbytes)
-            return slab, Track("Buffer", label, self.tracker.record, (slab,), slab.side, slab.storage, 0, nbytes)
+            return slab, Track("Buffer", label, self.tracker.record, (slab,), slab.custody, slab.storage, 0, nbytes)
 
     def trim(self) -> None:
         """Free what is waiting, and then every slab that has no buffer in it. Blocks."""
+        self.stages.close()
         self.tracker.trim()
         with lock:
             for shelf, slab in self._idle():
@@ -138,7 +153,7 @@ class Pool:
 
     @contextmanager
     def leaving_nothing(self) -> Iterator[None]:
-        """Around a `creation` whose CUDA parts would, after a failure, wait for a trim."""
+        """For a `creation`: if the block fails, free its CUDA handles now, which would otherwise wait for a trim."""
         try:
             yield
         except Exception:
@@ -153,8 +168,8 @@ class Pool:
         while True:
             with lock:
                 for slab in shelf:
-                    offset, side = slab.free[-1]
-                    track = Track("Buffer", label, bridge, (slab._record,), side, slab.storage, offset, nbytes)
+                    offset, custody = slab.free[-1]
+                    track = Track("Buffer", label, bridge, (slab._record,), custody, slab.storage, offset, nbytes)
                     del slab.free[-1]
                     if not slab.free:
                         del shelf[slab]
@@ -170,7 +185,7 @@ class Pool:
         slab = self._new_slab(memory, size, nbytes, memory)
         self.addresses.add_region(slab.storage, slab.pointer, size, slot)
         slab.slots = size // slot
-        slab.free = list(zip(reversed(range(0, slab.slots * slot, slot)), repeat(slab.side)))
+        slab.free = list(zip(reversed(range(0, slab.slots * slot, slot)), repeat(slab.custody)))
         with lock:
             shelf[slab], slab._record.kept = None, True
 
@@ -202,7 +217,7 @@ def _check_memory_kind(memory: object, exportable: bool) -> None:
 
 @dataclass(slots=True)
 class _GiveBack:
-    """Returns a slot to its slab. A `partial` would be three objects a buffer for the collector to count."""
+    """Returns a slot to its slab. It is one object where a `partial` is three, so garbage collection runs less."""
 
     shelf: dict[Slab, None]
     slab: Slab
@@ -211,7 +226,7 @@ class _GiveBack:
     def __call__(self) -> None:
         with lock:
             if self.slab._record.owned:
-                free = self.track.offset, min(self.track.side, Side.RELEASED)
+                free = self.track.offset, min(self.track.custody, Custody.RELEASED)
                 self.shelf[self.slab] = None
                 self.slab.free.append(free)
 

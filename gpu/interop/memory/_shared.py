@@ -22,9 +22,10 @@ from ...code._scalars import refuse
 from ...cuda import Memory
 from ...vk.queues._timeline import Point, wait_for
 from ...vk.steps._transfers import copy
-from ..order._cuda_side import CudaSide
+from ...vk.steps._uses import use
 from ..order._queue_work import run_once
 from ..order._track import Track, tracks_of
+from ._tensor_copies import describe_tensor
 
 if TYPE_CHECKING:
     from ._buffer import Buffer
@@ -55,13 +56,13 @@ class Shared(Operand):
         It waits, for at most `timeout`, only when `Bridge.max_staging_bytes` or `max_submissions` are in flight.
 
         Raises:
-            ArgumentError: The shape or the dtype differs, or the buffer is lent.
+            ArgumentError: The shape or the dtype differs, the buffer is lent, or it would overtake an open recording.
         """
         tracker = self._pool.tracker
         if tracker.open_recordings:
-            self._warn_of_overtaking("write()", data, self)
+            self._check_order("write()", data, self)
         fits = type(data) is np.ndarray and data.dtype == self.dtype and data.shape == self.shape
-        if fits and tracker.trace is None and self._write_small(data, timeout):  # type: ignore[arg-type]
+        if fits and tracker.trace is None and self._write_later(data, timeout):  # type: ignore[arg-type]
             return
         if is_tensor(data) and data.is_cuda and tracker.trace is None:  # type: ignore[attr-defined]
             self._write_tensor(data, stream, timeout)
@@ -75,7 +76,7 @@ class Shared(Operand):
                 self._copy_tensor(data, stream, timeout, into_tensor=False)
             else:
                 source = host_data(data, self.shape, self.dtype, self._name())
-                if source.size and not self._write_small(source.astype(self.dtype, copy=False), timeout):
+                if source.size and not self._write_later(source.astype(self.dtype, copy=False), timeout):
                     self._write_from_host(source, timeout)
 
     @overload
@@ -95,7 +96,7 @@ class Shared(Operand):
         __tracebackhide__ = True
         tracker = self._pool.tracker
         if tracker.open_recordings:
-            self._warn_of_overtaking("a read", self, out)
+            self._check_order("this read", self, out)
         with holding(self), tracker.span("read"):
             if isinstance(out, Operand) and not isinstance(out, Memory):
                 tracks_of(tracker.record, [out], "out=")
@@ -137,7 +138,7 @@ class Shared(Operand):
     def _copy_tensor(self, tensor: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None: ...
 
     def _write_tensor(self, tensor: object, stream: object, timeout: float | None) -> None:
-        """A frame's copy takes so little time that `holding` would be a fifth of it."""
+        """`_copy_tensor`, holding this by its count of calls. `holding` would add a fifth to a frame's copy."""
         track = self._record
         track.calls += 1
         try:
@@ -148,8 +149,8 @@ class Shared(Operand):
             if not track.owned or requests:
                 finish()
 
-    def _write_small(self, source: NDArray[Any], timeout: float | None) -> bool:
-        """Write without staging, if the data is small enough for that."""
+    def _write_later(self, source: NDArray[Any], timeout: float | None) -> bool:
+        """Leave a write to go along with the next submission if it can, and say whether that is done."""
         return False
 
     def _write_from_host(self, source: NDArray[Any], timeout: float | None) -> None:
@@ -162,7 +163,7 @@ class Shared(Operand):
         self._pool.through_staging(self.shape, self.dtype, send)
 
     def _read_into(self, array: NDArray[Any], deadline: Deadline) -> None:
-        """The caller holds this."""
+        """Copy to a host array, and wait for that. The caller holds this."""
 
         def fetch(staging: Buffer) -> None:
             if point := _copy_once(self, staging, "read", deadline.left):
@@ -175,24 +176,36 @@ class Shared(Operand):
             self._pool.through_staging(self.shape, self.dtype, fetch)
 
     def _copy_to_host(self, deadline: Deadline) -> NDArray[Any]:
-        """`numpy`, for the harness, which no hook and no warning sees."""
+        """`numpy` for the harness's own reads, which skips the `on_read` hook and the check of open recordings."""
         array = np.empty(self.shape, self.dtype)
         with holding(self):
             self._read_into(array, deadline)
         return array
 
-    def _warn_of_overtaking(self, call: str, source: object, target: object) -> None:
-        for each, writes in ((source, False), (target, True)):
-            if isinstance(each, Shared):
-                remedy = "submit the recording first, or record a work.copy() or work.call()"
-                self._pool.tracker.open_recordings.warn_of(call, [each._record], remedy, writes=writes)
+    def _check_order(self, call: str, source: object, target: object) -> None:
+        """Raise if a copy that runs now would overtake steps that this thread has recorded."""
+        uses = [use(each, 0, writes) for each, writes in ((source, False), (target, True)) if isinstance(each, Shared)]
+        self._pool.tracker.open_recordings.check(call, uses, "record a work.copy() to or from another buffer")
+
+
+def take(pool: Pool, data: object, stream: object = None) -> tuple[Any, Any]:
+    """Give `data` as a host array, a CUDA tensor, or a buffer or image of this bridge's.
+
+    The second result has its `shape` and `dtype` in NumPy's terms, which a tensor's own are not.
+    """
+    data = host_copy_if_foreign(pool, data)
+    if isinstance(data, Shared):
+        return data, data
+    if is_on_gpu(data):
+        return data, describe_tensor(pool.tracker.side.cuda(), data, stream)[0]
+    return (array := as_host_array(data)), array
 
 
 def host_copy_if_foreign(pool: Pool, data: object) -> object:
     """Buffers and images that are not this bridge's come in through the host."""
     if not isinstance(data, Operand) or (isinstance(data, Shared) and data._pool is pool):
         return data
-    if isinstance(data, Memory) and isinstance(pool.tracker.side, CudaSide) and is_on_gpu(data):
+    if isinstance(data, Memory) and pool.tracker.side.ordinal is not None and is_on_gpu(data):
         return data
     if not hasattr(data, "numpy"):
         raise ArgumentError(f"{data!r} has no contents to copy: pass a buffer or an image")

@@ -15,8 +15,7 @@ from ..._lifetime import allocate, creation, holding
 from ...vk import BinarySemaphore, TimelineSemaphore
 from ...vk.memory._allocation import Memory, Placement
 from ...vk.memory._image import create_image
-from ...work._plan import Side
-from ..order._enqueue import release
+from ...work._plan import Custody
 from ..order._track import tracks_of
 from ._buffer import Buffer
 from ._descriptions import Description, dtype_to_json, header
@@ -44,7 +43,7 @@ def export(pool: Pool, resource: object) -> Exported:
         raise ArgumentError(f"{resource._name()} was not made with exportable=True")
 
     def give_away(_: None) -> None:
-        release(pool.tracker, [track])
+        pool.tracker.release([track])
         pool.tracker.give_away(track)
 
     with holding(resource):
@@ -94,7 +93,7 @@ def import_image(pool: Pool, given: Exported, label: str | None) -> Image:
             native = create_image(pool.tracker.core, spec, placement, label, made)
             # The layer never saw the exporter put this in GENERAL, and doing that again could discard its contents.
             native.core.excuse(native.record, "DrawState-InvalidImageLayout", native.raw)
-            return Image(pool, native, Side.SHARED, handle=given.handle)
+            return Image(pool, native, Custody.SHARED, handle=given.handle)
 
         return allocate(make, placement.size, pool.trim)
 

@@ -12,7 +12,7 @@ from ..._handles import exported, native_kind
 from ..._lifetime import Record, Resource, creation
 from ...vk.memory._allocation import Placement, check_size
 from ...vk.memory._storage import Storage, create_storage
-from ...work._plan import Side
+from ...work._plan import Custody
 from ..order._cuda_side import CudaSide
 from ..order._tracker import Tracker
 
@@ -39,24 +39,24 @@ class Slab(Resource):
         self.nbytes = nbytes
         self.pointer = 0
         self.allocator = "vulkan"
-        self.side = Side.FRESH
-        self.free: list[tuple[int, Side]] = []
-        """The offset of each free slot, and the side that its last buffer left it on."""
+        self.custody = Custody.FRESH
+        self.free: list[tuple[int, Custody]] = []
+        """The offset of each free slot, and the custody that its last buffer left it in."""
         self.slots = 0
         with (
             Record("slab", label, needs=[tracker.queues._record], group=tracker.record) as record,
             ExitStack() as parts,
         ):
-            if memory == STAGING or not isinstance(side, CudaSide):
+            if memory == STAGING or not side.imports:
                 mapped = side.on_host or memory in (STAGING, "host")
                 self._in_vulkan(parts, label, placement or Placement(mapped=mapped))
-                self.pointer, self.side = self.storage.mapped * side.on_host, Side.PRIVATE
+                self.pointer, self.custody = self.storage.mapped * side.on_host, Custody.PRIVATE
             elif memory == "vulkan":
-                self._from_vulkan(side, record, parts, label, placement or Placement(exportable=True))
+                self._from_vulkan(side.cuda(), record, parts, label, placement or Placement(exportable=True))
             elif memory == "cuda":
-                self._from_cuda(side, parts, label)
+                self._from_cuda(side.cuda(), parts, label)
             else:
-                self._from_host(side, record, parts, label)
+                self._from_host(side.cuda(), record, parts, label)
             record.need(self.storage.record)
         self._record = record
 

@@ -14,8 +14,7 @@ from ...vk.driver._external import require_sharing
 from ...vk.memory._allocation import Memory
 from ...vk.memory._image import ImageSpec, NativeImage
 from ...vk.memory._storage import Storage
-from ...work._plan import Side
-from ..order._cuda_side import CudaSide
+from ...work._plan import Custody
 from ..order._track import Track
 from ._buffer import Buffer
 from ._image import Image
@@ -70,15 +69,15 @@ def wrap_buffer(
     pointer = 0
     with pool.leaving_nothing(), core.child("borrowed VkBuffer", label) as record:
         storage = Storage(core, record, raw, whole_number(usage, "usage"), None)
-        if memory is not None and isinstance(tracker.side, CudaSide):
+        if memory is not None and tracker.side.imports:
             with (
-                tracker.side.import_memory(_borrow(core, record, memory), memory.exported) as imported,
+                tracker.side.cuda().import_memory(_borrow(core, record, memory), memory.exported) as imported,
                 imported.map(end, "u1", offset=memory.offset) as mapping,
             ):
                 pointer = mapping.pointer
-                track = Track("Buffer", label, tracker.record, [tracker.queues, mapping], Side.VULKAN, storage)
+                track = Track("Buffer", label, tracker.record, [tracker.queues, mapping], Custody.VULKAN, storage)
         else:
-            track = Track("Buffer", label, tracker.record, [tracker.queues, record], Side.PRIVATE, storage)
+            track = Track("Buffer", label, tracker.record, [tracker.queues, record], Custody.PRIVATE, storage)
     record.disown()
     track.offset, track.nbytes, track.span = offset, buffer.nbytes, buffer.nbytes
     buffer._place(track, storage, pointer, offset)
@@ -100,7 +99,7 @@ def wrap_image(
     core, general = _adopted(pool), whole_number(layout, "layout") == vk.IMAGE_LAYOUT_GENERAL
     if layout in (vk.IMAGE_LAYOUT_UNDEFINED, vk.IMAGE_LAYOUT_PREINITIALIZED) or (memory and not general):
         raise ArgumentError("a wrapped image needs a layout to return to, and one shared with CUDA needs GENERAL")
-    shared = memory is not None and isinstance(pool.tracker.side, CudaSide) and not spec.format.is_depth
+    shared = memory is not None and pool.tracker.side.imports and not spec.format.is_depth
     if shared and spec.levels != spec.shareable_levels:
         raise ArgumentError(f"CUDA finds the layers of this image only with 1 or {spec.shareable_levels} mip levels")
     with core.child("borrowed VkImage", label) as record:
@@ -108,7 +107,7 @@ def wrap_image(
         if memory is not None and shared:
             native.memory = _borrow(core, record, memory)
     exported, offset = (memory.exported, memory.offset) if memory else (None, 0)
-    image = Image(pool, native, Side.VULKAN if shared else Side.PRIVATE, handle=exported, offset=offset)
+    image = Image(pool, native, Custody.VULKAN if shared else Custody.PRIVATE, handle=exported, offset=offset)
     image._record.layout = None if general else layout
     return image
 

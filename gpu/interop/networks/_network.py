@@ -15,10 +15,10 @@ from ...networks import _file
 from ...networks._code import SCRATCH, WEIGHTS, NetworkCode, in_words
 from ...networks._weights import array_of, gather, pack
 from ...vk.pipelines._cuda import ROUTE_FAILURES
+from ...work._steps import Use
 from .._routes import QUEUE_ROUTES, first_line
 from ..kernels._module import Module
 from ..memory._pool import Pool
-from ..order._cuda_side import CudaSide
 from ._ways import Fallback, Launches, ThroughPyTorch, Way
 
 
@@ -44,6 +44,7 @@ class Network(Resource):
                 pool.buffer(code.memory_sizes[number], "u1", "vulkan", False, f"{what} of {name}")
                 for number, what in ((WEIGHTS, "weights"), (SCRATCH, "intermediates"))
             ]
+            self._memories[SCRATCH]._record.transient = True
             for part in (*modules.values(), *self._functions.values(), *self._memories):
                 record.own(part)
         self._write(values, None)
@@ -73,6 +74,7 @@ class Network(Resource):
             ArgumentError: A weight is missing, or has another shape. None has been changed then.
         """
         with holding(self):
+            self._pool.tracker.open_recordings.check("update()", [Use(self._memories[WEIGHTS], 0, True)])
             self._write(gather(self._code, model), timeout)
 
     def save(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> None:
@@ -96,8 +98,7 @@ class Network(Resource):
         return f"from {inputs} to {outputs}"
 
     def _write(self, values: Mapping[int, Any], timeout: float | None) -> None:
-        side = self._pool.tracker.side
-        ordinal = side.context.device.ordinal if isinstance(side, CudaSide) else None
+        ordinal = self._pool.tracker.side.ordinal
         for start, data in pack(self._code, values):
             reachable = not is_tensor(data) or (data.is_cuda and data.get_device() == ordinal)
             self._memories[WEIGHTS][start : start + len(data)].write(data if reachable else data.cpu(), timeout=timeout)

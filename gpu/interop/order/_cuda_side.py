@@ -33,11 +33,12 @@ class CudaSide(Resource):
     """See `FarSide`. Any CUDA call blocks when its stream is full, so none is made under the ordering lock."""
 
     name = "CUDA stream"
-    on_host = False
+    on_host, imports = False, True
 
     @creation
     def __init__(self, queues: Queues, context: Context) -> None:
         self.context = context
+        self.ordinal: int | None = context.device.ordinal
         self.native = context._native
         self.scope: Record | None = context._record
         self.check, self.stream = self.native.check_alive, context._stream
@@ -46,13 +47,13 @@ class CudaSide(Resource):
         self._device, self._lock, self._timelines = queues.device, queues.core.lock, queues.timelines
         self._semaphores: dict[Timeline, ExternalSemaphore] = {}
         self._signallers: dict[tuple[int, int], Timeline] = {}
-        """A timeline for each stream's id and thread. Two on one timeline could signal out of order."""
+        """A timeline for each pair of a stream's id and a thread. Two that shared one could signal out of order."""
         self._record = record = Record("CUDA side of a bridge", needs=[context])
         with self.native.bound():
             self._legacy_stream = self.native.stream_id(0)
         self._watch = partial(_check_healthy, self.native, self._new_stream(), record)
         self.idle_streams = [self._new_stream()]
-        """Where recorded launches go. A submit takes one, so that it holds up no other if the stream fills."""
+        """Streams for recorded launches. Each submit takes one for itself, so a full stream blocks no other submit."""
         for timeline in queues.timelines.of_queues:
             self._share(timeline)
             timeline.watch = self._watch
@@ -96,7 +97,7 @@ class CudaSide(Resource):
                     if (timeline := self._signallers.get(key)) is not None:
                         timeline.taken = value = timeline.taken + 1
                         break
-                self._new_signaller(key)  # ours has been taken over
+                self._new_signaller(key)  # another thread or stream has taken over our timeline
             self._semaphores[timeline]._signal(stream, value)
             timeline.submitted = value
             return timeline, value
@@ -134,7 +135,7 @@ class CudaSide(Resource):
 
     @creation
     def _share(self, timeline: Timeline) -> ExternalSemaphore:
-        """Import a timeline, or its twin."""
+        """Import a timeline into CUDA, through its exportable twin if it has one."""
         source = timeline.twin or timeline
         with exported(export_handle(source.core, "Semaphore", source._raw, source.record), native_kind()) as handle:
             imported = self.context.import_semaphore(handle, label=source.record.label)
@@ -145,9 +146,10 @@ class CudaSide(Resource):
 
     @creation
     def _new_signaller(self, key: tuple[int, int]) -> Timeline:
-        """Take over one with nothing pending, if it is the same stream's or there are a few dozen.
+        """A timeline for a stream and thread.
 
-        So neither a pool of threads nor short-lived streams pile up semaphores.
+        An idle one is taken over if it is the same stream's, or if there are too many. So neither a pool of threads nor
+        short-lived streams pile up semaphores.
         """
         with self._lock:
             full = len(self._signallers) >= _MAX_STREAM_TIMELINES
@@ -166,7 +168,7 @@ class CudaSide(Resource):
 
 
 def _check_healthy(native: Native, idle_stream: int, owner: Record) -> None:
-    """For long host waits, which a lost context would otherwise leave waiting for ever."""
+    """Raise if the context is lost. Long waits on the host call this, since they would otherwise never end."""
     owner.calls += 1
     try:
         if owner.owned:

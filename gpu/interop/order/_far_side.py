@@ -19,19 +19,23 @@ if TYPE_CHECKING:
 
 
 class FarSide(Protocol):
-    """No method needs a lock, and any may block."""
+    """No method needs a lock, and any may block. Code outside asks it what it can do, and never what class it is."""
 
     name: str
     on_host: bool
     """Whether it is the host itself: memory is then mapped, and a use first waits for the GPU."""
+    imports: bool
+    """Whether it reaches Vulkan's memory by importing it. That memory is then allocated for export."""
+    ordinal: int | None
+    """Its CUDA device, if it has one."""
     scope: Record | None
-    """The record under which handles wait for a trim."""
+    """The record under which handles whose destruction can stall wait for a trim."""
 
     def check(self) -> None:
         """Raise if it is lost."""
 
     def cuda(self) -> CudaSide:
-        """Itself, for a copy to or from a CUDA tensor. Raises if it is not CUDA."""
+        """Itself, for what only CUDA can do, such as a copy from a CUDA tensor. Raises if it is not CUDA."""
 
     def dlpack_device(self) -> tuple[int, int]:
         """Where its tensors are."""
@@ -49,14 +53,15 @@ class FarSide(Protocol):
         """Block until all its work has ended, whoever started it."""
 
     def abandon_if_lost(self) -> None:
-        """Signal what it never will, so that Vulkan's queues can drain. This alone runs under the ordering lock."""
+        """If it is lost, signal its timelines from the host, so that Vulkan's queues drain. Runs under the lock."""
 
 
 class HostSide:
-    """The cpu route's."""
+    """The far side of the cpu route."""
 
     name = "host"
-    on_host = True
+    on_host, imports = True, False
+    ordinal: int | None = None
     scope: Record | None = None
     sanitizer: Callable[[Sequence[Operand]], Watched] | None = None
     """The harness's hook. If it is set, launches are sanitized, and it describes the memory of each."""
@@ -88,7 +93,7 @@ class HostSide:
 
 
 class NoSide(HostSide):
-    """That of `Bridge(cuda=False)`, whose memory only Vulkan's queues see."""
+    """The far side of `Bridge(cuda=False)`, whose memory only Vulkan's queues see."""
 
     name = "nothing"
     on_host = False

@@ -9,21 +9,21 @@ from ..._array import Operand
 from ..._errors import ContextLostError, UnsupportedError
 from ..._lifetime import Block, Resource, hold, let_go, requests, watched
 from ...vk.queues._timeline import Point, wait_for
-from ...work._plan import Side
-from ._enqueue import release
+from ...work._plan import Custody
+from ...work._steps import Use
 from ._track import Claim, Track, tracks_of
 from ._tracker import Tracker, claiming
 
-_PRIVATE, _VULKAN = Side.PRIVATE, Side.VULKAN
+_PRIVATE, _VULKAN = Custody.PRIVATE, Custody.VULKAN
 
 
 def lend(
     tracker: Tracker, claim: Claim, tracks: Sequence[Track], stream: int | None, name: str, timeout: float | None = None
 ) -> None:
-    """Have the far side follow the last uses of some claimed tracks. Unless `take_back` follows, they are aborted."""
+    """Order the far side after the last uses of claimed tracks. Without `take_back`, ending the claim aborts them."""
     for track in tracks:
-        if track.side is _VULKAN:
-            release(tracker, tracks)
+        if track.custody is _VULKAN:
+            tracker.release(tracks)
             break
     tracker.side.begin_use(claim, tracks, stream, timeout)
     claim.stream, claim.lent = stream, tracks
@@ -51,7 +51,7 @@ def take_back(tracker: Tracker, claim: Claim) -> Point | None:
 def check_shared(tracker: Tracker, tracks: Sequence[Track]) -> None:
     """Raise for a resource that the far side cannot see."""
     for track in tracks:
-        if track.side is _PRIVATE and not tracker.side.on_host:
+        if track.custody is _PRIVATE and not tracker.side.on_host:
             raise UnsupportedError(f"{track} is not shared with CUDA: copy it to a buffer that is")
 
 
@@ -74,7 +74,8 @@ class Loan(Block):
         tracker, watch = self._tracker, self._start_watch()
         tracks = tracks_of(tracker.record, self._resources, "on_cuda")
         if tracker.open_recordings:
-            tracker.open_recordings.warn_of("on_cuda", tracks, "record it with work.call(function, *resources)")
+            uses = [Use(each, 0, True) for each in self._resources]
+            tracker.open_recordings.check("on_cuda", uses, "record the block as work.call(function, *resources)")
         self.stream = stream = tracker.side.stream(self._given)
         self._claim = claim = Claim("on_cuda", tracks, watch, False)
         try:
@@ -97,7 +98,7 @@ class Loan(Block):
         tracker, claim = self._tracker, self._claim
         try:
             point = take_back(tracker, claim) if tracker.record.owned else None
-            if not tracker.record.owned and point is not None:  # a close has cut in, and did not see this work
+            if not tracker.record.owned and point is not None:  # a close came just now, and missed this work
                 wait_for([point], None)
         except ContextLostError:
             if kind is None:
@@ -133,7 +134,7 @@ def prepare_export(tracker: Tracker, track: Track, stream: int | None) -> int | 
     if loan is None:
         stream = side.stream(None) if stream is None else stream
         with claiming(tracker, "a tensor", [track], None, settle=False) as claim:
-            lend(tracker, claim, [track], stream, "tensor")  # and never taken back
+            lend(tracker, claim, [track], stream, "tensor")  # with no take_back, so the next use synchronizes
         return stream
     assert loan.stream is not None
     if stream is None or (stream or 1) == (loan.stream or 1):  # 0 and 1 are both the legacy default stream

@@ -14,19 +14,19 @@ from ...vk.queues._barriers import Command
 from ...vk.queues._lane import Lane
 from ...vk.queues._pools import Recorded
 from ...vk.queues._timeline import Point
+from ...vk.steps._encoding import commands_for
 from ...work._access import Access
-from ...work._plan import Segment, vulkan_moves
+from ...work._plan import Segment, split, vulkan_moves
 from ...work._steps import Step
 from ._bounds import wait_at_bound
-from ._enqueue import Outcome, bracket, enqueue, enqueue_once, with_barriers
-from ._replay import Replay, Variant
+from ._enqueue import Outcome, Variant, bracket, with_barriers
 from ._track import Track, written
-from ._tracker import Tracker
+from ._tracker import Replay, Tracker
 
 _SHORT = 32
-"""So few commands are recorded again beside each new opening or closing barrier, which spares a command buffer."""
+"""A run of up to this many commands shares a command buffer with the opening or closing barrier beside it."""
 _MAX_VARIANTS = 16
-_side = attrgetter("side")
+_custody = attrgetter("custody")
 
 
 class _Late(list[Any]):
@@ -53,25 +53,27 @@ class QueueWork:
         self._late = list(compress(marked, late))
         self._variants: dict[tuple[int, ...], Variant] = {}
         self._replays: dict[object, Replay | None] = {}
-        """For each state that a submit has met. A replay is made when one is met again."""
+        """The states that submits have met. A state gets its replay when it is met for the second time."""
         self._replay: Replay | None = None
         self._of_variants: list[Recorded] = []
         self._for_good: list[Recorded] = []
         keeper.on_destroy(partial(_give_back, 0, self._of_variants, self._for_good), repeatable=True)
         self._pieces = self._cut(with_barriers(tracker.queues, segment, marked or commands), late)
         with tracker.lock:
-            self._prepare((self._lane.access | segment.accesses[0], False, *map(_side, self.tracks)))
+            self._prepare((self._lane.access | segment.accesses[0], False, *map(_custody, self.tracks)))
 
     def submit(self, values: Mapping[str, object], timeout: float | None) -> list[Point]:
         """Enqueue it as a whole recording, with a value for each `gpu.param`."""
         tracker, timeline = self._tracker, self._lane.timeline
+        if tracker.open_recordings:
+            tracker.open_recordings.check_submit(self._segment.steps)
         blocks = [step.filled(values) for step in self.late_steps] if values else ()
         if timeline.submitted - timeline.reached >= tracker.max_submissions:
             timeout = make_way(tracker, self._lane, timeout)
         with tracker.lock:
             if blocks:
                 self._fill_in(blocks)
-            if self._replay is not None and (point := self._replay.run()):
+            if self._replay is not None and (point := tracker.replay(self._replay)):
                 return [point]
         written(self.written)
         return [tracker.when_free(self.tracks, self._enqueue, blocks, timeout, (), False)]
@@ -88,9 +90,10 @@ class QueueWork:
         tracker, lane, tracks = self._tracker, self._lane, self.tracks
         uploads = tracker.uploads
         if not uploads.tracks <= self._segment.resources.keys():
-            uploads.flush(tracker)
-        first = 0 if uploads.tracks else self._segment.accesses[0]  # which saves variants, and costs nothing
-        key = (lane.access | first, bool(uploads.tracks), *map(_side, tracks))
+            tracker.flush_uploads()
+        # The opening barrier covers the segment's first accesses anyway, so states that differ in those share a key.
+        first = 0 if uploads.tracks else self._segment.accesses[0]
+        key = (lane.access | first, bool(uploads.tracks), *map(_custody, tracks))
         commands, fresh, outcome = variant = self._variants.get(key) or self._prepare(key)
         state = key, *[track.last and track.last[0] for track in tracks]
         if state not in self._replays:
@@ -98,19 +101,19 @@ class QueueWork:
                 self._replays.clear()
             self._replays[state] = None
         elif None not in state:
-            replay = self._replays[state] or Replay(tracker, lane, self._keeper, variant, first)
+            replay = self._replays[state] or tracker.prepare_replay(variant, first)
             self._replay = self._replays[state] = replay
         self._fill_in(blocks)
         for slot, program in fresh:
             commands[slot] = lane.pools.for_next_submit(program)
-        return enqueue(tracker, lane, commands, tracks, outcome, self._name, self._keeper)
+        return tracker.enqueue(commands, outcome, self._name)
 
     def _fill_in(self, blocks: Sequence[bytes]) -> None:
         for command, block in zip(self._late, blocks):  # noqa: B905 (the keyword doubles the cost)
             command[1] = block
 
     def _cut(self, program: list[Command], late_steps: list[bool]) -> list[_Piece]:
-        """Part the late commands from the rest, and record whatever no opening or closing barrier will join."""
+        """Cut a program into runs of late commands and of others, and record the runs that are always the same."""
         runs = [(False, program)]
         if late_steps:
             late = []  # for each command. A barrier is late only between two late steps.
@@ -125,6 +128,7 @@ class QueueWork:
         return pieces
 
     def _prepare(self, key: tuple[int, ...]) -> Variant:
+        """Make the variant for a key: the accesses before it, whether uploads go along, and each track's custody."""
         if len(self._variants) >= _MAX_VARIANTS:
             self._replay = None
             self._replays.clear()
@@ -138,7 +142,7 @@ class QueueWork:
         pieces[:1] = [opening + pieces[0]] if isinstance(pieces[0], list) else [opening, pieces[0]]
         if closing:
             pieces[-1:] = [pieces[-1] + closing] if isinstance(pieces[-1], list) else [pieces[-1], closing]
-        variant = Variant([], [], Outcome(moves, access, bool(along)))
+        variant = Variant([], [], Outcome(self._lane, moves, access, self._keeper, bool(along)))
         if along:
             before = self._tracker.queues.barriers.between(earlier | Access.TRANSFER, Access.TRANSFER)
             variant.fresh.append((0, [before, (self._tracker.uploads.record, None)]))
@@ -161,11 +165,19 @@ class QueueWork:
 
 def run_once(tracker: Tracker, steps: Sequence[Step], name: str, timeout: float | None = None) -> Point:
     """Submit a few of the library's own steps, which one queue can run. The caller holds their operands."""
-    touched = [(operand._record, writes) for step in steps for operand, writes in step.touched()]
-    tracks: list[Any] = [track for track, _ in touched]
-    timeout = make_way(tracker, tracker.queues.lane(max(step.action.engine for step in steps)), timeout)
-    written([track for track, (_, writes) in zip(tracks, touched, strict=True) if writes])
-    point = tracker.when_free(tracks, lambda _: enqueue_once(tracker, steps, name), None, timeout)
+    queues, (segment,) = tracker.queues, split(steps)
+    lane = queues.lane(segment.engine)
+    program = with_barriers(queues, segment, commands_for(queues.core, steps))
+
+    def enqueue(_: None) -> Point:
+        moves = vulkan_moves(segment.resources)
+        opening, closing, access = bracket(queues, segment, moves, lane.access)
+        cmd = lane.pools.for_next_submit([*opening, *program, *closing])
+        return tracker.enqueue([cmd], Outcome(lane, moves, access), name)
+
+    timeout = make_way(tracker, lane, timeout)
+    written(segment.written())
+    point = tracker.when_free(list(segment.resources), enqueue, None, timeout)
     tracker.core.raise_messages()
     return point
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ..._errors import ArgumentError
 from ..._lifetime import Resource, creation
 from ...vk import Device
 from ...vk.driver._api import QUEUE_FAMILY_EXTERNAL, QUEUE_FAMILY_IGNORED, Raw, vk
@@ -17,7 +18,7 @@ from ._track import Track
 
 
 class Timelines:
-    """Every timeline of a bridge. One may be awaited by work on another, so none goes until all are reached."""
+    """Every timeline of a bridge. Work on one may wait for another, so none is destroyed until all work has ended."""
 
     def __init__(self) -> None:
         self.of_queues: list[Timeline] = []
@@ -28,21 +29,22 @@ class Timelines:
         return [(timeline, timeline.submitted) for timeline in (*self.of_queues, *self.of_streams)]
 
     def has_reached(self, value: int) -> bool:
-        """As a `Counter`: whether it has."""
+        """As a `Counter`: whether all work submitted so far has ended."""
         return all(timeline.has_reached(value) for timeline, value in self.everything())
 
 
 class Queues(Resource):
-    """Everything on a bridge needs this record, so it goes last. With `shared`, CUDA can wait for the queues."""
+    """Everything on a bridge holds this, so it is destroyed last. With `shared`, CUDA can wait for the queues."""
 
     @creation
-    def __init__(self, device: Device, *, shared: bool, wide_barriers: bool) -> None:
+    def __init__(self, device: Device, *, shared: bool, wide_barriers: bool | None) -> None:
         self.device = device
         self.core = core = device._core
         self.barriers = Barriers(core, wide_barriers)
         self.timelines = Timelines()
         self._shared = shared
-        self._spare: list[Timeline] = []
+        self._spare: dict[Timeline, bool] = {}
+        """Timelines that no hand-off has, and whether the last one was ready to submit but never said that it had."""
         with core.child("bridge queues") as record:
             record.uses[self.timelines] = 0
             made = {}
@@ -68,17 +70,25 @@ class Queues(Resource):
     def borrow_timeline(self) -> Point:
         """A timeline with nothing pending, and a value never given out before, for one submission by a renderer."""
         with self.core.lock:
+            for each, unconfirmed in list(self._spare.items()):
+                if unconfirmed and each.poll() > each.submitted:
+                    each.submitted = each.reached
+                    raise ArgumentError(
+                        "an earlier hand-off was submitted without a call to its submitted(), so later work did not "
+                        "wait for it: call handoff.submitted() after each vkQueueSubmit that succeeds"
+                    )
             timeline = next((each for each in self._spare if each.has_reached(each.submitted)), None)
             if timeline is None:
                 self._add(timeline := own_timeline(self.device, self._record, "hand-off", twin=self._shared))
             else:
-                self._spare.remove(timeline)
+                del self._spare[timeline]
             timeline.taken += 1
             return timeline, timeline.taken
 
-    def return_timeline(self, timeline: Timeline) -> None:
+    def return_timeline(self, timeline: Timeline, unconfirmed: bool) -> None:
         """Take back what `borrow_timeline` gave, whether or not it was submitted."""
-        self._spare.append(timeline)
+        with self.core.lock:
+            self._spare[timeline] = unconfirmed
 
     def transfers(self, tracks: Iterable[Track], *, acquire: bool) -> list[Raw]:
         """The barriers that acquire whole resources from outside Vulkan, or release them."""

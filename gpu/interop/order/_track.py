@@ -9,17 +9,19 @@ from typing import Any
 from ..._array import Operand
 from ..._errors import ArgumentError
 from ..._lifetime import Counter, Record, Resource, Watch
+from ..._waiting import Deadline
 from ...code._scalars import refuse
 from ...vk.memory._image import NativeImage
 from ...vk.memory._storage import Storage
 from ...vk.queues._timeline import Point
-from ...work._plan import Side
+from ...work._plan import Custody
 
 
 class Claim:
     """Gives one block of code some resources to itself, for as long as `watch` shows that the block runs.
 
-    Other threads wait for a `passing` claim, which a call of ours makes. Any other is the user's, and they are refused.
+    A `passing` claim is made by one of the library's calls, and other threads wait for it to end. Any other claim is
+    for a block of the user's, which could last for ever, so other uses are refused.
     """
 
     lent: Sequence[Track] = ()
@@ -31,6 +33,8 @@ class Claim:
     """What the far side needs to end the use."""
     scope: Record | None = None
     """What must be synchronized if the use is never ended."""
+    patience: Deadline | None = None
+    """Set while a function of the user's runs under it. A thread with no timeout waits only until then."""
 
     def __init__(self, holder: str, tracks: Sequence[Track], watch: Watch, passing: bool) -> None:
         self.holder, self.tracks, self.passing = holder, tracks, passing
@@ -48,24 +52,15 @@ class Claim:
 
 
 class Track(Record):
-    """One for a whole buffer or image: shared by its slices and views, and not by its neighbours in a slab.
+    """The record of a whole buffer or image. Its slices and views share it, and its neighbours in a slab do not.
 
-    Only the tracker writes `last`, `side`, `claim`, `escape` and `upload`.
+    Only the tracker writes `last`, `custody`, `claim`, `escape` and `upload`.
     """
 
     __slots__ = (
-        "claim",
-        "escape",
-        "last",
-        "layout",
-        "memory",
-        "offset",
-        "on_read",
-        "on_write",
-        "side",
-        "span",
+        "claim", "custody", "escape", "last", "layout", "memory", "offset", "on_read", "on_write", "span", "transient",
         "upload",
-    )
+    )  # fmt: skip
     _DEPTH = 5
 
     def __init__(
@@ -74,18 +69,18 @@ class Track(Record):
         label: str | None,
         bridge: Record | None,
         needs: Iterable[Record | Resource],
-        side: Side,
+        custody: Custody,
         memory: Storage | NativeImage | None = None,
         offset: int = 0,
         nbytes: int = 0,
     ) -> None:
         self.last: Point | None = None
-        self.side = side
+        self.custody = custody
         self.claim: Claim | None = None
         self.escape: object | None = None
         """Set while CUDA work that we cannot follow may be using it. Only synchronizing the context ends that."""
         self.upload: Claim | None = None
-        """Active while a small write waits to go along with the next submission."""
+        """Active while a write to or from this memory waits to go along with the next submission."""
         self.on_write: Callable[[], object] | None = None
         """Told of each write by this library."""
         self.on_read: Callable[[Any, Any], object] | None = None
@@ -93,9 +88,11 @@ class Track(Record):
         self.memory = memory
         self.offset = offset
         self.span = nbytes
-        """The bytes from `offset` that change sides together."""
+        """The bytes from `offset` that an ownership transfer covers."""
         self.layout: int | None = None
         """The layout that a renderer keeps its image in, if that is not GENERAL."""
+        self.transient = False
+        """Whether each submit writes it before reading it, so that the order of two submits cannot show in it."""
         Record.__init__(self, kind, label, needs=needs, nbytes=nbytes, group=bridge)
 
     def pending(self) -> tuple[Counter, int] | None:
@@ -141,7 +138,7 @@ def tracks_of(bridge: Record, resources: Sequence[Any], what: str) -> list[Track
 
 
 def written(tracks: Iterable[Track]) -> None:
-    """Tell those who watch `tracks` that this library writes them. They may be anybody, so no lock is held."""
+    """Call the `on_write` hooks of `tracks`. A hook may run foreign code, so the caller holds no lock."""
     for track in tracks:
         if track.on_write is not None:
             track.on_write()

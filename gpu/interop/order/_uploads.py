@@ -1,28 +1,21 @@
-"""Small writes that wait to go along with the next submission, which costs far less than one of their own."""
+"""Writes from the host that wait to go along with the next submission, which costs far less than one of their own."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any, TypeAlias
 
 from ..._lifetime import Watch
 from ...vk.driver._api import Raw
 from ...vk.queues._barriers import Barriers
 from ...work._access import Access
-from ...work._actions import Update
-from ...work._plan import Side
-from ...work._steps import Step, Use
-from ._enqueue import enqueue_once
+from ...work._plan import Custody
 from ._track import Claim, Track
 
-if TYPE_CHECKING:
-    from ..memory._buffer import Buffer
-    from ._tracker import Tracker
-
-MAX_BYTES = 4096
-"""The largest write that travels in a command buffer."""
+Upload: TypeAlias = tuple[Any, Any]
+"""A buffer, and what goes into it: bytes that travel in the command buffer, or a staging buffer."""
 
 _MAX_WAITING = 64
-_WITH_VULKAN = (Side.VULKAN, Side.PRIVATE)
+_WITH_VULKAN = (Custody.VULKAN, Custody.PRIVATE)
 
 
 class Uploads:
@@ -34,53 +27,53 @@ class Uploads:
     def __init__(self, barriers: Barriers) -> None:
         self.tracks: set[Track] = set()
         """Those that have a write waiting."""
-        self._writes: list[tuple[Buffer, bytes]] = []
-        self._update = barriers.core.fn.vkCmdUpdateBuffer
+        self._waiting: list[Upload] = []
+        self._core = barriers.core
+        self._update, self._copy = self._core.fn.vkCmdUpdateBuffer, self._core.fn.vkCmdCopyBuffer
         self._barrier = barriers.between(Access.TRANSFER, Access.TRANSFER)
         self._watch = Watch(self)
         self._claim = Claim("a write", (), self._watch, True)
-        """Active while any wait and the bridge is there to send them, and so long it keeps their memory."""
+        """Keeps the memory of the waiting writes. It ends when they are sent, or when the bridge is collected."""
 
-    def add(self, write: tuple[Buffer, bytes]) -> bool:
-        """Take a write, unless a renderer could see that it is late, or it needs an ownership transfer."""
-        buffer = write[0]
-        track, full = buffer._record, len(self._writes) >= _MAX_WAITING
-        if full or buffer._storage.core.borrowed or track.last is None or track.side not in _WITH_VULKAN:
+    def accepts(self, track: Track) -> bool:
+        """Whether a write may wait. It may not if a renderer could see that, or if it needs an ownership transfer."""
+        has_room = len(self._waiting) < _MAX_WAITING
+        return has_room and track.custody in _WITH_VULKAN and track.last is not None and not self._core.borrowed
+
+    def add(self, upload: Upload) -> bool:
+        """Take a write if it may wait, and say whether it may."""
+        buffer, source = upload
+        if not self.accepts(track := buffer._record):
             return False
         self.tracks.add(track)
-        self._claim.watch, track.upload = self._watch, self._claim  # first, so that a close leaves the memory
+        self._claim.watch, track.upload = self._watch, self._claim  # before the check, so that a close keeps the memory
         if buffer._view_closed or not track.owned:
             buffer._check_open()
-        self._writes.append(write)
+        if type(source) is not bytes:
+            source._record.upload = self._claim
+        self._waiting.append(upload)
         return True
 
-    def record(self, cmd: Raw, _: object) -> None:
-        """As a `Command`: make the writes, with barriers between them."""
+    def record(self, cmd: Raw, only: Track | None) -> None:
+        """As a `Command`: make all the writes, or those to one track, with barriers between them."""
         barrier, info = self._barrier
-        for index, (buffer, data) in enumerate(self._writes):
+        chosen = self._waiting if only is None else [each for each in self._waiting if each[0]._record is only]
+        for index, (buffer, source) in enumerate(chosen):
             if index:
                 barrier(cmd, info)
-            self._update(cmd, buffer._storage.raw, buffer._start, len(data), data)
-
-    def flush(self, tracker: Tracker) -> None:
-        """Submit them by themselves: each buffer's apart, since another's may be waiting for a semaphore."""
-        if self.tracks:
-            by_track: dict[Track, list[Step]] = {}
-            for buffer, data in self._writes:
-                by_track.setdefault(buffer._record, []).append(update(buffer, data))
-            for track, steps in by_track.items():
-                enqueue_once(tracker, steps, "write", tracker.queues.last_lane([track]))
-            self.clear()
+            raw, start, nbytes = buffer._storage.raw, buffer._start, buffer._nbytes
+            if type(source) is bytes:
+                self._update(cmd, raw, start, nbytes, source)
+            else:
+                self._copy(cmd, source._storage.raw, raw, 1, [(source._start, start, nbytes)])
 
     def clear(self) -> None:
-        """They have been submitted, or never will be."""
-        self._writes.clear()
+        """Forget them, once their submission is the last use of their tracks or will never be made."""
+        for buffer, source in self._waiting:
+            if type(source) is not bytes:
+                source._record.last, source._record.upload = buffer._record.last, None
+        self._waiting.clear()
         self._claim.watch = None
         for track in self.tracks:
             track.upload = None
         self.tracks.clear()
-
-
-def update(buffer: Buffer, data: bytes) -> Step:
-    """The step for a write of whole, aligned words."""
-    return Step(Update(buffer), [Use(buffer, Access.TRANSFER, True)], data)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Container, Iterable
+from typing import TypeAlias
+
 from ..._errors import ArgumentError
 from ..._lifetime import creation
 from ...vk.driver._api import Raw
@@ -11,12 +14,15 @@ from ...work._explain import Outlook, explain
 from ...work._plan import Moves, split
 from ..memory._pool import Pool
 from ..order._enqueue import bracket, with_barriers
-from ..order._handoff import Handoff
+from ..order._track import Track
 from ._balancing import cost_in_queue
 from ._builder import BridgeBuilder
 from ._verbs import Verbs
 
 _STAY = Moves((), (), ())
+
+_TakeAlong: TypeAlias = Callable[[Iterable[Track], Container[object]], None]
+"""Tells the hand-off what the steps use, and which of that is the library's own. It raises if the rest is not lent."""
 
 
 class InlineRecording(Verbs):
@@ -28,9 +34,9 @@ class InlineRecording(Verbs):
     """
 
     @creation
-    def __init__(self, pool: Pool, handoff: Handoff, cmd: Raw, label: str | None) -> None:
+    def __init__(self, pool: Pool, take_along: _TakeAlong, cmd: Raw, label: str | None) -> None:
         super().__init__(BridgeBuilder("InlineRecording", pool, label, inline=True))
-        self._handoff, self._cmd = handoff, cmd
+        self._take_along, self._cmd = take_along, cmd
 
     def explain(self, limit: int | None = 40) -> str:
         """The steps so far with their barriers, and what a launch may lose by having no choice of route."""
@@ -40,13 +46,12 @@ class InlineRecording(Verbs):
         return explain(outlooks, limit, wide, lambda index: cost_in_queue(cuts.get(steps[index].action)))
 
     def _finish(self) -> None:
-        builder, handoff, queues = self._builder, self._handoff, self._builder.tracker.queues
-        handoff._expect("the end of record()", "acquired")
+        builder, queues = self._builder, self._builder.tracker.queues
         if any(step.late for step in builder.bound):
             raise ArgumentError("these steps are recorded anew each time, so pass values in place of gpu.param")
-        for segment in split(builder.bound):
-            for track in segment.resources:
-                handoff._take_along(track, track in builder.private)
+        segments = split(builder.bound)
+        self._take_along({track: None for segment in segments for track in segment.resources}, builder.private)
+        for segment in segments:
             # The renderer's own commands lie on both sides, so the barriers at the edges cover all memory.
             opening, closing, _ = bracket(queues, segment, _STAY, Access.UNKNOWN)
             program = with_barriers(queues, segment, commands_for(builder.core, segment.steps))

@@ -14,7 +14,6 @@ from .._routes import QUEUE_ROUTES
 from ..kernels._occupancy import Occupancy, cut_occupancy, describe_gpu
 from ..memory._buffer import Buffer
 from ..memory._pool import Pool
-from ..order._cuda_side import CudaSide
 from ._host_images import HostImages, image_and_sampling
 
 INLINE_REMEDY = "which cannot run inside a command buffer: submit it with bridge.record() before the hand-off"
@@ -61,7 +60,8 @@ class Router:
         if variables := module._globals:
             holder.hold_private(variables)
             module._pin(action.route)
-            steps = [each._replace(uses=[*each.uses, Use(variables, 0, True)]) for each in steps]
+            use = Use(variables, 0, variables.mutable)
+            steps = [each._replace(uses=[*each.uses, use]) for each in steps]
         return steps
 
     def on_stream(self, step: Step, reason: str) -> Step:
@@ -77,8 +77,8 @@ class Router:
         action = RoutedLaunch(
             loaded.function, launch.name, sizes, loaded.route, launch.reason or reason, launch.late_grid
         )
-        if loaded.route in QUEUE_ROUTES and isinstance(side, CudaSide) and not launch.reason:
-            gpu = describe_gpu(device_handle(side.context.device.ordinal))
+        if loaded.route in QUEUE_ROUTES and side.ordinal is not None and not launch.reason:
+            gpu = describe_gpu(device_handle(side.ordinal))
             room = self._pool.tracker.core.limits.maxComputeSharedMemorySize
             if occupancy := cut_occupancy(gpu, room, loaded.kernel, sizes, launch.late_grid):
                 free = launch.route is None and "stream" in self._pool.routes.tried and not module._globals

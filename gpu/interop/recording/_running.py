@@ -21,6 +21,9 @@ from ..order._track import Claim, Track, written
 from ..order._tracker import Tracker, claiming
 from ._timing import Timers
 
+_PATIENCE = 1.0, 30.0
+"""Other threads wait this long, at least and at most, for a `work.call`. In between, its submit's timeout decides."""
+
 
 class _Work(Protocol):
     """A segment of any kind."""
@@ -32,7 +35,7 @@ class _Work(Protocol):
 
 
 class Runner:
-    """`keeper` destroys what this makes. The steps at the indices `timed` get timers."""
+    """Plans steps and submits them. `keeper` destroys what this makes. The steps at the indices `timed` get timers."""
 
     def __init__(self, tracker: Tracker, keeper: Record, steps: Sequence[Step], timed: Sequence[int] = ()) -> None:
         # A transfer-only queue cannot reset queries.
@@ -59,12 +62,14 @@ class _InTurn:
     """Several segments, or one for the far side. They run under a claim on all their resources."""
 
     def __init__(self, tracker: Tracker, segments: Sequence[Segment], works: Sequence[_Work]) -> None:
-        self._tracker, self._works = tracker, works
+        self._tracker, self._segments, self._works = tracker, segments, works
         self._tracks: list[Track] = list({track: None for segment in segments for track in segment.resources})
         on_host = [segment for segment in segments if not segment.in_queue and tracker.side.on_host]
         self._for_host: list[Track] = [track for segment in on_host for track in segment.resources]
 
     def submit(self, values: Mapping[str, object], timeout: float | None) -> list[Point]:
+        if self._tracker.open_recordings:
+            self._tracker.open_recordings.check_submit(step for each in self._segments for step in each.steps)
         blocks = [[step.filled(values) for step in work.late_steps] for work in self._works]
         deadline, points = Deadline(timeout), []
         # Earlier work is awaited before claiming, since it may be waiting for a thread that needs the same memory.
@@ -81,6 +86,7 @@ class _FarWork:
 
     def __init__(self, tracker: Tracker, keeper: Record, segment: Segment, commands: Sequence[Command]) -> None:
         self._tracker, self._keeper, self._engine = tracker, keeper, segment.engine
+        self._is_call = isinstance(segment.steps[0].action, Call)
         self._name = keeper.label or segment.steps[0].label or str(segment.steps[0].action)
         self._tracks: list[Track] = list(segment.resources)
         self._written: list[Track] = segment.written()
@@ -104,9 +110,12 @@ class _FarWork:
         tracker, late = self._tracker, iter(blocks)
         written(self._written)
         lend(tracker, claim, self._tracks, stream, self._name, deadline.left)
+        if self._is_call:
+            claim.patience = Deadline(min(max(deadline.left, _PATIENCE[0]), _PATIENCE[1]))
         for function, data, is_late in self._program:
             function(stream, next(late) if is_late else data)
-        if not tracker.record.owned:  # it cannot make a timeline any more, and ending the claim aborts the work
+        claim.patience = None
+        if not tracker.record.owned:  # a closed bridge can make no timeline, so the claim's end aborts the work
             return None
         point = take_back(tracker, claim)
         if point is not None:

@@ -94,15 +94,15 @@ class Trace(Block):
     def lent(self, claim: Claim, name: str) -> None:
         """The far side has begun a use."""
         issued, side = perf_counter(), self._tracker.side
-        event = self._mark(side, claim.stream) if isinstance(side, CudaSide) and claim.stream is not None else None
+        event = self._mark(side.cuda(), claim.stream) if claim.stream is not None else None
         self._open[claim] = [name, issued, waits_for(claim.lent, None), event]
 
     def ending(self, claim: Claim) -> None:
         """That use is about to be ended."""
         if (entry := self._open.get(claim)) is not None:
             self._host(entry[0], entry[1])
-            side, stream = self._tracker.side, claim.stream
-            if isinstance(side, CudaSide) and stream is not None:
+            if (stream := claim.stream) is not None:
+                side = self._tracker.side.cuda()
                 with side.native.bound():
                     entry.append(None if side.native.is_capturing(stream) else self._mark(side, stream))
 
@@ -169,13 +169,14 @@ class Trace(Block):
 
     def _drop_anchors(self, deadline: Deadline) -> None:
         """Take the time on each clock that was used, now that the GPU is idle."""
-        tracker, side = self._tracker, self._tracker.side
+        tracker = self._tracker
         for lane in list(self._queries) * _ANCHORS:
             with tracker.lock:
                 tracker.check()
                 point = lane.submit(self.around(lane, [], "anchor", {}), {})
             wait_for([point], deadline.left)
-        if isinstance(side, CudaSide) and (origin := self._first_event):
+        if origin := self._first_event:
+            side = tracker.side.cuda()
             stream = side.take_stream()
             for _ in range(_ANCHORS):
                 span, event = Span(_CUDA, "anchor", _CUDA, perf_counter()), self._mark(side, stream)

@@ -7,9 +7,10 @@ stage saves nothing. The access masks set the price.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
+from ..._targets import query_target
 from ...work._access import Access, needs_wide_barrier
 from ..driver._api import Raw, array, new, vk
 from ..driver._core import Core
@@ -19,8 +20,11 @@ from ..memory._storage import Storage
 Command: TypeAlias = tuple[Callable[[Any, Any], object], Any]
 """A function, and what it takes after the command buffer."""
 
+_PROVEN_TARGETS = (90,)
+"""The compute capabilities on which tests have shown that narrow barriers order launches: Hopper's."""
+
 _MASKS = {
-    # A read lists its unit's writes as the source too: nothing promises that an empty mask waits for a launch.
+    # Even a read has a write flag before a barrier, since nothing promises that an empty mask waits for a launch.
     Access.KERNEL: ("SHADER_WRITE", ("SHADER_READ", "SHADER_WRITE")),
     Access.STORAGE: ("SHADER_WRITE", ("SHADER_READ", "SHADER_WRITE")),
     Access.UNIFORM: ("SHADER_WRITE", ("UNIFORM_READ",)),
@@ -38,16 +42,31 @@ _MASKS = {
 
 
 class Barriers:
-    """The memory barriers of one device's queues. With `wide`, each covers all memory whatever it lies between."""
+    """The memory barriers of one device's queues.
 
-    def __init__(self, core: Core, wide: bool = False) -> None:
-        self.core, self.wide = core, wide
+    With `wide`, each covers all memory. With None, so do those beside a launch, unless the GPU is one on which narrow
+    ones are proven.
+    """
+
+    def __init__(self, core: Core, wide: bool | None = None) -> None:
+        self.core, self.wide = core, bool(wide)
+        self._chosen = wide is not None
         self.between = cache(self._between)
         """A barrier between steps with two sets of `Access` bits."""
 
+    def is_wide(self, before: int, after: int) -> bool:
+        """Whether the barrier between steps with these `Access` bits covers all memory."""
+        if self.wide or needs_wide_barrier(before, after):
+            return True
+        return bool((before | after) & Access.KERNEL) and not (self._chosen or self._proven)
+
+    @cached_property
+    def _proven(self) -> bool:
+        return query_target(self.core.physical.info.uuid)[0] in _PROVEN_TARGETS
+
     def masks(self, before: int, after: int) -> tuple[int, int]:
         """The source and destination VkAccessFlags."""
-        if self.wide or needs_wide_barrier(before, after):
+        if self.is_wide(before, after):
             return all_memory()
         source = destination = 0
         for access, (writes, uses) in _MASKS.items():

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ..._errors import ArgumentError, show
+from ..._errors import ArgumentError, WaitTimeoutError, show
 from ..._lifetime import Resource, creation, holding
+from ..._waiting import poll
 from ..driver._api import Raw, new, vk
 from ._pools import CommandPools
 from ._semaphore import Semaphore, own_timeline
@@ -18,7 +20,12 @@ if TYPE_CHECKING:
 
 SemaphoreUse: TypeAlias = Semaphore | tuple[Semaphore, int | None]
 
+Publish: TypeAlias = Callable[[Point], object]
+"""Notes that a submission has been made, given the point at which it ends. It must bear being called twice."""
+
 _NONE: Mapping[Any, int] = MappingProxyType({})
+_LOCK_PATIENCE = 30.0
+_PlainLock: Any = type(threading.Lock())
 
 
 class Lane(Resource):
@@ -38,71 +45,81 @@ class Lane(Resource):
         self._uses = record.uses
         self.access = 0
         """The `Access` bits of the steps since the last barrier on all memory, for whoever plans its barriers."""
-        self._batches: dict[object, SubmitInfo] = {}
+        self._infos: dict[object, SubmitInfo] = {}
         self._submit = core.fn.vkQueueSubmit
 
     def submit(
-        self, commands: Sequence[Raw], waits: Mapping[Any, int], share: bool = False, signals: Mapping[Any, int] = _NONE
+        self,
+        commands: Sequence[Raw],
+        waits: Mapping[Any, int],
+        share: bool = False,
+        signals: Mapping[Any, int] = _NONE,
+        publish: Publish = id,
     ) -> Point:
         """Enqueue command buffers after `waits`, and signal the timeline's next value, then `signals`.
 
         Both map a `Timeline` or a `Semaphore` to a value. With `share`, CUDA can wait for the point too.
         """
         shape = (len(commands), len(waits), share, len(signals))
-        batch = self._batches.get(shape) or self._batches.setdefault(shape, self.new_batch(*shape))
-        batch.load(commands, waits, signals)
-        self.send(batch, self.timeline.submitted + 1)
-        return self.timeline, self.timeline.submitted
+        info = self._infos.get(shape) or self._infos.setdefault(shape, self.new_info(*shape))
+        info.load(commands, waits, signals)
+        return self.send(info, publish)
 
-    def new_batch(self, commands: int, waits: int, share: bool, signals: int = 0) -> SubmitInfo:
+    def new_info(self, commands: int, waits: int, share: bool, signals: int = 0) -> SubmitInfo:
         """Room for a submission of that shape."""
         own = [self.timeline, *([self.timeline.twin] if share and self.timeline.twin else [])]
         return SubmitInfo(self.queue._raw, commands, waits, own, signals)
 
-    def send(self, batch: SubmitInfo, value: int) -> None:
-        """Enqueue a batch as it stands, to signal `value`, which is the timeline's next."""
-        timeline = self.timeline
-        batch.signal_values[0] = batch.signal_values[batch.last_own] = value
-        # Noted just before the call, so that an interrupt finds either both done or neither.
-        if self.core.queue_lock is None:
-            timeline.submitted = self._uses[timeline] = value
-            result = self._submit(*batch.arguments)
-        else:
-            with self.core.queue_lock:
+    def send(self, info: SubmitInfo, publish: Publish) -> Point:
+        """Enqueue `info` as it stands. Every submission ends here.
+
+        If the driver gets the work, `publish` runs to its end, wherever an interrupt lands. Otherwise it does not run.
+        """
+        timeline, lock = self.timeline, self.core.queue_lock
+        point = timeline, (value := timeline.submitted + 1)
+        info.signal_values[0] = info.signal_values[info.last_own] = value
+        try:
+            # No interrupt can come between an assignment and the call to C that follows it.
+            if lock is None:
                 timeline.submitted = self._uses[timeline] = value
-                result = self._submit(*batch.arguments)
-        if result:
-            timeline.submitted = self._uses[timeline] = value - 1
-            self.core.check(result, "vkQueueSubmit")
+                result = self._submit(*info.arguments)
+            else:
+                _await_release(lock)
+                with lock:
+                    timeline.submitted = self._uses[timeline] = value
+                    result = self._submit(*info.arguments)
+            if result:
+                timeline.submitted = self._uses[timeline] = value - 1
+                self.core.check(result, "vkQueueSubmit")
+            publish(point)
+        except BaseException:
+            if timeline.submitted == value:
+                publish(point)
+            raise
+        return point
 
     def submit_with(
         self,
-        cmd: Raw | None,
+        commands: Sequence[Raw],
         after: Mapping[Any, int],
         waits: Sequence[SemaphoreUse],
         signals: Sequence[SemaphoreUse],
+        publish: Publish,
     ) -> Point:
         """As `submit`, with the user's semaphores, which are checked first and kept until the work is done."""
         waiting, signalling = self._unpack(waits), self._unpack(signals)
         with holding(*waiting, *signalling):
             wait_values = {semaphore: semaphore._check_wait(value) for semaphore, value in waiting.items()}
             signal_values = {semaphore: semaphore._check_signal(value) for semaphore, value in signalling.items()}
-            before = self.timeline.submitted
 
-            def note() -> None:
+            def publish_all(point: Point) -> None:
                 for signalled, values in ((False, wait_values), (True, signal_values)):
                     for semaphore, value in values.items():
                         semaphore._note(value, signalled=signalled)
-                        semaphore._record.uses[self.timeline] = before + 1
+                        semaphore._record.uses[self.timeline] = point[1]
+                publish(point)
 
-            try:
-                point = self.submit([cmd] if cmd else [], {**after, **wait_values}, True, signal_values)
-                note()
-            except BaseException:
-                if self.timeline.submitted != before:
-                    note()
-                raise
-        return point
+            return self.submit(commands, {**after, **wait_values}, True, signal_values, publish_all)
 
     def _unpack(self, uses: Sequence[SemaphoreUse]) -> dict[Semaphore, int | None]:
         unpacked: dict[Semaphore, int | None] = {}
@@ -116,6 +133,15 @@ class Lane(Resource):
                 raise ArgumentError(f"{semaphore._name()} is named twice")
             unpacked[semaphore] = value
         return unpacked
+
+
+def _await_release(lock: Any) -> None:
+    """Wait for a renderer's plain lock to be free, since taking it would hang if this thread has it already."""
+    if type(lock) is _PlainLock and lock.locked() and not poll(lambda: not lock.locked(), _LOCK_PATIENCE, 0):
+        raise WaitTimeoutError(
+            f"the lock that from_handles was given has been held for {_LOCK_PATIENCE:g} s, so nothing can be "
+            "submitted: release it before calling the library"
+        )
 
 
 class SubmitInfo:

@@ -41,7 +41,7 @@ class CommandPools:
         self._again = new("VkCommandBufferBeginInfo", flags=vk.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
         self._begin, self._end = core.fn.vkBeginCommandBuffer, core.fn.vkEndCommandBuffer
         self._for_once = self._new_pool()
-        """The device's lock covers this one."""
+        """The pool of `for_next_submit`, which the device's lock guards."""
         self._idle: list[_Pool] = []
 
     def for_next_submit(self, commands: Iterable[Command]) -> Raw:
@@ -86,7 +86,7 @@ class CommandPools:
         return cmd
 
     def _find(self, pool: _Pool) -> Raw:
-        """Asking the driver only once several have piled up lets one answer free them all."""
+        """A spare command buffer or a new one. It polls only once several are spare, so that one poll frees many."""
         if len(pool.spare) >= _PILE and self._timeline.has_reached(pool.spare[0][0]):
             return pool.spare.popleft()[1]
         return self._allocate(pool)

@@ -74,11 +74,8 @@ class Queue:
             if commands:
                 commands._check_finished()
             self._core.check_not_lost()
-            before = lane.timeline.submitted
-            try:
-                point = lane.submit_with(commands._raw if commands else None, {}, waits, signals)
-            finally:
-                if commands and lane.timeline.submitted != before:
-                    commands._record.uses[lane.timeline] = before + 1
+            uses = commands._record.uses if commands else {}
+            raws = [commands._raw] if commands else []
+            point = lane.submit_with(raws, {}, waits, signals, lambda point: uses.update([point]))
         self._core.raise_messages()
         return Submission([point])

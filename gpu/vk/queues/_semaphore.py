@@ -11,7 +11,7 @@ from ..._lifetime import Record, creation, holding
 from ..driver._api import Raw, chain, new, vk
 from ..driver._core import Child, Core
 from ..driver._external import export_handle, import_semaphore, opaque_type, require_sharing
-from ._timeline import Timeline, wait_for
+from ._timeline import Timeline, awaited, wait_for
 
 if TYPE_CHECKING:
     from .._device import Device
@@ -136,6 +136,8 @@ class TimelineSemaphore(Semaphore):
     def _note(self, value: int, *, signalled: bool) -> None:
         if signalled:
             self._timeline.submitted = value
+        else:
+            awaited[self._timeline] = max(value, awaited.get(self._timeline, 0))
 
     def _highest(self) -> int:
         return max(self._timeline.submitted, self._timeline.poll())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -18,6 +19,8 @@ _SPIN = 0.001
 
 wait_observers: list[Callable[[Timeline, float], None]] = []
 """Told of each wait that blocked, and when it began."""
+awaited: weakref.WeakKeyDictionary[Timeline, int] = weakref.WeakKeyDictionary()
+"""For each of the user's timelines, the highest value that submitted work waits for."""
 
 
 class Timeline:
@@ -39,7 +42,7 @@ class Timeline:
         The validation layer loses track of a queue whose progress it only sees through an exported semaphore.
         """
         self.upstream: Sequence[Timeline] = ()
-        """Queues that this may follow by way of a CUDA stream. Validation cannot see that, so they are polled too."""
+        """Timelines that this may wait for through a CUDA stream. Polling them tells validation their order."""
         self.polled = False
         """Whether CUDA may signal it. NVIDIA's vkWaitSemaphores can take milliseconds to notice that."""
         self.reached = initial
@@ -123,6 +126,14 @@ class Timeline:
 
 
 Point: TypeAlias = tuple[Timeline, int]
+
+
+def awaited_in_vain(core: Core) -> Point | None:
+    """A value that a device's work waits for, and that has been neither reached nor submitted through this library."""
+    for timeline, value in awaited.copy().items():
+        if timeline.core is core and value > timeline.submitted and not timeline.has_reached(value):
+            return timeline, value
+    return None
 
 
 def wait_for(points: Iterable[Point], timeout: float | None) -> None:

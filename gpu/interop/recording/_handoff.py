@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Self
+from collections.abc import Container, Iterable, Sequence
+from functools import partial
+from typing import Self
 
 from ..._array import Operand
 from ..._errors import ArgumentError
@@ -11,11 +12,10 @@ from ..._lifetime import Block, collect, hold, let_go, to_the_end, watched
 from ...vk.driver._api import Raw, from_user, to_int
 from ...vk.queues._barriers import all_memory, barrier
 from ...work._plan import vulkan_moves, waits_for
-from ._track import Claim, Track, tracks_of, written
-from ._tracker import Tracker
-
-if TYPE_CHECKING:
-    from ..recording._inline import InlineRecording
+from ...work._steps import Use
+from ..memory._pool import Pool
+from ..order._track import Claim, Track, tracks_of, written
+from ._inline import InlineRecording
 
 
 class Handoff(Block):
@@ -27,15 +27,10 @@ class Handoff(Block):
     A call that is out of that order raises `ArgumentError`.
     """
 
-    def __init__(
-        self,
-        tracker: Tracker,
-        resources: Sequence[Operand],
-        timeout: float | None,
-        start_recording: Callable[[Handoff, Raw, str | None], InlineRecording],
-    ) -> None:
-        self._tracker, self._resources, self._timeout = tracker, resources, timeout
-        self._start_recording = start_recording
+    def __init__(self, pool: Pool, resources: Sequence[Operand], timeout: float | None) -> None:
+        self._pool, self._tracker, self._resources, self._timeout = pool, pool.tracker, resources, timeout
+        self._read: set[str] = set()
+        """Which of `waits` and `signals` the renderer has read."""
         self._stage = "new"
         self._claims: list[Claim] = []
         self._tracks: list[Track] = []
@@ -45,13 +40,13 @@ class Handoff(Block):
         tracker, watch = self._tracker, self._start_watch()
         self._expect("entering", "new")
         tracks = tracks_of(tracker.record, self._resources, "on_vulkan")
-        tracker.open_recordings.warn_of("on_vulkan", tracks, "submit the recording first")
+        tracker.open_recordings.check("on_vulkan", [Use(each, 0, True) for each in self._resources])
         collect()
         self._watch = watch
         try:
             hold(watch, [tracker, *self._resources])
-            self._claim([], self._timeout)  # lasts for the whole block, and shows that it is open
-            self._claim(tracks, self._timeout)
+            self._claim([])  # lasts for the whole block, and shows that it is open
+            self._claim(tracks)
             self._point = tracker.queues.borrow_timeline()
         except BaseException:
             self._leave()
@@ -60,9 +55,9 @@ class Handoff(Block):
         return self
 
     @watched
-    def __exit__(self, *_: object) -> None:
-        self._stage = "left"
-        self._tracker.queues.return_timeline(self._point[0])
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        unconfirmed, self._stage = kind is None and self._stage == "released", "left"
+        self._tracker.queues.return_timeline(self._point[0], unconfirmed)
         while self._recordings:
             self._recordings.pop().close()
         self._leave()
@@ -71,12 +66,14 @@ class Handoff(Block):
     def waits(self) -> list[tuple[int, int]]:
         """The (timeline VkSemaphore, value) pairs that the submission must wait for, at stage ALL_COMMANDS."""
         self._expect("waits", "entered", "acquired", "released")
+        self._read.add("waits")
         return [(to_int(timeline._raw), value) for timeline, value in waits_for(self._tracks, None).items()]
 
     @property
     def signals(self) -> list[tuple[int, int]]:
         """The (timeline VkSemaphore, value) pairs that the submission must signal."""
         self._expect("signals", "entered", "acquired", "released")
+        self._read.add("signals")
         timeline, value = self._point
         return [(to_int(each._raw), value) for each in (timeline, timeline.twin) if each]
 
@@ -86,9 +83,7 @@ class Handoff(Block):
         cmd, tracker = from_user(command_buffer, "VkCommandBuffer"), self._tracker
         if tracker.trace is not None:
             hold(self._watch, [tracker.trace.acquiring(self, cmd)])
-        moves = tracker.queues.transfers(vulkan_moves(self._tracks).acquire, acquire=True)
-        function, argument = barrier(tracker.core, all_memory(), moves)
-        function(cmd, argument)
+        self._acquire(cmd, self._tracks)
         self._stage = "acquired"
 
     def record(self, command_buffer: object, *, label: str | None = None) -> InlineRecording:
@@ -97,7 +92,8 @@ class Handoff(Block):
         They disturb its bound pipeline, descriptor sets, push constants and, for draws, vertex buffers and viewport.
         """
         self._expect("record()", "acquired")
-        recording = self._start_recording(self, from_user(command_buffer, "VkCommandBuffer"), label)
+        cmd = from_user(command_buffer, "VkCommandBuffer")
+        recording = InlineRecording(self._pool, partial(self._take_along, cmd), cmd, label)
         self._recordings.append(recording)
         # The renderer's commands refer to what this holds, even if it is closed before their submission.
         hold(self._watch, [recording])
@@ -119,15 +115,17 @@ class Handoff(Block):
     def submitted(self) -> None:
         """Say that vkQueueSubmit succeeded, so that later work waits for it."""
         self._expect("submitted()", "entered", "acquired", "released")
+        if "signals" not in self._read:  # later work would wait for ever
+            raise ArgumentError("the submission cannot have had this hand-off's `signals`: give it those and `waits`")
         tracker, (timeline, value) = self._tracker, self._point
         complete, self._stage = self._stage == "released", "submitted"
-        waits, sides = waits_for(self._tracks, None), vulkan_moves(self._tracks).after
+        waits, custodies = waits_for(self._tracks, None), vulkan_moves(self._tracks).after
 
         def publish() -> None:
             timeline.submitted = value
             for recording in self._recordings:
                 recording._record.uses[timeline] = value
-            tracker.commit(sides, self._point)
+            tracker.commit(custodies, self._point)
 
         to_the_end(publish)
         for claim in self._claims[1:]:
@@ -135,25 +133,35 @@ class Handoff(Block):
         if tracker.trace is not None:
             tracker.trace.submitted(self, waits, self._point)
         written(self._tracks)
-        if not complete:
-            raise ArgumentError(
-                "the submission lacked acquire() or release(), so its resources' contents are undefined"
-            )
+        if not complete or "waits" not in self._read:
+            lacked = "`waits`" if complete else "acquire() or release()"
+            raise ArgumentError(f"the submission lacked {lacked}, so its resources' contents are undefined")
 
     def __repr__(self) -> str:
         return f"<Handoff of {list(self._resources)}, {self._stage}>"
 
-    def _claim(self, tracks: list[Track], timeout: float | None = None) -> None:
+    def _claim(self, tracks: list[Track]) -> None:
         self._claims.append(claim := Claim("on_vulkan", tracks, self._watch, False))
-        self._tracker.begin(claim, timeout)
+        # If the renderer has its list of waits already, the host has to wait for the earlier uses of these.
+        self._tracker.begin(claim, self._timeout, tracks if "waits" in self._read else ())
         self._tracks += tracks
 
-    def _take_along(self, track: Track, private: bool) -> None:
-        """Check that an inline step's resource is lent. One of the library's own, which no user can name, is added."""
-        if track not in self._tracks:
-            if not private:
+    def _acquire(self, cmd: Raw, tracks: Sequence[Track]) -> None:
+        moves = self._tracker.queues.transfers(vulkan_moves(tracks).acquire, acquire=True)
+        function, argument = barrier(self._tracker.core, all_memory(), moves)
+        function(cmd, argument)
+
+    def _take_along(self, cmd: Raw, used: Iterable[Track], private: Container[object]) -> None:
+        """Check that what inline steps use is lent. The library's own memory, which no user can name, is lent now."""
+        self._expect("the end of record()", "acquired")
+        missing = [track for track in used if track not in self._tracks]
+        for track in missing:
+            if track not in private:
                 raise ArgumentError(f"{track} is not part of this hand-off: name it in on_vulkan(...)")
-            self._claim([track])
+        if missing:
+            self._claim(missing)
+        if vulkan_moves(missing).acquire:
+            self._acquire(cmd, missing)
 
     def _leave(self) -> None:
         for claim in self._claims:
