@@ -83,6 +83,9 @@ def environment(base=None, *, simulate=None):
         result["VK_INSTANCE_LAYERS"] = native.prepend("VK_LAYER_KHRONOS_validation", result["VK_INSTANCE_LAYERS"])
     if simulate is not None:
         result["VKCUDA_TEST_LAYER_UUID"] = simulate.hex
+        # This layer passes outside signals on as host signals, each higher than the last. Validation below it is
+        # sometimes late to retire one, and then reports the next as overtaking it.
+        result["VK_LAYER_MESSAGE_ID_FILTER"] = "VUID-VkSemaphoreSignalInfo-value-03259"
     return result
 
 
