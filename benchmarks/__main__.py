@@ -16,7 +16,7 @@ from typing import Any
 
 from . import interrupts
 from .cases import ROUTE_VARIABLE, machine
-from .contender import Case, Contender, Failure, Field
+from .contender import BASELINE_VARIABLE, Case, Contender, Failure, Field
 from .report import Outcome, Row, format_table, judge
 from .table import ROWS
 
@@ -39,7 +39,14 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--profile", action="store_true", help="print a profile of one more sample of our side")
     parser.add_argument("--any-core", action="store_true", help="allow the cores that take the card's interrupts too")
     parser.add_argument("--route", choices=["auto", "nv", "nvx", "stream", "cpu"], default="auto", help="our side's")
+    parser.add_argument("--baseline", type=checkout, metavar="DIR", help="a checkout of another version to compare")
     return parser.parse_args(arguments)
+
+
+def checkout(path: str) -> str:
+    if not Path(path, "gpu", "__init__.py").is_file():
+        raise argparse.ArgumentTypeError(f"{path} has no package named gpu")
+    return os.path.abspath(path)
 
 
 def describe_machine() -> dict[str, Any]:
@@ -61,6 +68,8 @@ def describe_machine() -> dict[str, Any]:
 def reason_to_skip(row: Row, case: Case, has_card: bool, route: str) -> str | None:
     if row.group == "gpu" and not has_card and not (route == "cpu" and case == row.ours):
         return "no NVIDIA GPU"
+    if "--baseline" in case.contender.arguments and BASELINE_VARIABLE not in os.environ:
+        return "no --baseline"
     missing = [package for package in case.contender.requires if not importlib.util.find_spec(package)]
     return f"{missing[0]} is not installed" if missing else None
 
@@ -113,6 +122,8 @@ def complain(what: str, failure: Failure) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
     os.environ[ROUTE_VARIABLE] = options.route
+    if options.baseline:
+        os.environ[BASELINE_VARIABLE] = options.baseline
     rows = [row for row in ROWS if not options.only or {row.name, row.group} & set(options.only)]
     began = time.monotonic()
     host = describe_machine()

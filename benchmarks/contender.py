@@ -22,6 +22,8 @@ from pathlib import Path
 from typing import Any
 
 REPLY = "=> "
+BASELINE_VARIABLE = "VKCUDA_BENCHMARK_BASELINE"
+"""The checkout from which a worker that is given `--baseline` imports the library."""
 _START_TIMEOUT = 90
 
 

@@ -8,6 +8,7 @@ _WORKER = "benchmarks.worker"
 OURS = Contender("ours")
 OURS_WITH_TORCH = Contender("ours with torch", (_WORKER, "--torch"), requires=("torch",))
 PEER = Contender("peer")
+BASELINE = Contender("baseline", (_WORKER, "--baseline"))
 PEER_WITH_TORCH = Contender("peer with torch", (_WORKER, "--torch"), requires=("torch",))
 OURS_WITH_TRITON = Contender("ours with Triton", requires=("triton",))
 PEER_WITH_TRITON = Contender("peer with Triton", requires=("triton",))
@@ -59,6 +60,17 @@ ROWS = [
     Row("write", "gpu", "a write of 256 bytes, then a submit", "µs", OURS.python(bridge.write_and_submit, 256), [
         Target("the submit alone", [PEER.python(bridge.write_and_submit, 0)], "at most", 2),
     ], host_bound=True),
+    Row("write-staged", "gpu", "a write of 64 KiB, then a submit", "µs",
+        OURS.python(bridge.write_and_submit, 64 << 10), [
+        Target("the submit alone", [PEER.python(bridge.write_and_submit, 0)], "at most", 4),
+    ], host_bound=True),
+    Row("submit-baseline", "gpu", "one submit() a round, beside another version", "µs", OURS.python(bridge.submitted), [
+        Target("baseline", [BASELINE.python(bridge.submitted)], "at most", 1.05),
+    ], samples=21),
+    Row("submit-host", "gpu", "host time of a submit, beside another version", "µs",
+        OURS.python(scaling.submit_beside, 0), [
+        Target("baseline", [BASELINE.python(scaling.submit_beside, 0)], "at most", 1.05),
+    ], samples=21),
     *(product_row(*each) for each in PRODUCTS),
     Row("torch-shader", "gpu", "torch op in on_cuda, then a shader", "µs",
         OURS_WITH_TORCH.python(bridge.torch_round, "shader"), [
@@ -149,6 +161,10 @@ ROWS = [
         HOST.python(scaling.steps, 10_000, "memory"), [
         Target("1,000", [HOST_PEER.python(scaling.steps, 1_000, "memory")], "at most", 12),
     ], samples=1),
+    Row("scattered", "scale", "30,000 copies to scattered rows recorded", "ms",
+        HOST.python(scaling.scattered_copies, 30_000), [
+        Target("3,000", [HOST_PEER.python(scaling.scattered_copies, 3_000)], "at most", 12),
+    ], samples=5),
     # The aim is no slowdown at all; the bound leaves room for two processes to differ.
     Row("bystanders", "scale", "submit() beside 100,000 unused buffers", "µs",
         HOST.python(scaling.submit_beside, 100_000), [

@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import closing
 
-from .contender import REPLY
+from .contender import BASELINE_VARIABLE, REPLY
 
 
 def reply(value: object) -> None:
@@ -42,7 +42,10 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--cores", type=int, help="run on only this many")
     parser.add_argument("--torch", action="store_true", help="import PyTorch now, while the other contenders start")
+    parser.add_argument("--baseline", action="store_true", help=f"import the library from ${BASELINE_VARIABLE}")
     options = parser.parse_args()
+    if options.baseline:
+        sys.path.insert(0, os.environ[BASELINE_VARIABLE])
     faulthandler.enable()
     if options.cores:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])

@@ -108,9 +108,11 @@ def two_parameters(between: int) -> Figures:
 def write_and_submit(nbytes: int) -> Figures:
     """A round whose first bytes the host writes beforehand, if there are any."""
     with open_bridge() as bridge:
-        x = bridge.empty(WORDS, "i4")
+        x = bridge.empty(max(WORDS, nbytes // 4), "i4")
         clear, work = _record_clear(bridge, x), _record_rounds(bridge, x, 1)
         head, data = x[: nbytes // 4], list(np.arange(ROUNDS * nbytes // 4, dtype="i4").reshape(ROUNDS, nbytes // 4))
+        expected = np.full(x.size, 3 * ROUNDS)
+        expected[: head.size] = data[-1] + 3 * (np.arange(head.size) < WORDS)
         while True:
             clear.submit().wait()
             with Stopwatch() as watch:
@@ -119,7 +121,7 @@ def write_and_submit(nbytes: int) -> Figures:
                         head.write(words)
                     last = work.submit()
                 last.wait()
-            expect(x.numpy(), [*(data[-1] + 3), *[3 * ROUNDS] * (WORDS - head.size)])
+            expect(x.numpy(), expected)
             yield watch.microseconds / ROUNDS
 
 

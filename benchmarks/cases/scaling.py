@@ -81,6 +81,28 @@ def steps(number: int, what: str) -> Figures:
             yield figure
 
 
+def scattered_copies(number: int) -> Figures:
+    """Milliseconds to record copies to that many rows of one buffer, with a gap after each."""
+    with open_bridge(allow_cpu=True) as bridge:
+        data = np.arange(4 * number, dtype="i4").reshape(number, 4)
+        source, target = bridge.array(data), bridge.empty((number, 2, 4), "i4")
+
+        def record() -> Any:
+            with bridge.record() as work:
+                for row in range(number):
+                    work.copy(src=source[row], dst=target[row][0])
+            return work
+
+        while True:
+            target.write(np.zeros(target.shape, "i4"))
+            figure, work = _cost("time", record)
+            work.submit().wait()
+            work.close()
+            expect(target.numpy(), np.stack([data, 0 * data], axis=1))
+            del work
+            yield figure
+
+
 def submit_beside(bystanders: int) -> Figures:
     """Microseconds of host time for a submit, while that many other buffers are alive."""
     with open_bridge(allow_cpu=True) as bridge:
