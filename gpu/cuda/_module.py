@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -133,8 +133,7 @@ class Module(Resource):
         element = as_dtype(dtype)
         with Record("CUDA variable", name, needs=[self]) as record:
             address, nbytes = self._symbol(name)
-            if nbytes % element.itemsize:
-                raise ArgumentError(f"variable {name!r} has {nbytes} bytes, which is not a whole number of {element}")
+            self._binary.check_variable(name, element)
             memory = blank(Memory, self._parent, nbytes // element.itemsize, element)
         return place(memory, address, record, self._history)
 
@@ -206,12 +205,14 @@ class Function(Resource):
             self._admit(geometry)
             handle = parent.stream(stream)
             values = tuple([self._resolve(value, index, handle, cleanup) for index, value in enumerate(args, 1)])
-            arrays = [value for value in values if isinstance(value, Memory)]
-            data, _, written, late = kernel.pack(values, _locate)
+            data, read, written, late = kernel.pack(values, _locate)
+            arrays = [each for each in (*read, *written) if isinstance(each, Memory)]
             if late:
                 raise ArgumentError(f"gpu.param({late[0].name!r}) belongs in a recording: pass the value itself")
             if self._knows_const and any_readonly(arrays, written):
-                raise ArgumentError(f"{self.name} may write to a read-only tensor: declare that pointer const")
+                raise ArgumentError(
+                    f"{self.name} may write to a read-only tensor: make its pointer const, with no cast"
+                )
             hold(watch, arrays)
             self._enqueue(handle, geometry, data)
             note_use(parent, handle, arrays, self._history)
@@ -222,6 +223,10 @@ class Function(Resource):
     def _resolve(self, value: object, index: int, stream: int, cleanup: ExitStack) -> object:
         if isinstance(value, (int, float)) or (isinstance(value, Memory) and value.context is self._parent.context):
             return value
+        if isinstance(value, Mapping):  # a struct by its members, which may be tensors too
+            return {name: self._resolve(each, index, stream, cleanup) for name, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._resolve(each, index, stream, cleanup) for each in value]
         what = f"argument {index} of {self.name}"
         memory = as_memory(self._parent, value, stream, what, cleanup)
         # An array may also be the value of a struct or a scalar, so only a pointer can call it misplaced.

@@ -2,7 +2,7 @@ import ctypes
 import math
 import re
 import struct
-import warnings
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -95,7 +95,8 @@ def test_records_by_value_in_either_byte_order(pack):
 
 def test_buffers_that_fit_their_pointee(pack):
     assert len(pack("anything", Array("f8"), Array(BODY), Array("u1")[1:])[2]) == 2
-    assert len(pack("counts", Array("i4"), Array("u8"))[2]) == 2
+    counts, table = Array("i4"), Array("u8")
+    assert pack("counts", counts, table)[1:3] == ([table], [counts])
     for name, buffer in [
         ("quads", Array()[4:]),
         ("quads", Array([("x", "f4"), ("rest", "f4", 3)])),
@@ -131,7 +132,7 @@ def test_cpu_tensors_by_value(pack):
 @pytest.mark.parametrize("align", [True, False])
 def test_a_record_that_lacks_its_padding_is_offered_a_dtype_that_works(pack, align):
     value = (1, 2, 3), (4, 5, 6, 7)
-    with pytest.raises(gpu.ArgumentError, match="32 bytes aligned to 16, not of 28") as caught:
+    with pytest.raises(gpu.ArgumentError, match="has 32 bytes, not 28") as caught:
         pack("light", np.array(value, np.dtype([("at", "f4", 3), ("tint", "f4", 4)], align=align)))
     assert "align=True" not in str(caught.value)
     offered = eval(re.search(r"np\.dtype\(.*}\)", str(caught.value))[0])
@@ -145,15 +146,14 @@ def test_a_record_that_lacks_its_padding_is_offered_a_dtype_that_works(pack, ali
         ("triples", [12, (4, 3), (2, 6)], [(3, 4), (1, 3, 4)]),
     ],
 )
-def test_rows_that_are_not_whole_vectors_get_a_warning(pack, name, good, bad):
+def test_rows_that_are_not_whole_vectors_are_refused(pack, name, good, bad):
     for _ in range(2):
-        with warnings.catch_warnings(action="error"):
-            for shape in good:
-                pack(name, Array("f4", shape))
+        for shape in good:
+            pack(name, Array("f4", shape))
         for buffer in (*(Array("f4", shape) for shape in bad), Array([("v", "f4", 5)], 12)):
-            with pytest.warns(UserWarning, match=r"steps through it .*reshape\(-1\)") as caught:
-                assert pack(name, buffer)[0] == struct.pack("<Q", BASE)
-            assert caught[0].filename == __file__
+            with pytest.raises(gpu.ArgumentError, match=r"steps through a buffer") as caught:
+                pack(name, buffer)
+            assert pack(name, eval(str(caught.value).partition("pass ")[2]))[0] == struct.pack("<Q", BASE)
 
 
 def test_late_values_are_checked_like_any_other(pack):
@@ -186,17 +186,17 @@ REFUSED = {
     "misaligned slice": ("quads", lambda: (Array()[1:],), "aligned to 16 bytes"),
     "misaligned address": ("quads", lambda: (BASE + 4,), "aligned to 16 bytes"),
     "misaligned structs": ("bodies", lambda: (Array("u1")[4:],), "aligned to 8 bytes"),
-    "packed record": ("body", lambda: (1, np.zeros((), "i1,f4,f8")), "16 bytes aligned to 8, not of 13.*align=True"),
-    "shifted member": ("body", lambda: (1, np.zeros((), "i1,f4,f8,3i1")), "float32 at byte 1"),
+    "packed record": ("body", lambda: (1, np.zeros((), "i1,f4,f8")), "has 16 bytes, not 13.*'offsets': .0, 4, 8"),
+    "shifted member": ("body", lambda: (1, np.zeros((), "i1,f4,f8,3i1")), "float mass at byte 4, not the middle"),
     "several records": ("body", lambda: (1, np.zeros(2, BODY)), "argument 2"),
     "tuple for struct": ("body", lambda: (1, (1, 2, 3)), "NumPy record, .* of 16 bytes"),
-    "other records": ("bodies", lambda: (Array("f4,f4"),), "records of 16 bytes"),
-    "too few members": ("light", lambda: (np.zeros((), "f4,f4"),), "32 bytes aligned to 16, not of 8: no padding"),
+    "other records": ("bodies", lambda: (Array("f4,f4"),), "has 16 bytes, not 8"),
+    "too few members": ("light", lambda: (np.zeros((), "f4,f4"),), "has 32 bytes, not 8"),
     "float64 matrix": ("matrix", lambda: (np.eye(4),), r"has 64 bytes, but a float64\[4, 4\] has 128"),
     "other ctypes": ("matrix", lambda: (CBody(),), "has 64 bytes, but a CBody has 16"),
     "array for scalar": ("scale", lambda: (Array(), np.ones(2, "f4"), 1), r"not an array of float32\[2\]$"),
     "short vector": ("vectors", lambda: ((1, 2), (1, 2)), "sequence of 3"),
-    "vector element": ("vectors", lambda: ((1, 2, 3), (1, 2.5)), "each element of argument 2"),
+    "vector element": ("vectors", lambda: ((1, 2, 3), (1, 2.5)), "element 1 of argument 2"),
     "enum range": ("mode", lambda: (256,), "outside"),
 }
 
@@ -253,18 +253,21 @@ NUMBERS = st.one_of(
 def test_the_shortcut_agrees_with_the_checked_path(binary, cases):
     def outcome(function, args):
         try:
-            return function(args, locate)[0]
+            return function(args)[0]
         except gpu.ArgumentError as error:
             return str(error)
 
     kernel, x = binary.kernel("scale"), Array()
     for gain, n in cases:
-        assert outcome(kernel._pack_checked, (x, gain, n)) == outcome(kernel.pack, (x, gain, n))
+        assert outcome(kernel._checked, (x, gain, n)) == outcome(kernel.arguments, (x, gain, n))
+        assert (
+            outcome(kernel._checked, (x, gain, n))[8:] == outcome(partial(kernel.pack, locate=locate), (x, gain, n))[8:]
+        )
 
 
 def test_ptx_tells_floats_from_integers():
     kernel = load(source=ptx_of(SCALE).replace(".b32 scale_param_1", ".f32 scale_param_1")).build(90).kernel()
-    assert kernel.pack((Array("f8"), 2, 2**32 - 1), locate)[0] == struct.pack("<QfI", BASE, 2, 2**32 - 1)
+    assert kernel.pack((Array(), 2, 2**32 - 1), locate)[0] == struct.pack("<QfI", BASE, 2, 2**32 - 1)
     with pytest.raises(gpu.ArgumentError, match="outside"):
         kernel.pack((None, 2, 2**32), locate)
 
@@ -272,9 +275,12 @@ def test_ptx_tells_floats_from_integers():
 def test_a_cubin_tells_sizes():
     kernel = load(source=build(SCALE).data).build(90).kernel()
     for _ in range(2):
-        assert kernel.pack((Array(), 2.0, -1), locate)[0] == struct.pack("<Qfi", BASE, 2, -1)
-    assert kernel.pack((None, np.float32(2), np.uint32(1)), locate)[0] == struct.pack("<Qfi", 0, 2, 1)
-    for args in [(None, np.float64(2), 1), (None, Array(), 1), (None, 2.0, 2**32), (None, "2", 1), (None, None, 1)]:
+        assert kernel.pack((Array(), np.float32(2), np.int32(-1)), locate)[0] == struct.pack("<Qfi", BASE, 2, -1)
+        assert kernel.pack((BASE, 0, 0), locate)[0] == struct.pack("<Qfi", BASE, 0, 0)
+        for args in [(BASE, 2, 0), (BASE, 0, 1), (None, 0, 2.0), (7, 0, 0)]:
+            with pytest.raises(gpu.ArgumentError, match="pass a NumPy scalar"):
+                kernel.pack(args, locate)
+    for args in [(None, np.float64(2), 0), (None, Array(), 0), (None, 0, 2**32), (None, "2", 0), (None, None, 0)]:
         with pytest.raises(gpu.ArgumentError):
             kernel.pack(args, locate)
 
@@ -335,7 +341,7 @@ def test_arguments_leave_every_address_to_a_relocation(binary):
     for _ in range(2):  # the second call takes the shortcut
         assert places("copy", x, x) == (bytes(16), [(0, x, False, 4, False), (8, x, True, 4, False)])
         assert places("copy", BASE, None) == (struct.pack("<QQ", BASE, 0), [(0, BASE, False, 4, False)])
-        assert places("counts", None, table) == (bytes(16), [(8, table, True, 8, True)])
+        assert places("counts", None, table) == (bytes(16), [(8, table, False, 8, True)])
         assert places("texture", picture) == (bytes(8), [(0, picture, True, 1, False)])
         assert places("texture", 7) == (struct.pack("<Q", 7), [])
         assert places("texture", 2**32) == (struct.pack("<Q", 2**32), [(0, 2**32, True, 1, False)])

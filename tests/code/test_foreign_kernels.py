@@ -5,6 +5,7 @@ import pytest
 
 import gpu
 from gpu.code.cuda._module import load
+from gpu.code.cuda.binaries._ptx_edits import with_version
 
 from .cuda_samples import BASE, SCALE, Array, build, locate
 
@@ -27,11 +28,11 @@ def compile_with_triton(name, *source, target=90):
 
 def imitation(signature=SIGNATURE, **metadata):
     """What Triton 3.6 makes of triton_kernels.scale, for machines without it."""
-    cubin = build('extern "C" __global__ void scale(void*, void*, float, int, void*, void*) {}').data
+    built = build('extern "C" __global__ void scale(void*, void*, float, int, void*, void*) {}')
     parameters = [SimpleNamespace(name=name, is_constexpr=name == "BLOCK") for name in signature]
     function = SimpleNamespace(arg_names=list(signature), params=parameters)
     return SimpleNamespace(
-        asm={"cubin": cubin},
+        asm={"cubin": built.data, "ptx": with_version(built.ptx, (8, 0))},
         metadata=SimpleNamespace(name="scale", num_warps=4, shared=16, **metadata),
         src=SimpleNamespace(fn=function, signature=signature, constants=CONSTANTS, attrs=ATTRIBUTES),
     )

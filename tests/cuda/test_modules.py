@@ -182,3 +182,16 @@ def test_open_all_passes_jit_options_and_undoes_earlier_devices(control, ptx_fil
     loads = control.log("module")
     assert [load["device"] for load in loads] == [0, 1]
     assert all([0, 40] in load["options"] and [7, 0] in load["options"] for load in loads)
+
+
+def test_a_struct_takes_memory_by_its_members_names(context):
+    source = """
+    struct Sum { const float* parts[2]; float* total; float gain; };
+    __constant__ float bias;
+    __global__ void add(Sum s) { *s.total = (*s.parts[0] + *s.parts[1]) * s.gain; }
+    """
+    module, x, total = context.load_module(source=source), context.array(np.float32([1, 2])), context.zeros(1, "f4")
+    module.function().launch(1, 1, {"parts": [x, x[1:]], "total": total, "gain": 3})
+    assert total.numpy().tolist() == [9]
+    with pytest.raises(gpu.ArgumentError, match="is float, not int32"):
+        module.symbol("bias", "i4")

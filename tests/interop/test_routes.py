@@ -206,7 +206,7 @@ def test_the_host_reads_and_writes_symbols(auto_bridge):
     assert module.read_symbol("calls", "i4").tolist() == [9]
     assert out.numpy().tolist() == [9] * 4
     assert f"route {'stream' if auto_bridge.context else 'cpu'}" in work.explain()
-    for data, words in ((np.zeros(3, "f4"), "16 bytes"), ([1.0] * 4, "NumPy")):
+    for data, words in ((np.zeros(3, "f4"), "16 bytes"), (np.zeros(4, "i4"), "not int32")):
         with pytest.raises(gpu.ArgumentError, match=words):
             module.write_symbol("table", data)
     with pytest.raises(gpu.ArgumentError, match="symbols="):
@@ -240,6 +240,6 @@ def test_ptx_runs_on_every_route_and_a_cubin_on_a_gpu(auto_bridge):
             with pytest.raises(gpu.UnsupportedError, match="which is a cubin"):
                 auto_bridge.module(source=data)
             continue
-        x = auto_bridge.array([1, 2], "f4")
-        run(auto_bridge, "launch", auto_bridge.module(source=data).function("scale"), 1, 2, x, 3.0, 2)
+        x, numbers = auto_bridge.array([1, 2], "f4"), (3, 2) if want == "ptx" else (np.float32(3), np.int32(2))
+        run(auto_bridge, "launch", auto_bridge.module(source=data).function("scale"), 1, 2, x, *numbers)
         assert x.numpy().tolist() == [3, 6]

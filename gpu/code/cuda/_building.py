@@ -60,10 +60,11 @@ def _from_source(code: ModuleCode, wanted: Wanted) -> Binary:
 def _from_single(code: ModuleCode, wanted: Wanted) -> Binary:
     text = code.text if code.as_ptx is None else code.as_ptx.text
     measured = _read_cubin(code.data) if code.kind == "cubin" else None
-    if text is not None and (measured is None or wanted.ptx):
+    if text is not None:
         contents = read_ptx(ptx := clean(text))
-        if measured is None or not misfit(contents, wanted.target, wanted.driver_version):
+        if measured is None or (wanted.ptx and not misfit(contents, wanted.target, wanted.driver_version)):
             return _as_ptx(code, ptx, contents, measured, wanted, code.hints)
+        measured = _join(measured, contents)
     assert measured is not None
     return Binary(code.name, code.data, "cubin", measured, wanted.target, code.hints)
 
@@ -147,17 +148,14 @@ def _with_missing(ptx: Contents, elsewhere: set[str]) -> Contents:
 
 
 def _join(cubin: Contents, ptx: Contents) -> Contents:
-    """A cubin's facts, with what only its PTX tells: kinds of parameters, grid syncs, calls, unused variables."""
+    """A cubin's facts, with what only its PTX tells: the kinds and uses of parameters, calls, unused variables."""
     entries = dict(cubin.entries)
     for symbol in entries.keys() & ptx.entries.keys():
         entry, twin = entries[symbol], ptx.entries[symbol]
-        parameters = entry.parameters
-        if [p.size for p in parameters] == [p.size for p in twin.parameters]:
-            parameters = tuple(p._replace(type=q.type) for p, q in zip(parameters, twin.parameters, strict=True))
+        if [each[:2] for each in entry.parameters] == [each[:2] for each in twin.parameters]:
+            entry = replace(entry, parameters=twin.parameters, flow=twin.flow)
         calls = entry.calls | twin.calls
-        entries[symbol] = replace(
-            entry, parameters=parameters, cooperative=twin.cooperative, calls=calls, missing=twin.missing
-        )
+        entries[symbol] = replace(entry, cooperative=twin.cooperative, unread=False, calls=calls, missing=twin.missing)
     unused = {name for name, symbol in ptx.symbols.items() if not symbol.used}
     symbols = {name: replace(symbol, used=name not in unused) for name, symbol in cubin.symbols.items()}
     return replace(cubin, entries=entries, symbols=symbols)

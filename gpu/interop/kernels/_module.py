@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from ..._array import Operand
 from ..._dtypes import as_dtype
 from ..._errors import ArgumentError, UnavailableError, UnsupportedError
-from ..._host import as_host_array
 from ..._lifetime import Record, Resource, creation, holding, new_lock
 from ..._waiting import Deadline
 from ...vk.pipelines._cuda import ROUTE_FAILURES, queue_obstacle
@@ -97,8 +96,9 @@ class Module(Resource):
         return Function(self, name)
 
     def write_symbol(self, name: str, data: object, *, timeout: float | None = None) -> None:
-        """Set a `__constant__` or `__device__` variable that `symbols=` named, from NumPy data of its size.
+        """Set a `__constant__` or `__device__` variable that `symbols=` named.
 
+        It takes NumPy data of the variable's type, Python numbers that fit it, or a dict of a struct's members.
         Blocks until the module's earlier launches have ended.
 
         Examples:
@@ -107,30 +107,23 @@ class Module(Resource):
             module.write_symbol("gain", np.float32(3))
             assert module.read_symbol("gain", "f4").tolist() == [3]
         """
-        if isinstance(data, list | tuple | int | float) and not isinstance(data, np.generic):
-            raise ArgumentError(f"variable {name!r} does not tell its type: pass NumPy data, such as np.float32(2)")
-        raw = as_host_array(data)
-        raw = np.ascontiguousarray(raw, as_dtype(raw.dtype)).reshape(-1).view("u1")
-        if raw.size != (nbytes := self._symbol_size(name)):
-            raise ArgumentError(f"variable {name!r} has {nbytes} bytes, and the data {raw.size}")
-        self._access(name, raw, timeout)
+        self._check_named(name)
+        self._access(name, np.frombuffer(bytearray(self._binary.encode_variable(name, data)), "u1"), timeout)
 
     def read_symbol(self, name: str, dtype: object, *, timeout: float | None = None) -> NDArray[Any]:
         """A flat copy of a variable that `symbols=` named. Blocks until the module's earlier launches have ended."""
-        element, nbytes = as_dtype(dtype), self._symbol_size(name)
-        if nbytes % element.itemsize:
-            raise ArgumentError(f"variable {name!r} has {nbytes} bytes, which is not a whole number of {element}")
+        self._check_named(name)
+        self._binary.check_variable(name, element := as_dtype(dtype))
         return self._access(name, None, timeout).view(element)
 
     def _details(self) -> str:
         return f"with {list(self.kernel_names)}"
 
-    def _symbol_size(self, name: str) -> int:
+    def _check_named(self, name: str) -> None:
         self._check_open()
-        nbytes = self._binary.symbol(name).nbytes
+        self._binary.symbol(name)
         if name not in self._symbols:
             raise ArgumentError(f"the host reaches only the variables named at load: pass symbols=[{name!r}]")
-        return int(nbytes)
 
     def _access(self, name: str, data: NDArray[Any] | None, timeout: float | None) -> NDArray[Any]:
         loaded, deadline = next(iter(self._loaded.values())), Deadline(timeout)

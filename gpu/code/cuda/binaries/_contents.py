@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from ._flow import Flow
 from ._types import CType
 
 MAX_PARAMETER_BYTES = 32764
@@ -66,6 +67,10 @@ class Entry:
     """Those of `calls` that source declares and leaves to another file."""
     uses_reserved_shared: bool = False
     """Whether it uses the shared memory that CUDA sets aside in each block, as tiles of several warps do."""
+    unread: bool = False
+    """Whether it is machine code of a generation in which `cooperative` cannot be told."""
+    flow: Flow | None = field(default=None, compare=False)
+    """What it does with its parameters, where its PTX is at hand."""
 
     def outside_calls(self) -> list[str]:
         """The calls that only a CUDA context can serve."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from elftools.elf.elffile import ELFFile
 
 from ._contents import Architecture, Contents, Damaged, Entry, Parameter, Symbol, check_parameters
+from ._machine_code import synchronizes_grid
 from ._types import UNKNOWN
 
 _MAX_THREADS = 0x05
@@ -49,7 +50,7 @@ class _ElfSymbol(NamedTuple):
 
 
 def read_cubin(data: bytes) -> Contents:
-    """Describe a cubin. Raises `Damaged` if any table or section is out of place; machine code is not examined."""
+    """Describe a cubin. Raises `Damaged` if any table or section is out of place."""
     header, ordered = _read_elf(data)
     sections = {section.name: section for section in ordered}
     try:
@@ -177,6 +178,7 @@ def _entry(name: str, sections: dict[str, _Section], symbols: list[_ElfSymbol], 
     externs = (index for value in attributes.get(_EXTERNS, ()) for (index,) in struct.iter_unpack("<I", value))
     shared_info = _attributes(sections[".nv.info"].data) if ".nv.info" in sections else {}
     counts = (struct.unpack("<II", value) for value in shared_info.get(_REGISTERS, ()))
+    cooperative = synchronizes_grid(_code(name, sections, symbols), architecture.number)
     return Entry(
         name,
         _parameters(name, attributes),
@@ -184,10 +186,26 @@ def _entry(name: str, sections: dict[str, _Section], symbols: list[_ElfSymbol], 
         max_threads=math.prod(bounds) if bounds else None,
         required_block=triple(_REQUIRED_THREADS),
         cluster=triple(_CLUSTER_SIZE) or (() if _EXPLICIT_CLUSTER in attributes else None),
+        cooperative=bool(cooperative),
+        unread=cooperative is None,
         calls=frozenset(symbols[index].name for index in externs),
         registers=next((count for index, count in counts if symbols[index].name == name), 0),
         uses_reserved_shared=_USES_RESERVED_SHARED in attributes,
     )
+
+
+def _code(name: str, sections: dict[str, _Section], symbols: list[_ElfSymbol]) -> bytes:
+    """The machine code of a kernel and of what it calls. Only a debug or linked build keeps those apart."""
+    graph = sections[".nv.callgraph"].data if ".nv.callgraph" in sections else b""
+    calls = [
+        (symbols[a].name, symbols[b].name)
+        for a, b in struct.iter_unpack("<ii", graph)
+        if 0 < min(a, b) <= max(a, b) < len(symbols)
+    ]
+    names = {name}
+    while new := {callee for caller, callee in calls if caller in names} - names:
+        names |= new
+    return b"".join(sections[f".text.{each}"].data for each in names if f".text.{each}" in sections)
 
 
 def _parameters(name: str, attributes: dict[int, list[bytes]]) -> tuple[Parameter, ...]:

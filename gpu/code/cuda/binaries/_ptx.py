@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from ._contents import Architecture, Contents, Damaged, Entry, Parameter, Symbol, check_parameters
 from ._declarations import INTEGER, NAME, Variable, declare, integer
+from ._flow import Flow, Routine
 from ._types import ANY_INTEGER, UNKNOWN, VOID, CType, number, pointer
 
 MAX_DEPTH = 256
@@ -26,16 +27,6 @@ _HEADER = re.compile(
 _UNTERMINATED = re.compile(r'\.address_size\s+\d+|\.file\s+\d+\s+"(?:[^"\\\n]|\\.)*+"(?:\s*,\s*\w+)*')
 FUNCTION = re.compile(rf"\.(entry|func)\b\s*+(?:\.attribute\s*\(.{{0,99}}?\)\)\s*+)?(?:\([^()]*+\)\s*+)?({NAME})")
 _DECLARATION = re.compile(r"(?<![\w.])\.(?:global|const|shared)\s[^;=]*+")
-
-
-@dataclass
-class _Function:
-    header: str
-    """What follows the name."""
-    body: str | None
-    is_entry: bool
-    names: frozenset[str]
-    """Every identifier in the body."""
 
 
 def looks_like_ptx(text: str) -> bool:
@@ -68,7 +59,7 @@ def read_ptx(text: str) -> Contents:
         raise Damaged("it does not begin with .version and .target")
     if re.search(r"\.address_size\s+32\b", text):
         raise Damaged("it uses 32-bit addresses, which CUDA no longer runs")
-    functions: dict[str, _Function] = {}
+    functions: dict[str, Routine] = {}
     variables: dict[str, Variable] = {}
     mentioned: set[str] = set()
     for head, body, _ in statements(text, header.end()):
@@ -77,7 +68,7 @@ def read_ptx(text: str) -> Contents:
                 _check_registers(match[2], body or "")
                 names = frozenset(re.findall(NAME, body or ""))
                 mentioned |= names
-                functions[match[2]] = _Function(head[match.end() :], body, match[1] == "entry", names)
+                functions[match[2]] = Routine(match[0], head[match.end() :], body, match[1] == "entry", names)
         elif ".extern" not in head and ".section" not in head:
             mentioned.update(re.findall(NAME, body or head.partition("=")[2]))  # an initial value can be an address
             variables |= {variable.name: variable for variable in _variables(head)}
@@ -136,31 +127,33 @@ def _space(variable: Variable) -> Literal["global", "const", "managed"]:
     return "managed" if variable.is_managed else "const" if variable.space == "const" else "global"
 
 
-def _entry(symbol: str, functions: dict[str, _Function], variables: dict[str, Variable]) -> Entry:
+def _entry(symbol: str, functions: dict[str, Routine], variables: dict[str, Variable]) -> Entry:
     names, waiting = {symbol}, [symbol]
     while waiting:
         new = functions[waiting.pop()].names - names
         names |= new
         waiting += new & functions.keys()
-    reached = {name: functions[name].body for name in sorted(names & functions.keys())}
-    code = "\n".join(filter(None, reached.values()))
+    reached = {name: functions[name] for name in sorted(names & functions.keys())}
+    code = "\n".join(function.body or "" for function in reached.values())
     shared = 0
     for variable in (*(variables[name] for name in sorted(names & variables.keys())), *_variables(code)):
         if variable.space == "shared":
             shared += -shared % variable.align + variable.size
     header = functions[symbol].header
     bounds = _dimensions(header, "maxntid")
+    parameters = _parameters(symbol, header)
     return Entry(
         symbol,
-        _parameters(symbol, header),
+        parameters,
         shared,
         max_threads=math.prod(bounds) if bounds else None,
         required_block=_dimensions(header, "reqntid"),
         cluster=_dimensions(header, "reqnctapercluster") or (() if ".explicitcluster" in header else None),
         # this_grid() finds its barrier through an environment register, and sync() traps if there is none.
         cooperative="trap" in names and not names.isdisjoint({"%envreg1", "%envreg2"}),
-        calls=frozenset(name for name, body in reached.items() if body is None),
+        calls=frozenset(name for name, function in reached.items() if function.body is None),
         uses_reserved_shared=any(name.startswith("%reserved_smem_offset") for name in names),
+        flow=Flow(symbol, reached, [range(each.offset, each.offset + each.size) for each in parameters]),
     )
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ...._dtypes import DType, as_dtype
 
@@ -14,11 +15,12 @@ class CType:
     """What is known of a type.
 
     A "number" is `count` elements of `dtype`: a scalar, or a vector such as float4. A "struct" is known to be one; a
-    "named" type is a struct or an enum. Binaries leave "integer" (of unknown sign, or an address) and "unknown".
+    "named" type is a struct or an enum. An "array" is `count` times `element`. Binaries leave "integer" (of
+    unknown sign, or an address) and "unknown".
     """
 
     spelling: str
-    kind: Literal["void", "number", "pointer", "struct", "named", "integer", "unknown"]
+    kind: Literal["void", "number", "pointer", "array", "struct", "named", "integer", "unknown"]
     dtype: DType | None = None
     count: int = 1
     size: int = 0
@@ -28,6 +30,43 @@ class CType:
     pointee: CType | None = None
     arguments: tuple[CType, ...] = ()
     """A template's. One that is a value has nothing but its spelling."""
+    element: CType | None = None
+    members: tuple[Member, ...] = ()
+    """A struct's, where they are known."""
+
+    @property
+    def innermost(self) -> CType:
+        """What an array of any number of dimensions is made of. Any other type is its own."""
+        return self.element.innermost if self.element else self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The dimensions of an array, and last the length of a vector."""
+        return (self.count, *self.element.shape) if self.element else (self.count,) * (self.count > 1)
+
+    def pointers(self, start: int = 0) -> Iterator[tuple[int, CType]]:
+        """The pointers that a value of this type holds, with their offsets. Those in unions are left out."""
+        if self.pointee:
+            yield start, self
+        elif self.element and any(self.element.pointers()):
+            for index in range(self.count):
+                yield from self.element.pointers(start + index * self.element.size)
+        for member in self.members:
+            if not member.shared:
+                yield from member.type.pointers(start + member.offset)
+
+
+class Member(NamedTuple):
+    """A member of a struct."""
+
+    name: str
+    offset: int
+    type: CType
+    shared: bool = False
+    """Whether it is in a union."""
+    first_bit: int = 0
+    bits: int = 0
+    """The width of a bit-field, else zero."""
 
 
 VOID = CType("void", "void")
@@ -37,6 +76,10 @@ ANY_INTEGER = CType("", "integer")
 _SCALARS = {
     "__half": "float16",
     "__nv_bfloat16": "bfloat16",
+    "c10::Half": "float16",
+    "c10::BFloat16": "bfloat16",
+    "cutlass::half_t": "float16",
+    "cutlass::bfloat16_t": "bfloat16",
     "__nv_fp8_e4m3": "float8_e4m3fn",
     "__nv_fp8_e5m2": "float8_e5m2",
 }
@@ -56,6 +99,13 @@ def number(spelling: str, element: str, count: int = 1, align: int = 0) -> CType
 def pointer(pointee: CType) -> CType:
     """A pointer to `pointee`."""
     return CType(f"{pointee.spelling}*", "pointer", size=8, align=8, pointee=pointee)
+
+
+def array(element: CType, count: int) -> CType:
+    """An array of `count` elements."""
+    base, bracket, bounds = element.spelling.partition("[")
+    spelling, size = f"{base}[{count}]{bracket}{bounds}", element.size * count
+    return CType(spelling, "array", None, count, size, element.align, element.const, element=element)
 
 
 def named(spelling: str, arguments: tuple[CType, ...] = ()) -> CType:

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...._errors import CompileError, UnavailableError
 from ..._cache import cached
 from ..binaries._contents import cuda_name
+from ..binaries._layouts import Layouts
+from ..binaries._ptx import clean, read_ptx
 from ..kernels._binary import Hints
 from . import _remedies
 from ._compiler import Compiler, Output, Rejected, diagnostics, missing_header, needed_major, suits
 from ._host_code import LEFT_OUT
-from ._includes import Unit, gather, line_directive
+from ._includes import Unit, gather, line_directive, printable
 from ._nvcc import Nvcc, find_nvcc, install_nvcc
 from ._nvrtc import find_nvrtc, install_nvrtc
 from ._remedies import Attempt
@@ -25,13 +27,14 @@ from ._signatures import expressions, probe, read_signature
 if TYPE_CHECKING:
     from .._module import ModuleCode
 
-_LAYOUT = "2"  # of the payload, the remedies and the signature probes; a change must not meet older entries
+_LAYOUT = "5"  # of the payload, the remedies and the signature probes; a change must not meet older entries
 _READS_FILES = re.compile(r"--?(include|pre-include|isystem|system-include|optf|options-file|Xcompiler|.*pch)")
 _CUDA_HEADER = re.compile(r"(crt|nv|cuda|cub|thrust)/|cuda_(fp|bf|runtime)|cooperative_groups|mma\.h")
 _HOST_HEADER = re.compile(r"\w+|(sys/\w+|bits/.+|unistd|time|ctype|errno|pthread|omp|windows|stdarg|cu\w+)\.h")
 _NEEDS_NVCC = re.compile(
     r"host_* (function|variable)|device-side kernel launch|identifier \"cu(da|blas)[A-Z]|when compiling with NVRTC"
 )
+_DEBUG_OPTION = re.compile(r"--?(G|device-debug|lineinfo|generate-line-info|dopt=\w+)$")
 _WHEELS = ("curand", "cublas", "cufft", "cusparse", "cusolver")
 _MAX_ATTEMPTS = 40
 _MAX_LOG_IN_MESSAGE = 4000
@@ -91,6 +94,7 @@ def _compile(code: ModuleCode, compiler: Compiler, target: int, driver_version: 
 
     # The unit holds every header as it was just found, so the key covers a changed one and a new one that shadows it.
     settings = [_LAYOUT, compiler.identity, target, ptx_only, code.options, code.templates, *map(str, unit.libraries)]
+    settings.append(bool(code.hints.make_kernel))  # which knows the signatures, so that they are not looked for
     if unit.folders or any(map(_READS_FILES.match, code.options)):
         payload, _ = build()
     else:
@@ -108,18 +112,27 @@ def _compile(code: ModuleCode, compiler: Compiler, target: int, driver_version: 
         code.hints,
         aliases=facts["aliases"],
         types=types,
+        layouts=Layouts(facts["layouts"]),
         expressions=facts["named"],
         compiler=compiler.name,
-        files=unit.files,
+        files=(*code.hints.files, *unit.files),
     )
     return Compiled(facts["ptx"], cubins[: facts["size"]], cubins[facts["size"] :], hints)
 
 
 def _build(code: ModuleCode, compiler: Compiler, unit: Unit, target: int, ptx_only: bool) -> bytes:
     (unit, options), output = _persist(compiler, Attempt(unit, code.options), code.templates, target, not ptx_only)
-    named = {} if ptx_only else expressions(re.findall(r"\.entry\s+([\w$]+)", output.ptx), output.symbols, unit)
-    answers = probe(named, unit, lambda more: compiler.compile(more, options, (), target, assemble=False).ptx)
-    facts = {"ptx": output.ptx, "aliases": output.symbols, "types": answers, "named": named, "size": len(output.cubin)}
+    contents = None if ptx_only or code.hints.make_kernel else read_ptx(clean(output.ptx))
+    kernels, variables = ([*contents.entries], [*contents.symbols.values()]) if contents else ([], [])
+    named = expressions(kernels, output.symbols, unit) if kernels else {}
+
+    def to_ptx(probed: Unit, more: tuple[str, ...]) -> str:
+        kept = [option for option in options if not (more and _DEBUG_OPTION.match(option))]
+        return compiler.compile(probed, (*kept, *more), code.templates, target, assemble=False).ptx
+
+    answers, layouts = probe(named, kernels, variables, unit, to_ptx)
+    facts = {"ptx": output.ptx, "aliases": output.symbols, "named": named, "size": len(output.cubin)}
+    facts |= {"types": answers, "layouts": layouts}
     return json.dumps(facts).encode() + b"\n" + output.cubin + output.linked
 
 
@@ -172,7 +185,8 @@ def _unsuited(code: ModuleCode, compiler: Compiler, target: int, driver_version:
 def _explain(code: ModuleCode, compiler: Compiler, log: str, get_nvcc: str) -> CompileError:
     errors = diagnostics(log)
     file, line = errors[0][:2] if errors else (str(code.path or code.name), None)
-    summary = f"{file}:{line}: {errors[0].text}" if errors else f"{code.name} does not compile"
+    file = str(code.path) if code.path and file == printable(str(code.path)) else file
+    summary = f"{printable(file)}:{line}: {errors[0].text}" if errors else f"{code.name} does not compile"
     advice = _advice(code, compiler, errors[0].text if errors else "", log, get_nvcc)
     shown = log.strip() if len(log) <= _MAX_LOG_IN_MESSAGE else f"{log[:_MAX_LOG_IN_MESSAGE]}\n(the rest is in .log)"
     return CompileError("\n".join(filter(None, (summary, advice, f"{compiler.name} said:", shown))), file, line, log)

@@ -66,7 +66,7 @@ def gather(text: str, name: str, folder: Path, include_dirs: Sequence[Path]) -> 
             alias = find(match["name"], beside) if match["name"] else None
             return f'{match["directive"]}"{alias}"' if alias else match[0]
 
-        unit.files += (_printable(name),)
+        unit.files += (printable(name),)
         return line_directive(name) + _DIRECTIVE.sub(replacement, text)
 
     unit.text = rewrite(text, name, folder)
@@ -82,8 +82,9 @@ def gather(text: str, name: str, folder: Path, include_dirs: Sequence[Path]) -> 
 
 def line_directive(name: str) -> str:
     """The line that makes a compiler call what follows line 1 of `name`."""
-    return '#line 1 "{}"\n'.format(re.sub(r'["\\]', r"\\\g<0>", _printable(name)))
+    return '#line 1 "{}"\n'.format(printable(name).replace("\\", "\\\\"))
 
 
-def _printable(name: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in name)
+def printable(name: str) -> str:
+    """A file's name as compilers are told it. They copy it into PTX without escaping a quote."""
+    return "".join(character if character.isprintable() and character != '"' else "?" for character in name)

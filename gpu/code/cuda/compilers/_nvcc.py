@@ -6,13 +6,14 @@ import functools
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...._errors import UnavailableError
+from ...._errors import CompileError, UnavailableError
 from ..binaries._ptx import clean
 from ..binaries._ptx_edits import unresolved_calls, without_calls
 from ._compiler import Output, Rejected, architecture, in_wheels, names_architecture, needed_major, stamp, suits
@@ -22,6 +23,7 @@ RELOCATABLE = "-rdc=true"
 
 # nvcc runs its tools through a shell, with options pasted into the command.
 _SAFE_OPTION = re.compile(r"[\w@%+=:,./\- ]*" if os.name == "posix" else r"[\w@+=:,./\\\- ]*")
+_DISK_FULL = re.compile("No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
 _MARKER = re.compile(r"^.*\bvkcuda_template_(\d+) = (?:generic\()?([\w$]+).*$", re.MULTILINE)
 
 
@@ -64,8 +66,7 @@ class Nvcc:
         markers = "".join(
             f"__constant__ auto vkcuda_template_{index} = &{name};\n" for index, name in enumerate(templates)
         )
-        with tempfile.TemporaryDirectory(prefix="vkcuda-") as name:
-            folder = Path(name)
+        with _scratch_folder() as folder:
             text = unit.text + line_directive("<templates>") + markers
             for file, content in {**unit.headers, "module.cu": text}.items():
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
@@ -80,8 +81,8 @@ class Nvcc:
 
     def assemble(self, ptx: str, target: int) -> bytes:
         """The cubin for PTX that calls nothing outside itself. Blocks; raises `Rejected`."""
-        with tempfile.TemporaryDirectory(prefix="vkcuda-") as name:
-            return self._cubin(ptx, [architecture(self, target, assemble=True)], Path(name))
+        with _scratch_folder() as folder:
+            return self._cubin(ptx, [architecture(self, target, assemble=True)], folder)
 
     def _assemble(self, ptx: str, flags: list[str], folder: Path) -> tuple[bytes, bytes]:
         """A cubin that needs nothing from outside, and one with the device runtime if a kernel calls that."""
@@ -117,9 +118,24 @@ class Nvcc:
         except OSError as error:
             raise Rejected(str(error)) from None
         log = (result.stdout + result.stderr).decode(errors="replace")
+        if result.returncode < 0:
+            log += f"nvcc was stopped: {signal.strsignal(-result.returncode)}"
+        if result.returncode and folder and (full := _DISK_FULL.search(log)):
+            raise OSError(full[0])
         if result.returncode:
             raise Rejected(log or f"nvcc ended with status {result.returncode}")
         return log
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="vkcuda-") as name:
+            yield Path(name)
+    except OSError as error:
+        raise CompileError(
+            f"nvcc's temporary files cannot be written ({error}): free some space, or set $TMPDIR to another folder"
+        ) from None
 
 
 def install_nvcc(target: int | None = None, driver_version: int | None = None) -> str:

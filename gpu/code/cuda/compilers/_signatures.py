@@ -1,22 +1,27 @@
 """Asks the compiler for the parameter types of kernels, which `extern "C"` keeps out of their symbols.
 
 The source is compiled once more with an empty kernel for each real one, whose template arguments, and so whose mangled
-name, spell out each parameter: its type, what an enum stands for, and the size and alignment of a struct.
+name, spell out each parameter: its type, what an enum stands for, and the size and alignment of a struct. That
+build has debug information, which adds the members of structs and the types of variables.
 """
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
+from ..binaries._contents import Symbol
+from ..binaries._layouts import Table
 from ..binaries._mangling import demangle, is_librarys
 from ..binaries._types import CType
 from ._compiler import Rejected, diagnostics
+from ._debug_info import read_debug_info
 from ._includes import Unit, line_directive
 
 _FILE = "<signatures>"
+_DEBUG_OPTIONS = (("-G",), ())  # if a debug build fails, the signatures can still be had
 # Every name is a reserved one, which the user's macros cannot have taken.
 _PRELUDE = """
 namespace __vkcuda {
@@ -60,21 +65,34 @@ def expressions(symbols: Iterable[str], templates: Mapping[str, str], unit: Unit
     return found | {symbol: name.lstrip("& ") for name, symbol in templates.items() if symbol in meanings}
 
 
-def probe(named: Mapping[str, str], unit: Unit, to_ptx: Callable[[Unit], str]) -> dict[str, str]:
-    """For each kernel in `named` whose symbol does not say enough, a symbol that `read_signature` understands."""
-    asked = [symbol for symbol in named if not _says_enough(symbol) and not is_librarys(symbol)]
-    while asked:
+def probe(
+    named: Mapping[str, str],
+    kernels: Collection[str],
+    variables: Collection[Symbol],
+    unit: Unit,
+    to_ptx: Callable[[Unit, tuple[str, ...]], str],
+) -> tuple[dict[str, str], Table]:
+    """Learn what the symbols of a module do not say. `to_ptx` compiles with some more options.
+
+    Returns a symbol that `read_signature` understands for each kernel in `named` that needs one, and the layouts.
+    """
+    unclear = [symbol for symbol in kernels if not _says_enough(symbol) and not is_librarys(symbol)]
+    # NVRTC leaves an unused variable behind for every constexpr.
+    own = [each.symbol for each in variables if not each.internal and (each.used or "_INTERNAL_" not in each.symbol)]
+    asked, attempts = [symbol for symbol in unclear if symbol in named], [*_DEBUG_OPTIONS]
+    while attempts and (unclear or own):
         lines = "".join(_PROBE.format(index, named[symbol]) for index, symbol in enumerate(asked))
         try:
-            ptx = to_ptx(replace(unit, text=unit.text + _PRELUDE + line_directive(_FILE) + lines))
+            ptx = to_ptx(replace(unit, text=unit.text + _PRELUDE + line_directive(_FILE) + lines), attempts[0])
         except Rejected as error:
-            # Such a kernel is still checked as far as its binary tells.
-            failed = {d.line - 1 for d in diagnostics(str(error)) if d.file == _FILE and d.line <= len(asked)}
-            asked = [symbol for index, symbol in enumerate(asked) if failed and index not in failed]
+            # A kernel that cannot be named is still described by the debug information.
+            failed = {d.line - 1 for d in diagnostics(str(error)) if d.file == _FILE and 0 < d.line <= len(asked)}
+            asked = [symbol for index, symbol in enumerate(asked) if index not in failed]
+            del attempts[: not failed]
         else:
             found = re.findall(r"\.entry (\w*8__vkcuda11__signatureILi(\d+)E[\w$]+)", ptx)
-            return {asked[int(index)]: answer for answer, index in found}
-    return {}
+            return {asked[int(index)]: answer for answer, index in found}, read_debug_info(ptx, [*unclear, *own])
+    return {}, Table(symbols={}, nodes={})
 
 
 def read_signature(answer: str) -> tuple[CType, ...] | None:

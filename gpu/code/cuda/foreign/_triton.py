@@ -11,7 +11,7 @@ from ...._errors import ArgumentError, UnsupportedError, show
 from ..._scalars import plain
 from ..binaries._contents import Entry
 from ..binaries._types import VOID, CType, number, pointer
-from ..kernels._arguments import Scalar, Slot, make_slot
+from ..kernels._arguments import Packer, Scalar, make_packer
 from ..kernels._binary import Hints
 from ..kernels._kernel import AdaptedKernel
 
@@ -69,7 +69,7 @@ class TritonKernel(AdaptedKernel):
                 )
         return tuple([args[position] for position in passed])
 
-    def _make_slots(self) -> list[Slot]:
+    def _make_packers(self) -> list[Packer]:
         passed = [(argument, argument.type) for argument in self._arguments if argument.type]
         sizes = [parameter.size for parameter in self.parameters]
         if sizes[: len(passed)] != [kind.size for _, kind in passed] or sizes[len(passed) :] not in ([], [8], [8, 8]):
@@ -77,13 +77,13 @@ class TritonKernel(AdaptedKernel):
                 f"the parameters of the Triton kernel {self.name} do not match its signature: this version of Triton "
                 "launches kernels in a way that is not known here (3.6 is)"
             )
-        slots = []
+        packers = []
         for (argument, kind), parameter in zip(passed, self.parameters, strict=False):
             typed, what = parameter._replace(type=kind), f"argument {argument.name} ({kind.spelling}) of {self.name}"
-            slots.append(
-                make_slot(typed, what) if kind.dtype is None else Scalar(typed, what, kind.dtype, argument.multiple)
+            packers.append(
+                make_packer(typed, what) if kind.dtype is None else Scalar(typed, what, kind.dtype, argument.multiple)
             )
-        return slots
+        return packers
 
 
 def triton_hints(kernel: Any) -> Hints:

@@ -2,163 +2,32 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
-from operator import mul
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import combinations
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ...._array import DeviceArray, Operand
-from ...._callers import warn
+from ...._array import DeviceArray
 from ...._dtypes import DType
 from ...._errors import ArgumentError, show
 from ...._host import is_tensor
-from ..._packed import Late, Param, Relocation
-from ..._scalars import CTYPES, as_numpy, encoder, is_floating, plain, refuse, refuse_by_value
+from ..._packed import Param
+from ..._scalars import encoder, is_floating, plain, refuse, refuse_by_value
 from ..binaries._contents import Parameter
-from ..binaries._types import VOID
-from ._records import fields, remedy
+from ..binaries._flow import Flow
+from ..binaries._types import VOID, CType, Member
+from ._packer import WIDE, BufferRule, OpenBlock, Packer
+from ._records import check_struct, holds
 
-WIDE = 1 << 32
-"""From here up, an integer of 64 bits may be an address."""
+__all__ = ["OpenBlock", "Packer", "Scalar", "make_packer"]
 
 _FIRST_ADDRESS = 4096
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 
 
-class BufferRule(NamedTuple):
-    """All that packing a buffer takes, once its dtype has been accepted."""
-
-    dtypes: set[DType]
-    """Those accepted so far."""
-    align: int
-    const: bool
-    rows: set[tuple[DType, tuple[int, ...]]] | None = None
-    """For a pointer to vectors: each dtype, and shape after the first dimension, that gave no cause for a warning."""
-
-
-_ANY_BUFFER = BufferRule(set(), 1, False)
-
-
-class Draft(NamedTuple):
-    """An `ArgumentBlock` that slots are filling in."""
-
-    data: bytearray
-    relocations: list[Relocation]
-    late: list[Late]
-
-
-class Slot:
-    """One parameter. This base takes records, arrays, ctypes values and bytes of the parameter's size."""
-
-    wanted = "a NumPy record, array or ctypes structure"
-    rule: BufferRule | None = None
-    """Set if the parameter takes buffers."""
-    takes_images = False
-    takes_late = True
-    least_address = 0
-    """The smallest integer that may be an address here, or zero if none may be."""
-
-    def __init__(self, parameter: Parameter, what: str) -> None:
-        self.offset, self.size, self.type = parameter
-        self.what = what
-
-    def code(self, kind: type) -> str | None:
-        """The `struct` code that packs values of exactly this type, or fails, with no need of `encode`'s checks."""
-        return None
-
-    def encode(self, value: object) -> bytes:
-        """Check a value that is not in GPU memory, and give its bytes."""
-        if isinstance(value, bytes):
-            return self._sized(value, "these bytes have")
-        if isinstance(value, CTYPES):
-            return self._sized(bytes(value), f"a {type(value).__name__} has")
-        array = as_numpy(value)
-        if not isinstance(array, np.generic | np.ndarray) or not (_is_one_value(array) or self._is_struct(array)):
-            (refuse if self.rule else refuse_by_value)(value, self.what, f"{self.wanted} of {self.size} bytes")
-        if array.dtype.names:
-            self._check_record(array.dtype, self.size, self.type.align)
-        data = np.asarray(array).astype(array.dtype.newbyteorder("=")).tobytes()
-        return self._sized(data, f"a {array.dtype}{list(array.shape) or ''} has")
-
-    def put(self, value: object, draft: Draft) -> None:
-        """Check a value of any kind, and add it to a launch's arguments."""
-        if isinstance(value, Operand):
-            self._check_operand(value)
-            draft.relocations.append(self.relocation(value))
-        elif not isinstance(value, Param):
-            draft.data[self.offset : self.offset + self.size] = self.encode(value)
-            number = plain(value) if self.least_address else None
-            if type(number) is int and number >= self.least_address:
-                draft.relocations.append(self.relocation(number))
-        elif self.takes_late:
-            draft.late.append(Late(value.name, self.offset, self.encode))
-        else:
-            raise ArgumentError(f"{self.what} takes a buffer, and gpu.param stands only for scalars and structs")
-
-    def relocation(self, target: Operand | int) -> Relocation:
-        """What a binder needs to put the address of `target` here."""
-        rule = self.rule or _ANY_BUFFER
-        table = self.type.pointee is not None and self.type.pointee.kind == "pointer"
-        return Relocation(self.offset, target, not rule.const, rule.align, self.what, table)
-
-    def _check_operand(self, operand: Operand) -> None:
-        if not isinstance(operand, DeviceArray):
-            if not self.takes_images:
-                refuse(operand, self.what, self.wanted)
-            return
-        if self.rule is None:
-            refuse(operand, self.what, self.wanted)
-        if operand._dtype not in self.rule.dtypes:
-            self._check_elements(operand)
-            self.rule.dtypes.add(operand._dtype)
-        if self.rule.rows is not None:
-            self._check_rows(operand, self.rule.rows)
-
-    def _check_elements(self, buffer: DeviceArray) -> None:
-        pass
-
-    def _check_rows(self, buffer: DeviceArray, accepted: set[tuple[DType, tuple[int, ...]]]) -> None:
-        vector, dtype = self.type.pointee or VOID, buffer._dtype
-        # The bytes of a record, of a row, of a table of rows, and so on. The whole buffer is none of these.
-        sizes = [size for size in buffer._shape if size != 1][:0:-1]
-        parts = list(accumulate(sizes, mul, initial=dtype.itemsize))[not dtype.names :]
-        if parts and parts[0] % vector.size and vector.size not in parts:
-            warn(
-                f"{self.what} was given {buffer!r}, whose {'records' if dtype.names else 'rows'} have {parts[0]} "
-                f"bytes, and steps through it {vector.size} bytes at a time. Give them that size, or if this is "
-                f"meant, pass buffer{f'.view({str(vector.dtype)!r})' * bool(dtype.names)}.reshape(-1)"
-            )
-        elif buffer._shape[:1] != (1,):
-            accepted.add((dtype, buffer._shape[1:]))
-
-    def _sized(self, data: bytes, subject: str) -> bytes:
-        if len(data) != self.size:
-            raise ArgumentError(f"{self.what} has {self.size} bytes, but {subject} {len(data)}")
-        return data
-
-    def _is_struct(self, array: np.generic | NDArray[Any]) -> bool:
-        """Whether an array of numbers may stand for this parameter. Where a buffer could, one was probably meant."""
-        is_numeric = array.dtype.kind in "biufc" or is_floating(array.dtype)
-        return is_numeric and self.rule is None and self.type.kind != "integer"
-
-    def _check_record(self, dtype: DType, size: int, align: int) -> None:
-        """A struct's members cannot be seen, but its size can, and that C aligns them as far as the struct is."""
-        if size and dtype.itemsize != size:
-            aligned = f" aligned to {align}" * (align > 1)
-            raise ArgumentError(
-                f"{self.what} takes records of {size} bytes{aligned}, not of {dtype.itemsize}: "
-                f"{remedy(dtype, size, align)}"
-            )
-        for offset, field in fields(dtype):
-            if offset % min(field.alignment, align):
-                raise ArgumentError(
-                    f"{self.what} cannot have a {field} at byte {offset}, as {dtype} does: {remedy(dtype, size, align)}"
-                )
-
-
-class Scalar(Slot):
+class Scalar(Packer):
     """A number of a known type, perhaps one that the compiler assumed to be a multiple of something."""
 
     def __init__(self, parameter: Parameter, what: str, dtype: DType, multiple: int = 1) -> None:
@@ -189,40 +58,18 @@ class Scalar(Slot):
         return data
 
 
-class Vector(Slot):
-    """float4 and its kin."""
-
-    def __init__(self, parameter: Parameter, what: str, dtype: DType) -> None:
-        super().__init__(parameter, what)
-        self._encode = encoder(dtype, f"each element of {what}")
-        self._dtype = dtype
-        self.wanted = f"a sequence of {self.type.count} numbers ({dtype})"
-
-    def encode(self, value: object) -> bytes:
-        items = plain(value)
-        if isinstance(items, np.generic | np.ndarray) and items.dtype.names and _holds(items.dtype, self._dtype):
-            return super().encode(items)
-        if isinstance(items, complex):
-            items = (items.real, items.imag)
-        is_sequence = isinstance(items, tuple | list) or (isinstance(items, np.ndarray) and items.ndim == 1)
-        if not is_sequence or len(items) != self.type.count:
-            refuse_by_value(value, self.what, self.wanted)
-        return b"".join(map(self._encode, items))
-
-
-class Pointer(Slot):
+class Pointer(Packer):
     """A buffer, None or a raw address."""
 
     wanted = "a buffer"
     takes_late = False
     least_address = 1
 
-    def __init__(self, parameter: Parameter, what: str) -> None:
+    def __init__(self, parameter: Parameter, what: str, flow: Flow | None) -> None:
         super().__init__(parameter, what)
-        self._pointee = self.type.pointee or VOID
-        self.rule = BufferRule(
-            set(), self._pointee.align, self._pointee.const, set() if self._pointee.count > 1 else None
-        )
+        self._pointee = pointee = self.type.pointee or VOID
+        self._flow = None if self.type.spelling else flow
+        self.rule = BufferRule(set(), set() if pointee.size and (pointee.count > 1 or pointee.members) else None)
 
     def encode(self, value: object) -> bytes:
         address = 0 if value is None else value if is_tensor(value) else plain(value)
@@ -234,74 +81,206 @@ class Pointer(Slot):
         return address.to_bytes(8, "little")
 
     def _check_elements(self, buffer: DeviceArray) -> None:
-        pointee = self._pointee
-        element = np.dtype("u8") if pointee.kind == "pointer" else pointee.dtype
-        if element is None:
-            if buffer._dtype.names and pointee.kind != "void":
-                self._check_record(buffer._dtype, pointee.size, pointee.align)
-        elif pointee.spelling.split() not in (["char"], ["const", "char"]) and not _holds(buffer._dtype, element):
-            raise ArgumentError(
-                f"{self.what} takes a buffer of {element}, not {buffer!r}: make it with that dtype, or pass "
-                f"buffer.view({str(element)!r}) to reinterpret its bytes"
-            )
+        pointee = self._pointee.innermost
+        if pointee.kind in ("pointer", "integer"):
+            _check_numbers(buffer, np.dtype(f"u{min(pointee.size, 8)}"), self.what)
+        elif pointee.kind == "void":
+            _check_accesses(buffer, self, self._flow)
+        elif pointee.dtype is None:
+            check_struct(buffer.dtype, pointee, self.what, ", or buffer.view('uint8').reshape(-1) for its bytes")
+        elif pointee.spelling.split() not in (["char"], ["const", "char"]):
+            _check_numbers(buffer, pointee.dtype, self.what)
 
 
-class Untyped(Slot):
-    """A parameter of which a binary tells little more than the size: the value's own type fills in the rest."""
+class Untyped(Packer):
+    """A parameter of which a binary declares little more than the size. Its code, or the value's type, tells more."""
 
-    def __init__(self, parameter: Parameter, what: str) -> None:
+    def __init__(self, parameter: Parameter, what: str, flow: Flow | None) -> None:
         super().__init__(parameter, what)
-        kind = self.type.kind
-        self._takes_floats = kind == "unknown"
+        kind, self._flow = self.type.kind, flow
         self.wanted = {"integer": "an integer", "named": "an enum's value or a NumPy record"}.get(kind, "a value")
         if self.size == 8 and kind != "named":
-            self.rule = BufferRule(set(), 1, False)
+            self.rule = BufferRule(set())
             self.takes_images, self.least_address = True, WIDE
 
+    @cached_property
+    def _is_float(self) -> bool | None:
+        """None if that is not known. One byte is a bool or a char."""
+        if self.type.kind != "unknown" or self.size == 1:
+            return False
+        return self._flow.is_float(self.offset, self.size) if self._flow else None
+
     def code(self, kind: type) -> str | None:
-        if kind is float and self._takes_floats:
-            return {4: "f", 8: "d"}.get(self.size)
-        return _INTEGER_CODES.get(self.size) if kind is int else None
+        if kind not in (int, float) or self._is_float is None:
+            return None
+        codes = {4: "f", 8: "d"} if self._is_float else _INTEGER_CODES if kind is int else {}
+        return codes.get(self.size)
 
     def encode(self, value: object) -> bytes:
         if value is None and self.rule:
             return bytes(8)
         if self.type.kind == "integer":
             value = plain(value)
-        if isinstance(value, int) and self.size in (*_INTEGER_CODES, 16):
-            bits = 8 * self.size
-            if not -(1 << bits - 1) <= value < 1 << bits:
-                raise ArgumentError(f"{self.what} has {bits} bits: value {show(value)} is outside its range")
-            return value.to_bytes(self.size, "little", signed=value < 0)
-        if type(value) is float and self._takes_floats and self.size in (4, 8):
+        if not isinstance(value, int | float) or isinstance(value, np.generic):
+            return super().encode(value)
+        if self._is_float:
             return encoder(np.dtype(f"f{self.size}"), self.what)(value)
-        if isinstance(value, float) and not isinstance(value, np.generic):
-            refuse(value, self.what, f"a NumPy scalar of {self.size} bytes" if self._takes_floats else self.wanted)
-        return super().encode(value)
+        # Zero has the same bits in every type, and a large integer is an address.
+        if self._is_float is None and (isinstance(value, float) or not (value == 0 or (self.rule and value >= WIDE))):
+            examples = f"np.int{8 * self.size}(2) or np.float{8 * self.size}(2)"
+            raise ArgumentError(
+                f"{self.what} has {self.size} bytes of a type that its binary does not tell: pass "
+                f"{f'a NumPy scalar, such as {examples}' if self.size in (2, 4, 8) else 'a NumPy record'}"
+            )
+        if isinstance(value, float) or self.size not in (*_INTEGER_CODES, 16):
+            refuse(value, self.what, self.wanted)
+        if not -(1 << 8 * self.size - 1) <= value < 1 << 8 * self.size:
+            raise ArgumentError(f"{self.what} has {8 * self.size} bits: value {show(value)} is outside its range")
+        return value.to_bytes(self.size, "little", signed=value < 0)
+
+    def _check_elements(self, buffer: DeviceArray) -> None:
+        _check_accesses(buffer, self, self._flow)
 
 
-def make_slot(parameter: Parameter, what: str) -> Slot:
-    """The slot for a parameter's type. `what` names it in errors."""
+class Composite(Packer, ABC):
+    """A parameter that can be given part by part, each with a packer of its own."""
+
+    @abstractmethod
+    def parts(self, value: object) -> list[tuple[Packer, object]] | None:
+        """The packer and the value of each part, or None if `value` stands for the whole."""
+
+    def put(self, value: object, out: OpenBlock) -> None:
+        if (parts := self.parts(value)) is None:
+            super().put(value, out)
+        for packer, part in parts or ():
+            packer.put(part, out)
+
+    def encode(self, value: object) -> bytes:
+        if self.parts(value) is None:
+            return super().encode(value)
+        out = OpenBlock(bytearray(self.offset + self.size), [], [])
+        self.put(value, out)
+        if out.late or any(not isinstance(each.target, int) for each in out.relocations):
+            raise ArgumentError(f"{self.what} can hold buffers and gpu.params only where a launch is recorded")
+        return bytes(out.data[self.offset :])
+
+
+class Elements(Composite):
+    """An array in a struct, or float4 and its kin."""
+
+    def __init__(self, parameter: Parameter, what: str) -> None:
+        super().__init__(parameter, what)
+        whole = self.type
+        self._element = whole.element or CType(str(whole.dtype), "number", whole.dtype, size=self.size // whole.count)
+        self._packers: list[Packer] = []
+        self.wanted = f"a sequence of {whole.count} {f'numbers ({whole.dtype})' if whole.element is None else 'values'}"
+
+    def parts(self, value: object) -> list[tuple[Packer, object]] | None:
+        if self._packers and type(value) is tuple and len(value) == len(self._packers):
+            return list(zip(self._packers, value, strict=True))
+        items, scalar = plain(value), self.type.innermost.dtype
+        if isinstance(items, Param) or (self.type.element and isinstance(items, bytes)):
+            return None
+        is_record = isinstance(items, np.generic | np.ndarray) and items.dtype.names and items.size == 1
+        if is_record and scalar is not None and holds(items.dtype, scalar):
+            return None
+        if isinstance(items, complex):
+            items = (items.real, items.imag)
+        is_sequence = isinstance(items, tuple | list) or (isinstance(items, np.ndarray) and items.ndim > 0)
+        if not is_sequence or len(items) != self.type.count:
+            refuse_by_value(value, self.what, self.wanted)
+        if not self._packers:
+            size = self._element.size
+            self._packers = [
+                make_packer(Parameter(self.offset + at * size, size, self._element), f"element {at} of {self.what}")
+                for at in range(self.type.count)
+            ]
+        return list(zip(self._packers, items, strict=True))
+
+
+class Struct(Composite):
+    """A struct, which may be given as a dict of its members."""
+
+    @cached_property
+    def _members(self) -> dict[str, tuple[Packer, range]]:
+        """The packer of each member, and the bits of the struct that it takes."""
+        found = {}
+        for member in self.type.members:
+            name = member.name if member.name not in found else f"{member.name}@{member.offset}"
+            what = f"member {name} ({member.type.spelling}) of {self.what}"
+            place, start = Parameter(self.offset + member.offset, member.type.size, member.type), 8 * member.offset
+            bits = range(start + member.first_bit, start + member.first_bit + (member.bits or 8 * member.type.size))
+            found[name] = BitField(place, what, member) if member.bits else make_packer(place, what), bits
+        return found
+
+    def parts(self, value: object) -> list[tuple[Packer, object]] | None:
+        if not isinstance(value, Mapping):
+            return None
+        if value.keys() != self._members.keys() or not self._members or self._has_union:
+            self._check_names(value)
+        return [(self._members[name][0], part) for name, part in value.items()]
+
+    @cached_property
+    def _has_union(self) -> bool:
+        return any(member.shared for member in self.type.members)
+
+    def _check_names(self, given: Mapping[object, object]) -> None:
+        members = self._members
+        if unknown := [name for name in given if name not in members]:
+            has = f"it has {', '.join(members)}" if members else "it has none that are known: pass a NumPy record"
+            raise ArgumentError(f"{self.what} has no member {show(unknown[0])}: {has}")
+        taken = {name: bits for name, (_, bits) in members.items() if name in given}
+        for first, second in combinations(taken, 2) if self._has_union else ():
+            if _overlap(taken[first], taken[second]):
+                raise ArgumentError(f"{first} and {second} of {self.what} are in one union: give one of them")
+        missing = [name for name, (_, bits) in members.items() if not any(_overlap(bits, b) for b in taken.values())]
+        if missing or not (members or self.size == 1):
+            raise ArgumentError(f"{self.what} lacks a value for {', '.join(missing) or 'its members'}")
+
+
+class BitField(Packer):
+    """A member of so many bits."""
+
+    def __init__(self, parameter: Parameter, what: str, member: Member) -> None:
+        super().__init__(parameter, what)
+        self._member = member
+
+    def put(self, value: object, out: OpenBlock) -> None:
+        bits, number = self._member.bits, plain(value)
+        low = -(1 << bits - 1) if self.type.dtype is not None and self.type.dtype.kind == "i" else 0
+        if not isinstance(number, int) or not low <= number < low + (1 << bits):
+            refuse(value, self.what, f"an integer from {low} to {low + (1 << bits) - 1}")
+        shifted = number % (1 << bits) << self._member.first_bit
+        for at, byte in enumerate(shifted.to_bytes((shifted.bit_length() + 7) // 8, "little"), self.offset):
+            out.data[at] |= byte
+
+
+def make_packer(parameter: Parameter, what: str, flow: Flow | None = None) -> Packer:
+    """The packer for a parameter's type. `what` names it in errors, and `flow` tells what the type does not."""
     declared = parameter.type
     if declared.kind == "pointer":
-        return Pointer(parameter, what)
+        return Pointer(parameter, what, flow)
+    if declared.kind == "array" or declared.count > 1:
+        return Elements(parameter, what)
     if declared.dtype is not None:
-        return (Scalar if declared.count == 1 else Vector)(parameter, what, declared.dtype)
-    return Slot(parameter, what) if declared.kind == "struct" else Untyped(parameter, what)
+        return Scalar(parameter, what, declared.dtype)
+    return Struct(parameter, what) if declared.kind == "struct" else Untyped(parameter, what, flow)
 
 
-def _is_one_value(value: np.generic | np.ndarray[Any, Any]) -> bool:
-    if value.dtype.names:
-        return value.size == 1 and not value.dtype.hasobject
-    return value.ndim == 0 and value.dtype.kind in "biufcV"
+def _check_numbers(buffer: DeviceArray, element: DType, what: str) -> None:
+    if not holds(buffer.dtype, element):
+        raise ArgumentError(
+            f"{what} takes a buffer of {element}, not {buffer!r}: make it with that dtype, or pass "
+            f"buffer.view({str(element)!r}) to reinterpret its bytes"
+        )
 
 
-def _holds(dtype: DType, element: DType) -> bool:
-    """Whether `dtype` is made of `element`s. Signs are not told apart, and a complex number is two real ones."""
+def _check_accesses(buffer: DeviceArray, packer: Packer, flow: Flow | None) -> None:
+    """PTX declares no type for what a pointer points to, but may access nothing there except floats of one size."""
+    is_number = buffer.dtype.itemsize > 1 and (buffer.dtype.kind in "iuc" or is_floating(buffer.dtype))
+    if flow and is_number and (element := flow.element(packer.offset)):
+        _check_numbers(buffer, np.dtype(f"float{element[1:]}"), packer.what)
 
-    def family(scalar: DType) -> str:
-        if scalar.kind == "c":
-            return f"float{scalar.itemsize * 4}"
-        return scalar.name if is_floating(scalar) else f"int{scalar.itemsize * 8}"
 
-    return all(family(field) == family(element) for _, field in fields(dtype))
+def _overlap(first: range, second: range) -> bool:
+    return first.start < second.stop and second.start < first.stop

@@ -8,11 +8,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
+from ...._dtypes import DType
 from ...._errors import ArgumentError, CompileError, show
 from ..binaries._contents import Contents, Entry, Symbol, cuda_name, newest_isa
+from ..binaries._layouts import Layouts, with_members
 from ..binaries._mangling import demangle, is_librarys
-from ..binaries._types import CType
+from ..binaries._types import UNKNOWN, CType
 from ._kernel import Kernel
+from ._variables import check_variable, encode_variable
 
 Format: TypeAlias = Literal["ptx", "cubin", "fatbin"]
 
@@ -24,6 +27,7 @@ class Hints:
     aliases: Mapping[str, str] = field(default_factory=dict)
     """From other names, such as the templates as the user spelled them, to symbols."""
     types: Mapping[str, tuple[CType, ...]] = field(default_factory=dict)
+    layouts: Layouts | None = None
     expressions: Mapping[str, str] = field(default_factory=dict)
     compiler: str | None = None
     files: tuple[str, ...] = ()
@@ -77,6 +81,14 @@ class Binary:
         visible = (key for key, symbol in symbols.items() if not symbol.internal or key == name)
         return symbols[self._find("variable", name, display_names(visible))]
 
+    def encode_variable(self, name: str, value: object) -> bytes:
+        """The bytes that give a variable this value. Raises `ArgumentError` unless the value fits its type."""
+        return encode_variable(self._variable_type(name), value, f"variable {name!r}")
+
+    def check_variable(self, name: str, dtype: DType) -> None:
+        """Raise `ArgumentError` unless a variable is an array of `dtype`. Every variable is one of uint8."""
+        check_variable(self._variable_type(name), dtype, f"variable {name!r}")
+
     def refusal(self, driver_version: int | None, log: str = "") -> CompileError:
         """Explain, as well as can be, why a driver refused to load this. `log` is what the driver said, if anything."""
         contents = self._contents
@@ -98,11 +110,22 @@ class Binary:
         message = f"the driver refused {describe(self.name, contents, self._target, driver_version)}: {remedy}"
         return CompileError(f"{message}\n{log}".strip(), self.name, int(place[1]) if place else None, log)
 
+    def _described(self, symbol: str) -> tuple[CType, ...] | None:
+        return self._hints.layouts.of(symbol) if self._hints.layouts else None
+
+    def _variable_type(self, name: str) -> CType:
+        symbol = self.symbol(name)
+        (found,) = self._described(symbol.symbol) or (UNKNOWN,)
+        return found if found.size == symbol.nbytes else replace(UNKNOWN, size=symbol.nbytes)
+
     def _make_kernel(self, entry: Entry) -> Kernel:
         if self._hints.make_kernel:
             return self._hints.make_kernel(entry)
         demangled = demangle(entry.symbol)
         types = self._hints.types.get(entry.symbol, demangled.parameters)
+        if described := self._described(entry.symbol):
+            types = tuple(map(with_members, types, described)) if types and len(types) == len(described) else types
+            types = types or described
         if types is not None and len(types) == len(entry.parameters):
             # Sizes disagree where a binary was built for another system, whose long differs.
             parameters = (

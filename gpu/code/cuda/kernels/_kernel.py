@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +17,8 @@ from ...._errors import ArgumentError, CompileError, show
 from ..._packed import ArgumentBlock, Locate, Packed, Relocation
 from ..binaries._contents import DEVICE_RUNTIME, Entry
 from ..binaries._mangling import demangle
-from ._arguments import WIDE, Draft, Slot, make_slot
+from ._arguments import make_packer
+from ._packer import WIDE, OpenBlock, Packer
 
 Geometry: TypeAlias = tuple[int, int, int, int, int, int, int]
 """The grid, the block, and the bytes of dynamic shared memory."""
@@ -28,6 +30,7 @@ _MAX_THREADS = 1024
 _MAX_SHARED = 1 << 20  # beyond every GPU; each route checks its own limit
 _MEMO_SIZE = 64
 _new = tuple.__new__  # makes a NamedTuple in half the time that calling its class takes
+_block: Callable[[tuple[Any, ...]], ArgumentBlock] = partial(_new, ArgumentBlock)
 
 
 class _Shortcut(NamedTuple):
@@ -35,11 +38,13 @@ class _Shortcut(NamedTuple):
 
     pack: Callable[..., bytes]
     buffers: tuple[tuple[int, set[DType], int, bool, set[Any] | None], ...]
-    """Each buffer's position, then its `BufferRule`."""
+    """Each buffer's position, accepted dtypes, alignment, whether it is only read, and accepted rows."""
     relocations: tuple[tuple[int, set[DType], set[Any] | None, int, bool, int, str, bool], ...]
     """Each buffer's position, the dtypes and rows of its `BufferRule`, then its `Relocation` without the target."""
     wide: tuple[int, ...]
     """The positions of integers that may be addresses."""
+    others: tuple[tuple[int, Packer], ...]
+    """The arguments that have no `struct` code. `pack` takes empty bytes for them, and leaves zeros."""
 
 
 class Kernel:
@@ -62,7 +67,7 @@ class Kernel:
         self.registers = entry.registers
         """The most for each thread; zero if not known."""
         self._entry = entry
-        self._slots = self._make_slots()
+        self._packers = self._make_packers()
         self._own_shared = 0
         self._shortcuts: dict[tuple[type, ...], _Shortcut] = {}
         self._blocks: dict[tuple[object, object], tuple[int, int, int, int]] = {}
@@ -73,7 +78,7 @@ class Kernel:
     @property
     def signature(self) -> str:
         """The name with the parameters' types, or with their sizes where a binary tells no more."""
-        types = ", ".join(slot.type.spelling or f"{slot.size} bytes" for slot in self._slots)
+        types = ", ".join(packer.type.spelling or f"{packer.size} bytes" for packer in self._packers)
         return self.name if self.name.endswith(")") else f"{self.name}({types})"
 
     @property
@@ -91,7 +96,7 @@ class Kernel:
         shortcut = self._shortcuts.get(tuple(map(type, args)))
         if shortcut is None:
             return self._checked(args)
-        pack, _, buffers, wide = shortcut
+        pack, _, buffers, wide, others = shortcut
         values, relocations = [*args], []
         for position, dtypes, rows, at, writes, align, what, table in buffers:
             buffer, values[position] = args[position], 0
@@ -101,18 +106,22 @@ class Kernel:
         for position in wide:
             if args[position] >= WIDE:
                 return self._checked(args)
+        for position, _ in others:
+            values[position] = b""
         try:
-            return _new(ArgumentBlock, (pack(*values), relocations, ()))
+            data = pack(*values)
         except (struct.error, OverflowError):
-            pass
-        return self._checked(args)
+            data = None
+        if data is None:
+            return self._checked(args)
+        return self._completed(data, relocations, others, args) if others else _block((data, relocations, ()))
 
     def pack(self, args: tuple[Any, ...], locate: Locate) -> Packed:
         """As `arguments`, with the addresses that `locate` gives filled in. Also raises whatever `locate` raises."""
         shortcut = self._shortcuts.get(tuple(map(type, args)))
-        if shortcut is None:
-            return self._pack_checked(args, locate)
-        pack, buffers, _, _ = shortcut
+        if shortcut is None or shortcut[4]:
+            return _located(Kernel.arguments(self, args), locate)
+        pack, buffers = shortcut[0], shortcut[1]
         values = [*args]
         reads: list[Operand] = []
         writes: list[Operand] = []
@@ -120,15 +129,15 @@ class Kernel:
             buffer = args[position]
             values[position] = address = locate(buffer)
             if address % align or buffer._dtype not in dtypes:
-                return self._pack_checked(args, locate)
+                return _located(self._checked(args), locate)
             if rows is not None and (buffer._dtype, buffer._shape[1:]) not in rows:
-                return self._pack_checked(args, locate)
+                return _located(self._checked(args), locate)
             (reads if const else writes).append(buffer)
         try:
             return pack(*values), reads or (), writes, ()
         except (struct.error, OverflowError):
             pass
-        return self._pack_checked(args, locate)
+        return _located(self._checked(args), locate)
 
     def geometry(self, grid: Any, block: Any = None, shared_bytes: Any = None) -> Geometry:
         """Check a launch's sizes against CUDA's limits and the kernel's. None takes the kernel's own."""
@@ -145,58 +154,58 @@ class Kernel:
             return (grid, 1, 1) + rest  # noqa: RUF005 (twice as fast as unpacking)
         return self._grid(grid) + rest
 
-    def _make_slots(self) -> list[Slot]:
-        slots = []
+    def _make_packers(self) -> list[Packer]:
+        packers = []
         for position, parameter in enumerate(self.parameters, 1):
             spelled = f" ({parameter.type.spelling})" if parameter.type.spelling else ""
-            slots.append(make_slot(parameter, f"argument {position}{spelled} of {self.name}"))
-        return slots
+            packers.append(make_packer(parameter, f"argument {position}{spelled} of {self.name}", self._entry.flow))
+        return packers
 
     def _checked(self, args: tuple[Any, ...]) -> ArgumentBlock:
-        if len(args) != len(self._slots):
-            count = f"{len(self._slots)} argument{'s' * (len(self._slots) != 1)}"
+        if len(args) != len(self._packers):
+            count = f"{len(self._packers)} argument{'s' * (len(self._packers) != 1)}"
             raise ArgumentError(f"{self.signature} takes {count}, not {len(args)}")
-        draft = _new(Draft, (bytearray(self.size), [], []))
-        for slot, value in zip(self._slots, args, strict=True):
-            slot.put(value, draft)
+        block = self._completed(bytes(self.size), [], enumerate(self._packers), args)
         if (kinds := tuple(map(type, args))) not in self._shortcuts:
             self._learn(kinds)
-        return _new(ArgumentBlock, (bytes(draft.data), draft.relocations, draft.late))
+        return block
 
-    def _pack_checked(self, args: tuple[Any, ...], locate: Locate) -> Packed:
-        block = self._checked(args)
-        data = bytearray(block.data)
-        reads: list[Operand] = []
-        writes: list[Operand] = []
-        for at, target, written, align, what, _ in block.relocations:
-            if isinstance(target, Operand):
-                address = locate(target)
-                if address % align:
-                    raise ArgumentError(
-                        f"{what} must be aligned to {align} bytes, and {target!r} starts {address % align} bytes past "
-                        f"that: slice at a multiple of {align} bytes"
-                    )
-                struct.pack_into("<Q", data, at, address)
-                (writes if written else reads).append(target)
-        return bytes(data), reads, writes, block.late
+    def _completed(
+        self, data: bytes, relocations: list[Relocation], packers: Iterable[tuple[int, Packer]], args: tuple[Any, ...]
+    ) -> ArgumentBlock:
+        """A block with the arguments at these positions added to it."""
+        out, done = _new(OpenBlock, (bytearray(data), relocations, [])), len(relocations)
+        for position, packer in packers:
+            packer.put(args[position], out)
+        for index in range(done, len(relocations)):
+            relocations[index] = self._distrusted(relocations[index])
+        return _block((bytes(out.data), relocations, out.late))
+
+    def _distrusted(self, relocation: Relocation) -> Relocation:
+        """A `const` can be cast away, so a pointer counts as read only if the code bears that out."""
+        flow = self._entry.flow
+        if relocation.writes or (flow and not flow.may_store(relocation.at)):
+            return relocation
+        return relocation._replace(writes=True)
 
     def _learn(self, kinds: tuple[type, ...]) -> None:
-        """Make the shortcut for these argument types, if every slot has a `struct` code for its own."""
-        layout, end, buffers, relocations, wide = "<", 0, [], [], []
-        for position, (slot, kind) in enumerate(zip(self._slots, kinds, strict=True)):
-            code = slot.code(kind)
-            if slot.rule and issubclass(kind, DeviceArray):
-                code, (at, _, writes, align, what, table) = "Q", slot.relocation(0)
-                buffers.append((position, *slot.rule))
-                relocations.append((position, slot.rule.dtypes, slot.rule.rows, at, writes, align, what, table))
+        """Make the shortcut for these argument types."""
+        layout, end, buffers, relocations, wide, others = "<", 0, [], [], [], []
+        for position, (packer, kind) in enumerate(zip(self._packers, kinds, strict=True)):
+            code = packer.code(kind)
+            if (rule := packer.rule) and issubclass(kind, DeviceArray):
+                code, (at, _, writes, align, what, table) = "Q", self._distrusted(packer.relocation(0))
+                buffers.append((position, rule.dtypes, align, not writes, rule.rows))
+                relocations.append((position, rule.dtypes, rule.rows, at, writes, align, what, table))
             elif code is None:
-                return
-            elif slot.least_address and code in "qQ":
+                code = f"0s{packer.size}x"
+                others.append((position, packer))
+            elif packer.least_address and code in "qQ":
                 wide.append(position)
-            layout += "x" * (slot.offset - end) + code
-            end = slot.offset + slot.size
+            layout += "x" * (packer.offset - end) + code
+            end = packer.offset + packer.size
         pack = struct.Struct(layout + "x" * (self.size - end)).pack
-        remember(self._shortcuts, kinds, _Shortcut(pack, (*buffers,), (*relocations,), (*wide,)))
+        remember(self._shortcuts, kinds, _Shortcut(pack, (*buffers,), (*relocations,), (*wide,), (*others,)))
 
     def _grid(self, grid: object) -> tuple[int, int, int]:
         sizes = self._sizes("grid", grid, _MAX_GRID)
@@ -258,13 +267,31 @@ class AdaptedKernel(Kernel, ABC):
 
     @abstractmethod
     def received(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """A value for each slot, from what the caller gave. Raises `ArgumentError`."""
+        """A value for each packer, from what the caller gave. Raises `ArgumentError`."""
 
     def arguments(self, args: tuple[Any, ...]) -> ArgumentBlock:
         return super().arguments(self.received(args))
 
     def pack(self, args: tuple[Any, ...], locate: Locate) -> Packed:
         return super().pack(self.received(args), locate)
+
+
+def _located(block: ArgumentBlock, locate: Locate) -> Packed:
+    """`block` with the addresses of its buffers and images. Integers stay as they are."""
+    data = bytearray(block.data)
+    reads: list[Operand] = []
+    writes: list[Operand] = []
+    for at, target, written, align, what, _ in block.relocations:
+        if isinstance(target, Operand):
+            address = locate(target)
+            if address % align:
+                raise ArgumentError(
+                    f"{what} must be aligned to {align} bytes, and {target!r} starts {address % align} bytes past "
+                    f"that: slice at a multiple of {align} bytes"
+                )
+            struct.pack_into("<Q", data, at, address)
+            (writes if written else reads).append(target)
+    return bytes(data), reads, writes, block.late
 
 
 def _threads_with(registers: int) -> int:
@@ -289,6 +316,8 @@ def _why_stream_only(entry: Entry, managed: bool) -> str | None:
         return "it needs a cluster launch"
     if entry.cooperative:
         return "it synchronizes the whole grid, which needs a cooperative launch"
+    if entry.unread:
+        return "its cubin is of a generation that does not show whether it synchronizes the whole grid"
     if entry.uses_reserved_shared:  # in a queue, a tile's barrier there never opens
         return "it uses CUDA's reserved shared memory, as a cooperative group of more than 32 threads does"
     if managed:
