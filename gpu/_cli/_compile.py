@@ -6,8 +6,9 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from .._errors import ArgumentError
+from .._files import replacing
 from ..code.cuda._report import KernelInfo, compile
-from ._files import check_writable, writing
+from ._files import check_writable, same_file
 from ._options import compiler_settings
 from ._outcome import Exit, Outcome, table
 
@@ -16,7 +17,7 @@ def execute(options: Namespace) -> Outcome:
     """Build, save and report."""
     if options.output:
         check_writable(options.output)
-        if options.output.exists() and options.file.exists() and options.output.samefile(options.file):
+        if same_file(options.output, options.file):
             raise ArgumentError(f"--output would overwrite {options.file} itself: name another file")
     built = compile(options.file, target=options.target, **compiler_settings(options))
     if options.output:
@@ -25,7 +26,7 @@ def execute(options: Namespace) -> Outcome:
             raise ArgumentError(
                 f"the result is a .{built.format} file, not {options.output.suffix}: rename it, or {advice}"
             )
-        with writing(options.output) as file:
+        with replacing(options.output) as file:
             file.write(built.binary)
 
     maker = f", by {built.compiler}" if built.compiler else ""

@@ -13,11 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import ArgumentError
+from .._files import replacing
+from .._picture_files import encode
 from ..code._packed import param
 from ..interop._bridge import Bridge
 from ..vk.queues._timeline import Submission
 from ..window._window import Window
-from ._files import check_writable, writing
+from ._files import check_writable
 from ._machine import describe_route, open_bridge
 from ._outcome import Exit, Outcome, duration, table
 from ._waves import FADE, HEIGHT, LAMP, MARGIN, OMEGA, SHAPE, STEPS, WIDTH, Field, Scene, drive, make_scene, simulate
@@ -134,7 +136,5 @@ def _error(actual: Field, expected: Field) -> float:
 
 
 def _save(pixels: NDArray[Any], path: Path) -> None:
-    from PIL import Image
-
-    with writing(path) as file:
-        Image.fromarray(pixels[..., :3]).save(file, "PNG")
+    with replacing(path) as file:
+        file.write(encode(pixels[..., :3], "PNG"))

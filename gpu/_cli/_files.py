@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
+import io
 import math
 import os
 import re
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, BinaryIO
@@ -19,6 +22,7 @@ from numpy.typing import NDArray
 
 from .._dtypes import as_dtype
 from .._errors import ArgumentError
+from .._files import replacing
 
 # What NumPy's reader and zipfile raise. RuntimeError covers deep nesting, encryption and unknown compression.
 _DAMAGE = (
@@ -58,22 +62,36 @@ def split_key(text: str) -> tuple[str, str | None]:
 
 
 def is_archive(path: Path) -> bool:
-    """Whether the name asks for a .npz file."""
+    """Whether the name asks for a .npz file, or the file that has it is one."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(2) == b"PK":
+                    return True
     return path.suffix.lower() == ".npz"
 
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Save under exactly this name: as .npz if it ends so, and otherwise the one array as .npy."""
-    with writing(path) as file:
+    """Save under exactly this name: the one array as .npy, or all in an archive, which keeps its other members."""
+    with replacing(path) as file:
         if not is_archive(path):
             (only,) = arrays.values()
             npy.write_array(file, only, allow_pickle=False)
             return
         # numpy.savez would take an array called "file" for its own argument.
-        with zipfile.ZipFile(file, "w") as archive:
+        with zipfile.ZipFile(file, "w") as archive, _old_archive(path) as old:
+            for entry in old.infolist():
+                if entry.filename.removesuffix(".npy") not in arrays:
+                    with old.open(entry) as source, archive.open(copy.copy(entry), "w", force_zip64=True) as member:
+                        shutil.copyfileobj(source, member)
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     npy.write_array(member, array, allow_pickle=False)
+
+
+def same_file(one: str | Path, other: str | Path) -> bool:
+    """Whether both paths lead to one file that exists."""
+    return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
 
 
 def check_writable(path: Path) -> None:
@@ -85,13 +103,16 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
-    """Open a file to replace its content."""
+def _old_archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    """The archive that is about to be replaced, or an empty one."""
     try:
-        with path.open("wb") as file:
-            yield file
-    except OSError as error:
-        raise ArgumentError(f"cannot write {str(path)!r}: {error.strerror or error}") from None
+        exists = path.is_file() and path.stat().st_size
+        with zipfile.ZipFile(path) if exists else zipfile.ZipFile(io.BytesIO(), "w") as archive:
+            yield archive
+    except _DAMAGE as error:
+        raise ArgumentError(
+            f"cannot add to {str(path)!r}, which is a damaged .npz file ({error}): remove it, or name another"
+        ) from None
 
 
 def _from_archive(file: BinaryIO, key: str | None, name: str | None) -> NDArray[Any]:

@@ -24,7 +24,7 @@ from ..interop.memory._buffer import Buffer
 from ..interop.recording._recording import Recording
 from ..testing._checked import CheckedBridge
 from ._arguments import Argument, as_elements, read_argument, read_number, read_value
-from ._files import check_writable, is_archive, read_array, write_arrays
+from ._files import check_writable, is_archive, read_array, same_file, split_key, write_arrays
 from ._machine import describe_route, open_bridge
 from ._options import compiler_settings, macros
 from ._outcome import Exit, Outcome, duration, table
@@ -56,19 +56,12 @@ def execute(options: Namespace) -> Outcome:
     arguments = [read_argument(word, position) for position, word in enumerate(options.arguments, 1)]
     pushed = [Argument(read_value(text, name), name, True) for name, text in _once(options.push, "--push").items()]
     wanted = {name: _find([*arguments, *pushed], name) for name, _ in (*options.save, *options.expect)}
-    saves = [(name, Path(file)) for name, file in options.save]
-    files: dict[str, tuple[Path, list[str]]] = {}
-    for name, path in saves:
-        check_writable(path)
-        first, names = files.setdefault(real := os.path.realpath(path), (path, []))
-        if names and not is_archive(first):
-            raise ArgumentError(f"--save names {real!r} twice, and only a .npz file holds several buffers")
-        names.append(name)
+    files = _destinations(options)
     expectations = [(name, file, read_array(file, name)) for name, file in options.expect]
 
     run = _measure(options, _load_kernels(options) if is_kernel else None, arguments, pushed, wanted)
-    for path, names in files.values():
-        write_arrays(path, {name: run.results[name] for name in names})
+    for path, names in files:
+        write_arrays(path, {key: run.results[name] for key, name in names.items()})
     comparisons = [
         {"name": name, "file": file, "difference": _difference(run.results[name], expected, options)}
         for name, file, expected in expectations
@@ -81,7 +74,7 @@ def execute(options: Namespace) -> Outcome:
     rows += [("route", describe_route(run.route))] * is_kernel
     rows += [("time", f"{duration(seconds)} on the {'processor' if on_processor else 'device'}{among}")]
     rows += [("checked", "the sanitizer found nothing")] * bool(options.sanitize)
-    rows += [("saved", f"{name} to {path}") for name, path in saves]
+    rows += [("saved", f"{name} to {path}") for name, path in options.save]
     for each in comparisons:
         subject = f"{each['name']} and {each['file']}"
         rows.append(("DIFFER", f"{subject}\n{each['difference']}") if each["difference"] else ("agree", subject))
@@ -91,10 +84,33 @@ def execute(options: Namespace) -> Outcome:
         "route": run.route,
         "seconds": seconds,
         "all_seconds": run.seconds,
-        "saved": [{"name": name, "file": str(path)} for name, path in saves],
+        "saved": [{"name": name, "file": path} for name, path in options.save],
         "compared": comparisons,
     }
     return Outcome(Exit.WRONG if any(each["difference"] for each in comparisons) else Exit.OK, facts, table(rows))
+
+
+def _destinations(options: Namespace) -> list[tuple[Path, dict[str, str]]]:
+    """Each file that --save names, with the buffer for each of its keys. Refuses to lose a result or a reference."""
+    files: dict[str, tuple[Path, dict[str, str]]] = {}
+    for name, text in options.save:
+        file, key = split_key(text)
+        key = key or name
+        check_writable(Path(file))
+        path, names = files.setdefault(real := os.path.realpath(file), (Path(file), {}))
+        if names and not is_archive(path):
+            raise ArgumentError(f"--save names {real!r} twice, and only a .npz file holds several buffers")
+        if names.setdefault(key, name) != name:
+            raise ArgumentError(f"--save names the array {key!r} of {real!r} twice")
+        if same_file(path, options.file):
+            raise ArgumentError(f"--save would overwrite {options.file} itself: name another file")
+        for expected, its_key in (split_key(each) for _, each in options.expect):
+            if same_file(path, expected) and its_key in (None, key):
+                raise ArgumentError(
+                    f"--save would change {expected!r}, which --expect reads, so that the next run compares the "
+                    "result with itself: save to another file"
+                )
+    return list(files.values())
 
 
 def _language(options: Namespace) -> str:

@@ -112,6 +112,45 @@ def test_a_difference_fails_unless_it_is_tolerated(on_cpu, tolerance, status):
     assert np.array_equal(np.load("out.npy"), 2 * X + 1)
 
 
+@pytest.mark.parametrize("name", ["data.npz", "data"])
+def test_saving_keeps_the_other_arrays_and_the_mode(on_cpu, name):
+    with open(name, "wb") as file:
+        np.savez_compressed(file, y=np.ones_like(X), labels=np.zeros(99999))
+    os.chmod(name, 0o640)
+    assert on_cpu(AXPY, f"2 x.npy y={name} 12 --save y={name}").status == 0
+    with np.load(name) as data:
+        assert sorted(data) == ["labels", "y"] and data["labels"].tolist() == [0] * 99999
+        assert np.array_equal(data["y"], 2 * X + 1)
+    assert os.stat(name).st_mode & 0o777 == 0o640 and os.path.getsize(name) < 9999
+
+
+def test_saving_never_changes_what_is_expected(on_cpu):
+    np.savez("only.npz", want=X)
+    os.symlink("want.npy", "link.npy")
+    before = [Path(name).read_bytes() for name in ("want.npy", "only.npz")]
+    for expect, save in [("want.npy", "link.npy"), ("only.npz", "only.npz"), ("only.npz:want", "only.npz:want")]:
+        result = on_cpu(AXPY, f"2 x.npy y.npy 12 --expect y={expect} --save y={save}")
+        assert result.status == 2 and "which --expect reads" in result.err
+    assert [Path(name).read_bytes() for name in ("want.npy", "only.npz")] == before
+    for _ in range(2):
+        assert on_cpu(AXPY, "2 x.npy y.npy 12 --expect y=only.npz:want --save y=only.npz:got").status == 1
+    with np.load("only.npz") as data:
+        assert np.array_equal(data["want"], X) and np.array_equal(data["got"], 2 * X + 1)
+
+
+def test_a_save_that_fails_keeps_the_old_file(on_cpu, monkeypatch):
+    def fill_the_disk(file, *_, **__):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    Path("cut.npz").write_bytes(b"PK\3\4")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert "damaged .npz" in on_cpu(AXPY, "2 x.npy y.npy 12 --save y=cut.npz").err
+    monkeypatch.setattr(np.lib.format, "write_array", fill_the_disk)
+    assert "No space left" in on_cpu(AXPY, "2 x.npy y.npy 12 --save y=y.npy").err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
 def test_ulps_and_nans(on_cpu):
     x = np.where(X == 5, np.nan, X + 1)
     np.save("x.npy", x)
@@ -260,6 +299,8 @@ def test_a_bad_npy_file_is_named_and_never_unpickled(on_cpu, content, complaint)
         (f"{AXPY} 2 x.npy y.npy 12 --save out.npy", "NAME=VALUE"),
         (f"{AXPY} 2 x.npy y.npy 12 --save y=.", "a folder"),
         (f"{AXPY} 2 x.npy y.npy 12 --save x=z.npy --save y=./z.npy", "twice"),
+        (f"{AXPY} 2 x.npy y.npy 12 --save x=z.npz:y --save y=z.npz", "array 'y'"),
+        (f"{AXPY} 2 x.npy y.npy 12 --save y=k.cu", "overwrite k.cu itself"),
         (f"{AXPY} 2 x.npy y.npy 12 --push a=1", "is for shaders"),
         (f"{SHADE} x.npy y.npy --block 8", "is for CUDA kernels"),
         (f"{SHADE} x.npy 2", "--push NAME=NUMBER"),
