@@ -10,7 +10,7 @@ import ctypes
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -47,8 +47,11 @@ class _Segment(Resource):
 
 
 class _MemPool:
-    """Destroying PyTorch's own object aborts the process during a graph capture or in any pool's block. So that object
-    is immortal, and dropping this one releases the pool."""
+    """A `torch.cuda.MemPool` that is safe to drop.
+
+    Destroying PyTorch's own object during a graph capture, or in any pool's block, aborts the process. So that object
+    is never destroyed, and dropping this one only releases the pool.
+    """
 
     def __init__(self, device: Any) -> None:
         with torch.cuda.device(device):
@@ -58,10 +61,19 @@ class _MemPool:
 
 
 class _Shown(NamedTuple):
-    """The buffer on a whole storage, while any view or recording has it; and its track, whose last use outlasts it."""
+    """The buffer on a whole storage. Its track is kept after it has gone, so that the next follows its last use."""
 
     buffer: weakref.ref[Buffer]
     track: Track
+
+
+class _Blocks(threading.local):
+    """A thread's open `pool` blocks. Under asyncio they end in any order, so whichever is last restores PyTorch."""
+
+    def __init__(self) -> None:
+        self.pool: Pool | None = None
+        self.blocks: set[object] = set()
+        self.undo = ExitStack()
 
 
 _segments: dict[int, _Segment] = {}
@@ -70,7 +82,7 @@ _on_host: weakref.WeakKeyDictionary[Any, Buffer] = weakref.WeakKeyDictionary()
 _mem_pools: weakref.WeakKeyDictionary[Pool, list[_MemPool]] = weakref.WeakKeyDictionary()
 """Those of each bridge that no block is using. PyTorch lets only one block at a time use each."""
 _showing = threading.RLock()
-_current = threading.local()
+_current = _Blocks()
 
 
 def pool(bridge: Bridge) -> AbstractContextManager[None]:
@@ -112,18 +124,20 @@ def buffer(tensor: Any, *, label: str | None = None) -> Buffer:
 @contextmanager
 def _allocating(bridge: Bridge) -> Iterator[None]:
     bridge._check_usable()
-    ours, before = bridge._pool, getattr(_current, "pool", None)
-    if before not in (None, ours):
+    ours, blocks, this = bridge._pool, _current.blocks, object()
+    if _current.pool not in (None, ours):
         raise ArgumentError("this thread is inside gpu.torch.pool of another bridge: leave that block first")
     try:
-        _current.pool = ours
-        if before is not None:
-            yield
-        else:
-            with _HostPool(ours) if ours.tracker.side.on_host else _using_mem_pool(bridge):
-                yield
+        blocks.add(this)
+        if _current.pool is None:
+            _current.undo.callback(setattr, _current, "pool", None)
+            _current.pool = ours
+            _current.undo.enter_context(_HostPool(ours) if ours.tracker.side.on_host else _using_mem_pool(bridge))
+        yield
     finally:
-        _current.pool = before
+        blocks.discard(this)
+        if not _current.blocks:
+            _current.undo.close()
 
 
 @contextmanager
@@ -151,7 +165,7 @@ def _empty_cache(idle: list[_MemPool]) -> None:
 
 @cache
 def _allocator() -> Any:
-    """PyTorch may free a segment while Python shuts down, so the callbacks are immortal, and it needs no global."""
+    """PyTorch may free a segment while Python shuts down, so the callbacks are never freed, and use no global then."""
     size, number, pointer = ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p
     callbacks = (
         ctypes.CFUNCTYPE(pointer, size, number, pointer)(_allocate),
@@ -169,6 +183,7 @@ def _immortal(thing: Any) -> Any:
 def _allocate(nbytes: int, ordinal: int, stream: int) -> int:
     """No exception can pass through PyTorch. It answers a null pointer with its own OutOfMemoryError."""
     try:
+        assert _current.pool is not None
         segment = _Segment(_current.pool, nbytes)
         _segments[segment.slab.pointer] = segment
         return segment.slab.pointer

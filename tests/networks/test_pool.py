@@ -1,5 +1,6 @@
 """`gpu.torch.pool` and `gpu.torch.buffer`."""
 
+import asyncio
 import gc
 
 import pytest
@@ -123,6 +124,22 @@ def test_tensors_outlive_their_bridge(bridge, torch, where):
     for use in (lambda: gpu.torch.buffer(tensor), gpu.torch.pool(other).__enter__):
         with pytest.raises(gpu.ClosedError):
             use()
+
+
+def test_blocks_may_end_in_any_order(bridge, torch, where):
+    async def task(turns):
+        with gpu.torch.pool(bridge):
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            return torch.full((2,), turns, device=where)
+
+    async def both():
+        return await asyncio.gather(task(1), task(3))
+
+    for _ in range(2):
+        assert [gpu.torch.buffer(each).numpy().tolist() for each in asyncio.run(both())] == [[1, 1], [3, 3]]
+        with pytest.raises(gpu.ArgumentError, match="not in a bridge's memory"):
+            gpu.torch.buffer(torch.ones(2, device=where))
 
 
 def test_bridges_may_close_inside_a_block(bridge, torch, where):
