@@ -18,6 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._errors import ArgumentError
+from .._files import replacing
 from ._text import read_input
 
 _MAGIC = b"vkcuda cache 1\n"
@@ -52,8 +53,9 @@ def cached(
             os.utime(folder / name)
         return payload
     payload, inputs = build()
-    with suppress(OSError):
-        _write(folder / name, pack_entry(name, payload, inputs))
+    with suppress(OSError, ArgumentError):
+        with replacing(folder / name, private=True) as file:
+            file.write(pack_entry(name, payload, inputs))
         _trim(folder, limit)
     return payload
 
@@ -87,17 +89,14 @@ def unpack_entry(name: str, entry: bytes) -> bytes | None:
 
 def _folder() -> Path | None:
     """`$VKCUDA_CACHE_DIR`, else a folder in the user's cache. Made, for this user only, if that is possible."""
-    named = os.path.expanduser(os.environ.get("VKCUDA_CACHE_DIR") or _user_cache() / "vkcuda")
-    if not named.startswith("~"):  # which stays if there is no home folder
-        with suppress(OSError):
+    import platformdirs
+
+    with suppress(OSError, RuntimeError):  # the second means that there is no home folder
+        named = os.path.expanduser(os.environ.get("VKCUDA_CACHE_DIR") or platformdirs.user_cache_dir("vkcuda", False))
+        if not named.startswith("~"):  # which stays if there is no home folder
             Path(named).mkdir(mode=0o700, parents=True, exist_ok=True)
             return Path(named).absolute()
     return None
-
-
-def _user_cache() -> Path:
-    variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
-    return Path(os.environ.get(variable) or "~/.cache")
 
 
 def _limit() -> int:
@@ -165,15 +164,3 @@ def _read(path: Path) -> bytes | None:
         return read_input(path) if os.path.isfile(path) else None
     except ArgumentError:
         return None
-
-
-def _write(path: Path, entry: bytes) -> None:
-    import tempfile
-
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(entry)
-        os.replace(partial, path)
-    finally:
-        Path(partial).unlink(missing_ok=True)

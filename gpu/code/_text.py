@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
 import stat
-from typing import Any
 
 from .._errors import ArgumentError
 
 MAX_BYTES = 256 << 20
 """The largest module, shader or included file that is read."""
 
-
-def _as_latin_1(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("latin-1"), error.end
-
-
-codecs.register_error("vkcuda-latin-1", _as_latin_1)
+_ESCAPED_AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
 def read_input(path: str | os.PathLike[str]) -> bytes:
@@ -64,7 +57,10 @@ def whole_text(text: str, what: str) -> str:
 
 def decode(data: bytes) -> str:
     """Text from UTF-8, -16 or -32, in the form that `normalize` gives. Any other byte is read as Latin-1."""
-    return normalize(data.decode(json.detect_encoding(data), "vkcuda-latin-1"))
+    try:
+        return normalize(data.decode(json.detect_encoding(data), "surrogateescape").translate(_ESCAPED_AS_LATIN_1))
+    except UnicodeDecodeError as error:
+        raise ArgumentError(f"a file starts as {error.encoding} text, and is damaged at byte {error.start}") from None
 
 
 def normalize(text: str) -> str:

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import gpu
+from gpu.code._text import decode
 from gpu.code.cuda._module import load
 from gpu.code.cuda.compilers import _nvrtc, _shims
 
@@ -246,6 +247,12 @@ def test_files_as_people_save_them(tmp_path, save):
     (folder / "K.PTX").write_bytes(save("// côté\n" + text))
     binary = load(folder / "K.PTX").build(90)
     assert binary.data.split() == [*text.encode().split(), b"\0"] and binary.kernel("k").static_shared == 48
+
+
+def test_text_keeps_its_letters_or_is_refused():
+    assert decode("é ".encode() + "é".encode("latin-1")) == "é é\n"
+    with pytest.raises(gpu.ArgumentError, match=r"utf-16.* damaged at byte"):
+        decode("int x;".encode("utf-16-be")[:-1])
 
 
 def test_headers_of_one_name_in_two_folders_and_pragma_once(tmp_path):
