@@ -118,6 +118,7 @@ def tables(registry, grammar):
             f"from spirv.core.grammar.json {spirv}": " ".join(grammar["copyright"][:2]),
         },
         "feature_structs": feature_structs(root, extensions),
+        "device_extensions": {e.get("name"): e.get("name") in absorbed for e in every if e.get("type") == "device"},
         "extension_needs": {name: ways for name, ways in needs.items() if ways != [[]]},
         "capabilities": capabilities,
         "spirv_extensions": {each.get("name"): enabled_by(each) for each in root.findall("spirvextensions/*")},

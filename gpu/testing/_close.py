@@ -54,8 +54,6 @@ def assert_close(
     tolerance = Tolerance(atol, rtol, ulps, equal_nan)
     result = _Result(actual, None if diff is None else Path(diff))
     if isinstance(expected, str | os.PathLike):
-        if update is None:
-            update = os.environ.get(UPDATE_VARIABLE, "") not in ("", "0")
         report = result.against_file(expected, tolerance, update)
     elif update:
         raise ArgumentError("update= rewrites a golden file, so expected must be a path")
@@ -99,24 +97,34 @@ class _Result:
             report.append(f"the wrong pixels are red in {self._diff}")
         return report
 
-    def against_file(self, path: str | os.PathLike[str], tolerance: Tolerance, update: bool) -> list[str]:
+    def against_file(self, path: str | os.PathLike[str], tolerance: Tolerance, update: bool | None) -> list[str]:
         if self._unwritten:  # and it must never become the golden file
             return [self._unwritten]
         format = self._actual.format if isinstance(self._actual, Image) else ""
         golden = Golden(path, self._data, is_image=bool(format), is_bgra=format.startswith("bgra"))
-        if update:
-            self._diff = None
-            if not self._matches(golden, tolerance):
-                golden.save(self._data, golden.path)
-            golden.forget_failure()  # only now: a pass on one route must not remove what another's failure left
-        elif not golden.path.exists():
+        if update or (update is None and os.environ.get(UPDATE_VARIABLE, "") not in ("", "0")):
+            return self._update(golden, tolerance, by_argument=bool(update))
+        if not golden.path.exists():
             return [f"there is no golden file {golden.path}: to write it, {_HOW_TO_UPDATE}"]
-        else:
-            if format or golden.path.suffix.lower() == ".png":
-                self._diff = self._diff or golden.diff_path
-            if report := self.against(golden.load(), tolerance):
-                golden.save(self._data, golden.actual_path)
-                return [*report, f"the result is in {golden.actual_path}: to make it {golden.path}, {_HOW_TO_UPDATE}"]
+        if format or golden.path.suffix.lower() == ".png":
+            self._diff = self._diff or golden.diff_path
+        if report := self.against(golden.load(), tolerance):
+            golden.save(self._data, golden.actual_path)
+            return [*report, f"the result is in {golden.actual_path}: to make it {golden.path}, {_HOW_TO_UPDATE}"]
+        return []
+
+    def _update(self, golden: Golden, tolerance: Tolerance, *, by_argument: bool) -> list[str]:
+        """A file gets one result in a run, unless the test that wrote it asks again with `update=True`."""
+        self._diff = None
+        test = os.environ.get("PYTEST_CURRENT_TEST", "an earlier check").removesuffix(" (call)")
+        with golden.updating(test) as earlier:
+            if earlier is None or (by_argument and earlier == test) or not golden.path.exists():
+                if not self._matches(golden, tolerance):
+                    golden.save(self._data, golden.path)
+            elif report := self.against(golden.load(), tolerance):
+                clash = f"{golden.path} holds the result of {earlier}, and this one differs"
+                return [f"{clash}: give each its own file, or a tolerance that covers both", *report]
+            golden.forget_failure()  # not on every pass: one route's must not remove what another's failure left
         return []
 
     def _matches(self, golden: Golden, tolerance: Tolerance) -> bool:

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import io
 import os
-from contextlib import suppress
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import ArgumentError
+from .._files import replacing
+from ._failure import UPDATES_VARIABLE
 from ._poison import Mask
 
 _PNG_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _SWAP_RED_AND_BLUE = [2, 1, 0, 3]
+_LOCK_SECONDS = 600
 
 
 class Golden:
@@ -57,6 +64,17 @@ class Golden:
         stream = io.BytesIO()
         np.save(stream, data, allow_pickle=False)
         _write(path, stream.getvalue())
+
+    @contextmanager
+    def updating(self, test: str) -> Iterator[str | None]:
+        """Gives the first test of this run that updated the file, if any. One such block runs at a time in a run."""
+        folder, path = os.environ.get(UPDATES_VARIABLE) or _own_updates().name, os.fsencode(self.path.resolve())
+        with closing(sqlite3.connect(Path(folder, "updates"), timeout=_LOCK_SECONDS)) as updates, updates:
+            updates.execute("begin immediate")
+            updates.execute("create table if not exists updates (path primary key, test)")
+            earlier = updates.execute("select test from updates where path = ?", [path]).fetchone()
+            yield earlier and os.fsdecode(earlier[0])
+            updates.execute("insert or ignore into updates values (?, ?)", [path, os.fsencode(test)])
 
     def forget_failure(self) -> None:
         """Remove what an earlier mismatch left beside the file."""
@@ -100,14 +118,12 @@ def _png(pixels: NDArray[Any]) -> bytes:
 
 
 def _write(path: Path, content: bytes) -> None:
-    """In one step, since other workers may be reading or writing the same file."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
+    with suppress(OSError):  # writing the file then fails, and gives the reason
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise ArgumentError(f"{path} cannot be written: {error}") from None
+    with replacing(path) as file:
+        file.write(content)
+
+
+@cache
+def _own_updates() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="vkcuda-golden-")

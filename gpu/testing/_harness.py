@@ -17,7 +17,7 @@ from ._checked import CheckedBridge
 from ._failure import CheckError
 from ._leaks import Ledger
 from ._machine import Machine
-from ._needs import unmet
+from ._needs import check_names, unmet
 
 _PER_TEST = ("guards", "poison", "leaks", "sanitizer")
 _MAX_LEAKS_SHOWN = 12
@@ -96,11 +96,13 @@ class Harness:
         """Skip before any fixture runs, since a shared one may load just what this route cannot."""
         self._passing = True
         route = item.callspec.params.get("_gpu_route") if hasattr(item, "callspec") else None
-        for mark in item.iter_markers("gpu_needs"):
-            with _plain_failures(ArgumentError, UnavailableError):
-                lack = next(unmet(mark, self.machine, route), None)
-            if lack:
-                raise pytest.skip.Exception(f"needs {lack}", _use_item_location=True)
+        marks = list(item.iter_markers("gpu_needs"))
+        with _plain_failures(ArgumentError, UnavailableError):
+            for mark in marks:
+                check_names(mark)
+            lack = next((each for mark in marks for each in unmet(mark, self.machine, route)), None)
+        if lack:
+            raise pytest.skip.Exception(f"needs {lack}", _use_item_location=True)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Generator[None, object, object]:

@@ -6,12 +6,13 @@ pytest loads this in every project, so it only declares things. The work is in `
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ._failure import UPDATE_VARIABLE
+from ._failure import UPDATE_VARIABLE, UPDATES_VARIABLE
 
 if TYPE_CHECKING:
     from ._checked import CheckedBridge
@@ -80,10 +81,14 @@ def pytest_configure(config: pytest.Config) -> None:
         config.getoption("--require-gpu", False) or config.getoption("--gpu-route") not in ("auto", "all", "cpu")
     ):
         raise pytest.UsageError("--gpu-sanitize needs the cpu route: leave out --require-gpu and --gpu-route")
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
     if config.getoption("--gpu-update-golden"):
-        patch = pytest.MonkeyPatch()
-        patch.setitem(os.environ, UPDATE_VARIABLE, "1")
-        config.add_cleanup(patch.undo)
+        patch.setenv(UPDATE_VARIABLE, "1")
+    if os.environ.get(UPDATE_VARIABLE) and not hasattr(config, "workerinput"):  # pytest-xdist's workers inherit it
+        folder = tempfile.TemporaryDirectory(prefix="vkcuda-golden-")
+        config.add_cleanup(folder.cleanup)
+        patch.setenv(UPDATES_VARIABLE, folder.name)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

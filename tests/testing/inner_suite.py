@@ -190,12 +190,12 @@ def test_needs_cuda(bridge):
     assert bridge.context
 
 
-@pytest.mark.gpu_needs("sm_9000")
+@pytest.mark.gpu_needs("sm_199")
 def test_needs_a_newer_gpu():
     pass
 
 
-@pytest.mark.gpu_needs("VK_EXT_none")
+@pytest.mark.gpu_needs("VK_FUCHSIA_external_memory")
 def test_needs_an_extension(bridge):
     pass
 
@@ -205,13 +205,34 @@ def test_needs_a_package(bridge):
     pass
 
 
-@pytest.mark.gpu_needs(features=["timelineSemaphore", "teleport"], packages="numpy")
+@pytest.mark.gpu_needs(features=["timelineSemaphore", "externalFormatResolve"], packages="numpy")
 def test_needs_a_feature(bridge):
     pass
 
 
 @pytest.mark.gpu_needs("cdua")
 def test_needs_misspelt(bridge):
+    pass
+
+
+@pytest.mark.gpu_needs("VK_KHR_swapchian")
+@pytest.mark.gpu_needs(packages="no.such")
+def test_needs_a_misspelt_extension(bridge):
+    pass
+
+
+@pytest.mark.gpu_needs(features=["shaderFloat46"])
+def test_needs_a_misspelt_feature(bridge):
+    pass
+
+
+@pytest.mark.gpu_needs("sm_800")
+def test_needs_a_misspelt_gpu(bridge):
+    pass
+
+
+@pytest.mark.gpu_needs("VK_KHR_timeline_semaphore", packages="Pillow")
+def test_needs_what_goes_by_another_name(bridge):
     pass
 
 

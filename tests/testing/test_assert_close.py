@@ -142,7 +142,7 @@ def test_golden_files_that_cannot_serve(tmp_path):
     for name, words in [("pickle.npy", "allow_pickle"), ("text.png", "cannot be read"), ("colour.png", "do not fit")]:
         with pytest.raises(gpu.ArgumentError, match=words):
             assert_close(np.zeros((2, 2), "u1"), tmp_path / name)
-    with pytest.raises(gpu.ArgumentError, match="cannot be written"):
+    with pytest.raises(gpu.ArgumentError, match=r"cannot write .*Not a directory"):
         assert_close([1], tmp_path / "text.png" / "x.npy", update=True)
     assert_close(np.full((2, 2, 4), (255, 0, 0, 255), "u1"), tmp_path / "colour.png")
 

@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import gpu
@@ -65,11 +66,14 @@ def test_each_check_fails_its_own_test_and_no_other(run, pytester, route):
         "wild_write": ("failure", "KernelError.* illegal access") if on_cpu else not_cpu,
         "unsupported": ("failure", "UnsupportedError") if on_cpu else not_cpu,
         "needs_cuda": no_gpu if on_cpu else ("passed", ""),
-        "needs_a_newer_gpu": no_gpu if on_cpu else ("skipped", "needs sm_9000 or newer"),
-        "needs_an_extension": ("skipped", "needs VK_EXT_none"),
+        "needs_a_newer_gpu": no_gpu if on_cpu else ("skipped", "needs sm_199 or newer"),
+        "needs_an_extension": ("skipped", "needs VK_FUCHSIA_external_memory"),
         "needs_a_package": ("skipped", "needs the package no.such"),
-        "needs_a_feature": ("skipped", "needs the feature teleport"),
+        "needs_a_feature": ("skipped", "needs the feature externalFormatResolve"),
         "needs_misspelt": ("error", "gpu_needs takes .* not 'cdua'"),
+        "needs_a_misspelt_extension": ("error", "'VK_KHR_swapchian': did you mean 'VK_KHR_swapchain'"),
+        "needs_a_misspelt_feature": ("error", "'shaderFloat46': did you mean .*'shaderFloat64'"),
+        "needs_a_misspelt_gpu": ("error", "gpu_needs takes .* not 'sm_800'"),
     }
     assert list(result.tests) == re.findall(r"^def (test_\w+)", (HERE / "inner_suite.py").read_text(), re.MULTILINE)
     for name, (outcome, text) in result.tests.items():
@@ -99,6 +103,25 @@ def test_all_routes_with_shared_fixtures_made_once_for_each(run, pytester, route
     routes = re.search("; route (.*); validation off", result.stdout.str())[1].split(", ")
     assert {route, "cpu"} <= set(routes)
     assert result.tests == {f"test_it[{each}-{turn}]": ("passed", "") for each in routes for turn in (0, 1)}
+
+
+@pytest.mark.parametrize("workers", [[], ["-p", "xdist.plugin", "-n", "2"]], ids=["one process", "two workers"])
+def test_a_golden_file_takes_one_result_in_a_run(run, pytester, workers):
+    pytester.makepyfile("""
+        import pytest
+        from gpu.testing import assert_close
+
+        @pytest.mark.parametrize("value", [1, 2])
+        def test_differ(value): assert_close([value], "clash.npy")
+
+        @pytest.mark.parametrize("value", [1, 1.05])
+        def test_agree(value): assert_close([value * 1.0], "shared.npy", atol=0.1)
+    """)
+    for _ in range(2):  # the second run finds the files there, and one test that matches
+        result = run("--gpu-update-golden", *workers)
+        result.assert_outcomes(passed=3, failed=1)
+        kept = np.load("clash.npy").item()
+        assert f"::test_differ[{kept}], and this one differs" in result.tests[f"test_differ[{3 - kept}]"][1]
 
 
 def test_without_a_gpu_the_header_says_why_and_require_gpu_fails(run, pytester, monkeypatch):

@@ -35,6 +35,8 @@ class Registry(NamedTuple):
     """What each device extension depends on. Those that depend on nothing are left out."""
     capabilities: dict[int, Capability]
     spirv_extensions: dict[str, Ways]
+    device_extensions: dict[str, bool]
+    """Every one, and whether it is a part of Vulkan 1.2."""
 
 
 @cache
@@ -46,6 +48,7 @@ def registry() -> Registry:
         tables["extension_needs"],
         {int(number): Capability(*row) for number, row in tables["capabilities"].items()},
         tables["spirv_extensions"],
+        tables["device_extensions"],
     )
 
 
