@@ -67,7 +67,7 @@ ROWS = [
     Row("submit-baseline", "gpu", "one submit() a round, beside another version", "µs", OURS.python(bridge.submitted), [
         Target("baseline", [BASELINE.python(bridge.submitted)], "at most", 1.05),
     ], samples=21),
-    Row("submit-host", "gpu", "host time of a submit, beside another version", "µs",
+    Row("submit-host", "scale", "host time of a submit, beside another version", "µs",
         OURS.python(scaling.submit_beside, 0), [
         Target("baseline", [BASELINE.python(scaling.submit_beside, 0)], "at most", 1.05),
     ], samples=21),

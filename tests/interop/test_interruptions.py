@@ -78,6 +78,22 @@ def test_two_threads_whose_finalizers_close_things(route):
     assert child(script, route).stdout.strip() == "True []"
 
 
+@pytest.mark.routes("nv", "nvx", "stream")
+def test_a_finalizer_closes_a_buffer_as_its_write_is_put_off(route):
+    script = """
+        with gpu.Bridge(route=ROUTE) as bridge:
+            x, uploads = bridge.zeros(4, "i4"), bridge._tracker.uploads
+            bridge.synchronize()
+            uploads.accepts = lambda track: x.close() or True
+            try:
+                x.write(np.ones(4, "i4"))
+            except gpu.ClosedError:
+                print("refused", uploads.tracks)
+        print(gpu.live_objects())
+    """
+    assert child(script, route).stdout.split() == ["refused", "set()", "[]"]
+
+
 def test_hostile_text_and_nesting_are_argument_errors(bridge, add, shader):
     deep, x = [], bridge.zeros(64, "i4")
     for _ in range(5000):

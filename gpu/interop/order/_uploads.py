@@ -45,10 +45,15 @@ class Uploads:
         buffer, source = upload
         if not self.accepts(track := buffer._record):
             return False
-        self.tracks.add(track)
-        self._claim.watch, track.upload = self._watch, self._claim  # before the check, so that a close keeps the memory
-        if buffer._view_closed or not track.owned:
-            buffer._check_open()
+        try:
+            # A close that comes after this line keeps the memory, and one that came before it is noticed below.
+            self._claim.watch, track.upload = self._watch, self._claim
+            if buffer._view_closed or not track.owned:
+                buffer._check_open()
+            self.tracks.add(track)
+        finally:
+            if not self.tracks:
+                self._claim.watch = None
         if type(source) is not bytes:
             source._record.upload = self._claim
         self._waiting.append(upload)
