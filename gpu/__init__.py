@@ -45,6 +45,7 @@ if _typing.TYPE_CHECKING:
     from .interop.memory._buffer import Buffer
     from .interop.memory._exported import Exported
     from .interop.memory._image import Image
+    from .interop.memory._pointers import Pointers
     from .interop.memory._pool import MemoryKind
     from .interop.memory._wrapping import BorrowedMemory
     from .interop.networks._network import Network
@@ -70,6 +71,7 @@ _HOMES = {
     ".code.cuda._report": ["CompiledModule", "KernelInfo", "compile"],
     ".interop._bridge": ["Bridge"],
     ".interop._routes": ["Route"],
+    ".interop.memory._pointers": ["Pointers"],
     ".interop.memory._pool": ["MemoryKind"],
     ".interop.recording._inline": ["InlineRecording"],
     ".interop.memory._buffer": ["Buffer"],
@@ -123,6 +125,7 @@ __all__ = [
     "OutOfMemoryError",
     "Param",
     "Pipeline",
+    "Pointers",
     "Recording",
     "Route",
     "Sampler",

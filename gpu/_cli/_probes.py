@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from .._errors import Error
+from ..vk.driver._core import core_of
 
 Facts: TypeAlias = Iterator[dict[str, object]]
 
@@ -95,7 +96,7 @@ def launch_extension(uuid: str) -> Facts:
     from ..vk.driver._features import launch_obstacle
 
     with Device(uuid) as device:
-        was_tried = launch_obstacle(device._core.physical, True) is None
+        was_tried = launch_obstacle(core_of(device).physical, True) is None
         yield {"routes": device.cuda_routes, "refusal": device._launch_obstacle if was_tried else None}
         yield {"obstacle": device.why_no_cuda_routes, "stage": "closing the device"}
 

@@ -24,11 +24,11 @@ from ._records import (
     trim_closed,
     waiting,
 )
-from ._resources import CLOSE_TIMEOUT, Resource, creation, finish, holding, let_go
+from ._resources import CLOSE_TIMEOUT, Resource, check_open, creation, finish, holding, let_go, name_of, record_of
 
 __all__ = [
-    "CLOSE_TIMEOUT", "Block", "Counter", "Record", "Resource", "Watch", "allocate", "check_usable", "close_group",
-    "closed_error", "collect", "creation", "dropped", "finish", "hold", "holding", "in_flight", "let_go", "lock",
-    "make_room", "new_lock", "records", "request", "requests", "to_the_end", "trim", "trim_closed", "waiting",
-    "watched",
+    "CLOSE_TIMEOUT", "Block", "Counter", "Record", "Resource", "Watch", "allocate", "check_open", "check_usable",
+    "close_group", "closed_error", "collect", "creation", "dropped", "finish", "hold", "holding", "in_flight", "let_go",
+    "lock", "make_room", "name_of", "new_lock", "record_of", "records", "request", "requests", "to_the_end", "trim",
+    "trim_closed", "waiting", "watched",
 ]  # fmt: skip

@@ -122,6 +122,21 @@ class Resource:
             record.waited = True
 
 
+def record_of(resource: Resource) -> Record:
+    """The record that a resource owns, or shares with what it is a view of."""
+    return resource._record
+
+
+def name_of(resource: Resource) -> str:
+    """A resource's class and label, for messages."""
+    return resource._name()
+
+
+def check_open(resource: Resource) -> None:
+    """Raise `ClosedError` if a resource is closed."""
+    resource._check_open()
+
+
 class holding(Block):
     """Keeps handles alive for a block, whatever is closed meanwhile. Raises on entry if one is closed already."""
 

@@ -16,7 +16,7 @@ from .._dtypes import ShapeLike, whole_number
 from .._errors import ArgumentError, ContextLostError, CudaError, OutOfMemoryError
 from .._host import as_host_array, check_dtype, check_fit, convert, host_data
 from .._libcuda import INVALID_VALUE, Made, bindings, call, check
-from .._lifetime import Record, allocate, collect, creation, holding, lock
+from .._lifetime import Record, allocate, check_open, collect, creation, holding, lock, name_of, record_of
 from ._native import Native
 from ._parent import Parent
 from ._stream import ours
@@ -198,7 +198,7 @@ def borrow(parent: Parent, tensor: object, stream: int, what: str, label: str | 
     memory = blank(Memory, parent, found.shape, found.dtype)
     memory._address, memory._readonly, memory._borrowed = found.pointer, found.readonly, True
     memory._record = Record("borrowed tensor", label)
-    memory._record.on_destroy([found.owner].clear)
+    record_of(memory).on_destroy([found.owner].clear)
     return memory
 
 
@@ -209,7 +209,7 @@ def clear(memory: Memory) -> None:
         stream = memory._parent.stream(None)
         if memory.nbytes:
             check("cuMemsetD8Async", native.raw.cuMemsetD8Async(memory._address, 0, memory.nbytes, stream))
-        native.wait_for_stream(stream, None, f"the stream that clears {memory._name()}")
+        native.wait_for_stream(stream, None, f"the stream that clears {name_of(memory)}")
 
 
 def any_readonly(arrays: Iterable[Memory], written: Container[object]) -> bool:
@@ -232,9 +232,9 @@ def as_memory(parent: Parent, value: object, stream: int, what: str, cleanup: Ex
     """`value` as memory of this context, or None if it is not on a GPU. A loan ends with `cleanup`."""
     if isinstance(value, Memory):
         if value._parent.native.id != parent.native.id:
-            value._check_open()
+            check_open(value)
             value._parent.native.check_alive()
-            raise ArgumentError(f"{what}, {value._name()}, belongs to another context")
+            raise ArgumentError(f"{what}, {name_of(value)}, belongs to another context")
         return value
     borrowed = borrow(parent, value, stream, what, None)
     return borrowed and cleanup.enter_context(borrowed)
@@ -251,7 +251,7 @@ def note_use(parent: Parent, stream: int, arrays: Iterable[Memory], *others: His
         for array in arrays:
             array._history.add(stream_id, mark)
             if array._borrowed:
-                borrowed.append(array._record)
+                borrowed.append(record_of(array))
         for history in others:
             history.add(stream_id, mark)
         if borrowed:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .._dtypes import whole_number
 from .._errors import ArgumentError, show
 from .._libcuda import check
-from .._lifetime import Record, Resource, collect, creation, holding
+from .._lifetime import Record, Resource, collect, creation, holding, name_of
 from ._arguments import address
 from ._native import DISABLE_TIMING, Native
 from ._parent import Parent
@@ -60,7 +60,7 @@ def stream_in(native: Native, ordinal: int, is_primary: bool, stream: object) ->
         return current_stream(ordinal) if is_primary else 0
     handle = stream_handle(stream, ordinal)
     if isinstance(stream, Stream) and stream._parent.native.id != native.id:
-        raise ArgumentError(f"{stream._name()} belongs to another context")
+        raise ArgumentError(f"{name_of(stream)} belongs to another context")
     return handle
 
 
@@ -198,7 +198,7 @@ class Event(Resource):
             if not isinstance(event, Event) or not event._timing:
                 raise ArgumentError(f"{event!r} does not keep time: make it with context.event(timing=True)")
             if not event._recorded:
-                raise ArgumentError(f"{event._name()} has not been recorded")
+                raise ArgumentError(f"{name_of(event)} has not been recorded")
         if start._parent.native.id != self._parent.native.id:
             raise ArgumentError("the two events belong to different contexts")
         native = self._parent.native

@@ -21,7 +21,7 @@ from ..code.cuda._module import load
 from ..code.shaders._shader import load_shader
 from ..vk import BinarySemaphore, ComputePipeline, Device, TimelineSemaphore
 from ..vk.memory._formats import find_format
-from ..vk.memory._image import ImageSpec
+from ..vk.memory._native_image import ImageSpec
 from ..vk.memory._sampler import Sampler
 from ..vk.pipelines._graphics import Pipeline, State
 from ..vk.queues._timeline import Submission, wait_for
@@ -35,9 +35,10 @@ from .memory import _sharing, _wrapping
 from .memory._buffer import Buffer
 from .memory._exported import Exported
 from .memory._image import Image, new_image
+from .memory._pointers import Pointers, new_table
 from .memory._pool import MemoryKind, Pool
 from .memory._shared import Shared, host_copy_if_foreign
-from .memory._tensor_copies import describe_tensor
+from .memory._tensors import describe_tensor
 from .memory._wrapping import BorrowedMemory
 from .order._cuda_side import CudaSide
 from .order._far_side import FarSide, HostSide, NoSide
@@ -225,6 +226,20 @@ class Bridge(Resource):
         buffer = self.empty(like.shape, element, memory=memory, exportable=exportable, label=label)
         buffer.write(data)
         return buffer
+
+    def pointers(self, buffers: Iterable[Buffer | None], *, label: str | None = None) -> Pointers:
+        """A table of the addresses of `buffers`, for a kernel's `T**`. It is right on every route, and None is null.
+
+        Examples:
+            gather = bridge.module(source="__global__ void f(float **t, float *y) { *y = *t[0] + *t[1]; }").function()
+            a, b, y = bridge.array([1], "f4"), bridge.array([2], "f4"), bridge.empty(1, "f4")
+            with bridge.record() as work:
+                work.launch(gather, 1, 1, bridge.pointers([a, b]), y)
+            work.submit()
+            assert y.numpy().tolist() == [3]
+        """
+        self._check_usable()
+        return new_table(self._pool, buffers, label)
 
     def image(
         self,
@@ -663,3 +678,8 @@ class Bridge(Resource):
         if self._tracker.core.borrowed and not self.closed:
             check_can_leave(self._tracker, deadline)
         close_everything(self._tracker, self._own_device, self._own_context, deadline)
+
+
+def bridge_pool(bridge: Bridge) -> Pool:
+    """For what is built on a bridge: its pool, which also has its tracker and its routes."""
+    return bridge._pool

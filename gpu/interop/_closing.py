@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .._errors import Error
-from .._lifetime import Record, close_group, collect, records
+from .._lifetime import Record, close_group, collect, record_of, records
 from .._waiting import Deadline
 from ..vk import Device
 from .order._tracker import Tracker
@@ -19,7 +19,7 @@ def check_can_leave(tracker: Tracker, deadline: Deadline) -> None:
     tracker.send_uploads()
     tracker.drain(deadline)
     collect()
-    base = tracker.queues._record
+    base = record_of(tracker.queues)
     users = [_tensor(record) for record in records() if record.kind == "exported tensor" and base in record.ancestry()]
     users += {"an open hand-off" for claim in tracker.claims() if not claim.passing}
     users += {"an open recording" for _ in tracker.open_recordings.running()}
@@ -38,7 +38,7 @@ def close_everything(tracker: Tracker, device: Device | None, context: Context |
         tracker.trim()
     except BaseException:
         if context is not None:
-            context._record.disown()  # only let go: a later trim frees what is left once the work ends
+            record_of(context).disown()  # only let go: a later trim frees what is left once the work ends
         raise
     finally:
         if device is not None:

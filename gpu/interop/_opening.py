@@ -10,7 +10,9 @@ from .. import cuda
 from .._callers import warn
 from .._errors import ArgumentError, UnavailableError, show
 from .._libcuda import require
+from .._lifetime import check_open
 from ..vk import Device
+from ..vk.driver._core import core_of
 from ..vk.driver._features import sharing_extensions
 from ..vk.driver._physical import as_uuid
 from ..vk.pipelines._cuda import ROUTE_FAILURES, choose_routes
@@ -47,7 +49,7 @@ def open_both(
     if isinstance(selector, str) and not as_uuid(selector):
         raise ArgumentError(f"device must be a CUDA ordinal, a UUID or a gpu.vk.Device, and {selector!r} is no UUID")
     if isinstance(selector, Device):
-        selector._check_open()
+        check_open(selector)
     if not with_cuda and (context is not None or route == "stream"):
         raise ArgumentError("cuda=False runs kernels in the queue only, so it takes no context= and no route='stream'")
     if route != "cpu":
@@ -111,11 +113,11 @@ def _open_gpu(
         except UnavailableError as error:
             raise UnavailableError(f"CUDA sees {info}, but Vulkan cannot open it: {error}") from None
     if route in QUEUE_ROUTES or not with_cuda:
-        choose_routes(device._core, None if route == "auto" else route)  # raises, naming the extension
+        choose_routes(core_of(device), None if route == "auto" else route)  # raises, naming the extension
     available = device.cuda_routes
     if with_cuda:
         for extension in sharing_extensions():
-            device._core.require(extension, "sharing with CUDA")
+            core_of(device).require(extension, "sharing with CUDA")
         available, context = (*available, "stream"), context or owned.enter_context(cuda.Context(info.ordinal))
     return Opened(device, context, _in_order(device, available) if route == "auto" else Routes(available, (route,)))
 

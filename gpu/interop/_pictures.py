@@ -13,15 +13,16 @@ import numpy as np
 from .._dtypes import as_dtype
 from .._errors import ArgumentError
 from .._host import check_dtype, convert
-from .._lifetime import creation
+from .._lifetime import creation, name_of
 from .._picture_files import is_file, read_file
 from .._pictures import Axes, Layout, find_axes
 from ..vk.memory._formats import Format, format_holding
-from ..vk.memory._image import ImageSpec
+from ..vk.memory._image import part_of
+from ..vk.memory._native_image import ImageSpec
 from .memory._buffer import Buffer
 from .memory._image import Image, new_image
 from .memory._pool import Pool
-from .memory._shared import take
+from .memory._shared import pool_of, take
 from .recording._recording import Recording
 from .recording._repacking import to_texels
 
@@ -49,8 +50,8 @@ def in_buffer(work: Recording, data: Any, like: Any, stream: object = None, time
 
 def write_rearranged(image: Image, data: Any, like: Any, axes: Axes, stream: object, timeout: float | None) -> None:
     """Write data whose channels come first or lack an alpha. `data` and `like` come from `take`."""
-    format, pool = image._native.spec.format, image._pool
-    check_dtype(like.dtype, image.dtype, image._name())
+    format, pool = part_of(image).native.spec.format, pool_of(image)
+    check_dtype(like.dtype, image.dtype, name_of(image))
     if isinstance(data, np.ndarray):
         texels = np.full((*axes[:3], format.channels), format.one)
         texels[..., : axes.channels] = axes.interleave(data)
@@ -89,7 +90,7 @@ def image_of(
         else:
             data = like = data.astype(as_dtype(data.dtype), copy=False)
     if isinstance(data, Image):
-        format, layout = format or data._native.spec.format, "hwc"
+        format, layout = format or part_of(data).native.spec.format, "hwc"
     shape = tuple(like.shape)
     axes = find_axes(shape, layout, (1, 2, 3, 4))
     integer = format.sampled_kind != "f" if format else like.dtype.kind in "iu" and like.dtype.itemsize > 2
@@ -136,6 +137,6 @@ def _may_not_fit(source: Format, target: Format) -> bool:
 
 def _blit_along(images: list[Image]) -> None:
     if len(images) > 1:
-        with once(images[0]._pool, "image") as work:
+        with once(pool_of(images[0]), "image") as work:
             for source, target in pairwise(images):
                 work.blit(src=source, dst=target)

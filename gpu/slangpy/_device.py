@@ -8,11 +8,12 @@ from typing import Any, Literal
 import slangpy
 
 from .._errors import ArgumentError, show
-from .._lifetime import Record, creation, request
-from ..interop._bridge import Bridge
+from .._lifetime import Record, creation, record_of, request
+from ..interop._bridge import Bridge, bridge_pool
 from ..interop._routes import Route
 from ..vk import Device, TimelineSemaphore
 from ..vk.driver._api import Raw, from_user, vk
+from ..vk.driver._core import core_of
 from ..vk.driver._features import HOST_MEMORY, VIEW_HANDLES, Features
 from ..vk.driver._physical import NVX_LAUNCH, Physical
 from ..vk.driver._registry import registry
@@ -62,8 +63,8 @@ def adopt(
         lock=lock,
         label=label,
     )
-    keep(adopted._record, device)
-    adopted._core.without_handoffs = True
+    keep(record_of(adopted), device)
+    core_of(adopted).without_handoffs = True
     bridge = Bridge(adopted, route=route, allow_cpu=allow_cpu, cuda=cuda, label=label)
     bridge._own_device = adopted
     return bridge
@@ -74,16 +75,16 @@ def semaphore(bridge: Bridge, fence: slangpy.Fence, *, label: str | None = None)
     """A SlangPy fence as a timeline semaphore, for `bridge.signal` and `bridge.wait`. It keeps the fence alive."""
     check_owner(bridge, fence, (slangpy.Fence,), "semaphore")
     handle = from_user(fence.native_handle.value, "VkSemaphore")
-    wrapped = TimelineSemaphore(bridge.device, borrowed=handle, label=label, group=bridge._record)
-    keep(wrapped._record, fence)
+    wrapped = TimelineSemaphore(bridge.device, borrowed=handle, label=label, group=record_of(bridge))
+    keep(record_of(wrapped), fence)
     return wrapped
 
 
 def check_owner(bridge: Bridge, resource: Any, kinds: tuple[type[Any], ...], function: str) -> None:
     """Raise unless `resource` is of one of those kinds, and from the device that `bridge` has adopted."""
-    if not isinstance(bridge, Bridge) or not bridge.device._core.without_handoffs:
+    if not isinstance(bridge, Bridge) or not core_of(bridge.device).without_handoffs:
         raise ArgumentError(f"gpu.slangpy.{function} first takes a bridge from gpu.slangpy.adopt, not {show(bridge)}")
-    bridge._check_usable()
+    bridge_pool(bridge).tracker.check()
     if not isinstance(resource, kinds):
         wanted = " or ".join(f"slangpy.{kind.__name__}" for kind in kinds)
         raise ArgumentError(f"gpu.slangpy.{function} takes a {wanted}, not a {type(resource).__name__}")

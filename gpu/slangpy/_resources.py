@@ -13,14 +13,14 @@ import slangpy
 
 from .._dtypes import DType, ShapeLike, as_dtype, as_shape
 from .._errors import ArgumentError, UnsupportedError
-from .._lifetime import creation
-from ..interop._bridge import Bridge
+from .._lifetime import creation, record_of
+from ..interop._bridge import Bridge, bridge_pool
 from ..interop.memory._buffer import Buffer
 from ..interop.memory._image import Image
 from ..interop.memory._wrapping import wrap_image
 from ..vk.driver._api import vk
 from ..vk.memory._formats import Format, formats
-from ..vk.memory._image import ImageSpec
+from ..vk.memory._native_image import ImageSpec
 from ._device import check_owner, keep
 
 T = TypeVar("T", Buffer, Image)
@@ -122,18 +122,18 @@ def image(bridge: Bridge, texture: slangpy.Texture) -> Image:
 
     def wrap() -> Image:
         handle = texture.native_handle.value
-        return wrap_image(bridge._pool, handle, spec, usage, flags, layout, None, desc.label or None)
+        return wrap_image(bridge_pool(bridge), handle, spec, usage, flags, layout, None, desc.label or None)
 
     return _whole(bridge, texture, wrap)._view()
 
 
 def _whole(bridge: Bridge, resource: Any, wrap: Callable[[], T]) -> T:
     """The one wrapper of a resource. Users get views of it, so that steps on two of them have a barrier between."""
-    key = bridge._record, resource.native_handle
+    key = record_of(bridge), resource.native_handle
     whole: T | None = _wholes.get(key)
     if whole is None or whole.closed:
         whole = _wholes[key] = wrap()
-        keep(whole._record, resource)
+        keep(record_of(whole), resource)
     return whole
 
 

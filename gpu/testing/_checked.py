@@ -18,6 +18,7 @@ from ..interop._bridge import Bridge
 from ..interop._closing import check_can_leave
 from ..interop.memory._buffer import Buffer
 from ..interop.memory._pool import MemoryKind
+from ..interop.memory._shared import track_of
 from ..interop.order._far_side import HostSide
 from ._guards import AFTER, BEFORE, Watchman
 from ._poison import poison_for
@@ -96,7 +97,7 @@ class CheckedBridge(Bridge):
         buffer = super().empty(shape, dtype, memory=memory, exportable=exportable, label=label)
         if (self.poison if poison is None else poison) and not _about_to_fill.get():
             pattern = poison_for(buffer.dtype)
-            buffer._record.on_read = Poisoned(pattern, buffer._start)
+            track_of(buffer).on_read = Poisoned(pattern, buffer.offset)
             self._repeat(pattern.tile.view("u1"), buffer.reshape(buffer.size).view("u1"))
         return buffer
 

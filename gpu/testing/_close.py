@@ -13,12 +13,13 @@ from .._array import Operand
 from .._dlpack import is_on_gpu
 from .._errors import ArgumentError
 from .._host import as_host_array
+from .._lifetime import record_of
 from .._waiting import Deadline
 from ..interop.memory._image import Image
 from ._differences import Tolerance, compare, index_text
 from ._failure import UPDATE_VARIABLE, CheckError
 from ._golden import Golden, draw_difference
-from ._guards import name_of
+from ._guards import with_origin
 from ._poison import Mask
 from ._unwritten import poison_of
 
@@ -68,7 +69,7 @@ class _Result:
 
     def __init__(self, actual: Any, diff: Path | None) -> None:
         self._actual, self._diff = actual, diff
-        self._name = name_of(actual._record) if isinstance(actual, Operand) else "the array"
+        self._name = with_origin(record_of(actual)) if isinstance(actual, Operand) else "the array"
         self._poison = poison = poison_of(actual)
         self._data = data = actual._copy_to_host(Deadline(None)) if poison else _on_host(actual)
         self._unwritten = poison.unwritten(actual, data) if poison else None

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from .._dtypes import DType
 from .._lifetime import Record, Resource, collect, new_lock
 from .._waiting import Deadline
-from ..interop.memory._buffer import Buffer
+from ..interop.memory._buffer import Buffer, place
+from ..interop.memory._shared import pool_of, track_of
 from ._failure import CheckError
 
 BEFORE = 4 << 10
@@ -27,8 +28,8 @@ class Allocation(Buffer):
     """A checked buffer's bytes with both bands. It owns nothing, and stays usable after the user's buffer is closed."""
 
     def __init__(self, buffer: Buffer) -> None:
-        super().__init__(buffer._pool, BEFORE + buffer.nbytes + AFTER, "u1")
-        self._place(buffer._record, buffer._storage, buffer._pointer, buffer._start - BEFORE)
+        super().__init__(pool_of(buffer), BEFORE + buffer.nbytes + AFTER, "u1")
+        place(self, track_of(buffer), track_of(buffer).pointer, buffer.offset - BEFORE, listed=False)
 
     @property
     def closed(self) -> bool:
@@ -81,7 +82,7 @@ class Guards(Resource):
         low, high = first // size, last // size
         where = f"element {low}" if low == high else f"elements {low} to {high}"
         return (
-            f"{name_of(self._allocation._record)} of {self._nbytes // size} × {self._dtype} was written "
+            f"{with_origin(self._allocation._record)} of {self._nbytes // size} × {self._dtype} was written "
             f"{'before its start' if first < 0 else 'past its end'}: {where}, from byte offset {low * size}"
         )
 
@@ -136,7 +137,7 @@ class Watchman:
         self._watched.clear()
 
 
-def name_of(track: Record) -> str:
+def with_origin(track: Record) -> str:
     """A buffer's label, and the line that made it."""
     return "{} (made at {}:{})".format(track, *track.origin)
 

@@ -11,8 +11,9 @@ from typing import Any
 import pytest
 
 from .._errors import ArgumentError, Error, UnavailableError, ValidationError
-from .._lifetime import CLOSE_TIMEOUT
+from .._lifetime import CLOSE_TIMEOUT, check_open, record_of
 from .._live_objects import describe
+from ..interop._bridge import bridge_pool
 from ._checked import CheckedBridge
 from ._failure import CheckError
 from ._leaks import Ledger
@@ -84,7 +85,7 @@ class Harness:
         finally:
             self._ledger = None
             self._apply(self._unchecked)
-            ledger.close_group(self._bridge._record)
+            ledger.close_group(record_of(self._bridge))
         problems = self._examine()
         # A failure's traceback holds the test's variables, tensors among them.
         if self._passing and not self._broken and "leaks" not in unchecked:
@@ -195,18 +196,18 @@ class Harness:
 
 
 def _wait_and_probe(bridge: CheckedBridge) -> None:
-    bridge.device._check_open()
+    check_open(bridge.device)
     bridge.synchronize(CLOSE_TIMEOUT)
     if bridge.context:
         bridge.context.synchronize(CLOSE_TIMEOUT)
-    for lane in bridge._tracker.queues.lanes.values():
+    for lane in bridge_pool(bridge).tracker.queues.lanes.values():
         lane.timeline.poll()  # a loss that no call has met yet shows only when the driver is asked
-    bridge._check_usable()
+    bridge_pool(bridge).tracker.check()
 
 
 def _check_guards(bridge: CheckedBridge) -> None:
     bridge.check(CLOSE_TIMEOUT)
-    bridge._tracker.core.raise_messages()
+    bridge_pool(bridge).tracker.core.raise_messages()
 
 
 @contextmanager

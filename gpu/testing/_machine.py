@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from .. import cuda, vk
 from .._errors import Error, UnavailableError
-from ..interop._bridge import Bridge
+from ..interop._bridge import Bridge, bridge_pool
 from ..vk.driver._instance import has_validation_layer
 from ._checked import CheckedBridge
 
@@ -50,13 +50,13 @@ class Machine:
 
     def tried(self, route: str | None) -> tuple[str, ...]:
         """The routes that launches take on `bridge(route)`."""
-        usual = self.anchor._routes
+        usual = bridge_pool(self.anchor).routes.tried
         return (route,) if route else usual
 
     def bridge(self, route: str | None) -> CheckedBridge:
         """A new bridge on the device, the caller's to close. With None, it has the run's own route."""
         anchor = self.anchor
-        route = route or ("auto" if len(anchor._routes) > 1 else anchor.route)
+        route = route or ("auto" if len(bridge_pool(anchor).routes.tried) > 1 else anchor.route)
         return CheckedBridge(anchor.device, route=route, context=None if route == "cpu" else anchor.context)
 
     def describe(self) -> str:
@@ -67,7 +67,7 @@ class Machine:
             return f"vkcuda: no usable device: {error}"
         info = anchor.device.info
         device, driver = info.name, info.driver.strip()
-        route = ", ".join(self.routes()) if self._route == "all" else ", else ".join(anchor._routes)
+        route = ", ".join(self.routes()) if self._route == "all" else ", else ".join(bridge_pool(anchor).routes.tried)
         if anchor.context:
             major, minor = divmod(cuda.driver_version(), 1000)
             device += f" (CUDA device {anchor.context.device.ordinal})"

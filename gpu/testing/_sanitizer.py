@@ -7,9 +7,10 @@ from weakref import WeakKeyDictionary
 
 from .. import cpu
 from .._array import Operand
-from .._lifetime import new_lock
+from .._lifetime import new_lock, record_of
 from ..interop.memory._buffer import Buffer
-from ._guards import name_of
+from ..interop.memory._shared import cuda_address
+from ._guards import with_origin
 from ._unwritten import poison_of
 
 
@@ -29,7 +30,7 @@ class Sanitizer:
     def __call__(self, operands: Sequence[Operand]) -> cpu.Watched:
         with self._lock:
             views = [each for each in operands if isinstance(each, Buffer)]
-            given = [cpu.Region(self._allocation(each), each._cuda_address(), each.nbytes) for each in views]
+            given = [cpu.Region(self._allocation(each), cuda_address(each), each.nbytes) for each in views]
             return cpu.Watched(given, [self._allocation(each) for each in list(self._allocations) if not each.closed])
 
     def _allocation(self, view: Buffer) -> cpu.Allocation:
@@ -39,6 +40,6 @@ class Sanitizer:
             poisoned = (
                 cpu.Poisoned(buffer.nbytes, hook.poison.tile.tobytes(), hook.poison.telling_run) if hook else None
             )
-            known = cpu.Allocation(buffer._cuda_address(), buffer.nbytes, name_of(buffer._record), poisoned)
+            known = cpu.Allocation(cuda_address(buffer), buffer.nbytes, with_origin(record_of(buffer)), poisoned)
             self._allocations[buffer] = known
         return known

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..interop.memory._buffer import Buffer
+from ..interop.memory._shared import track_of
 from ._failure import CheckError
-from ._guards import name_of
+from ._guards import with_origin
 from ._poison import Mask, Poison
 
 
@@ -30,7 +31,7 @@ class Poisoned:
         """Say which elements of `data`, a copy of `view`, were never written."""
         dtype = self.poison.dtype
         raw = np.ascontiguousarray(data, view.dtype).reshape(-1).view("u1")
-        offset = view._start - self.start
+        offset = view.offset - self.start
         first, stop = -(-offset // dtype.itemsize), (offset + raw.size) // dtype.itemsize
         if stop <= first:
             return None
@@ -39,14 +40,14 @@ class Poisoned:
         if not missing.size:
             return None
         return (
-            f"{name_of(view._record)}: {missing.size} of the {elements.size} elements read were never written. "
+            f"{with_origin(track_of(view))}: {missing.size} of the {elements.size} elements read were never written. "
             f"The first is element {missing[0]}, at byte offset {missing[0] * dtype.itemsize}, and the last is element "
             f"{missing[-1]}. If that is intended, read a slice, or make the buffer with zeros() or poison=False"
         )
 
     def found(self, view: Buffer, data: NDArray[Any]) -> Mask:
         """Which elements of `data`, a copy of `view`, equal their poison, by coincidence or not."""
-        first, misaligned = divmod(view._start - self.start, view.dtype.itemsize)
+        first, misaligned = divmod(view.offset - self.start, view.dtype.itemsize)
         if self.poison.dtype != view.dtype or misaligned:
             return np.zeros(view.shape, bool)
         return self.poison.found(data.reshape(-1), first).reshape(view.shape)
@@ -54,5 +55,5 @@ class Poisoned:
 
 def poison_of(value: object) -> Poisoned | None:
     """The hook of a poisoned buffer, or None for anything else."""
-    hook = value._record.on_read if isinstance(value, Buffer) else None
+    hook = track_of(value).on_read if isinstance(value, Buffer) else None
     return hook if isinstance(hook, Poisoned) else None

@@ -16,7 +16,7 @@ from .._callers import warn
 from .._dtypes import as_dtype
 from .._errors import ArgumentError, ClosedError, DriverError, UnavailableError, UnsupportedError, ValidationError, show
 from .._lifetime import creation
-from ..interop._bridge import Bridge
+from ..interop._bridge import Bridge, bridge_pool
 from ..interop._routes import QUEUE_ROUTES
 from ..interop.kernels._weighing import CROSSING
 from ..interop.memory._buffer import Buffer
@@ -48,7 +48,7 @@ def compile(bridge: Bridge, model: Callable[..., Any], /, *examples: object, lab
         raise ArgumentError(f"gpu.torch.compile takes a bridge and then the model, not a {type(bridge).__name__}")
     if not callable(model):
         raise ArgumentError(f"gpu.torch.compile takes a module or a function, not {show(model)}")
-    bridge._check_usable()
+    bridge_pool(bridge).tracker.check()
     inputs, device = [_spec(number, each) for number, each in enumerate(examples, 1)], device_of(bridge)
     with Progress(name_of(model)) as progress, compiling(device):
         progress.say("tracing")
@@ -63,7 +63,7 @@ def compile(bridge: Bridge, model: Callable[..., Any], /, *examples: object, lab
         fallback = job.fallback if needs_pytorch else None
     if job.failure:
         warn(f"{code.name} takes the stream, since {in_words(code.obstacles)}", RuntimeWarning)
-    return creation(Network)(bridge._pool, code, job.values, fallback, label)
+    return creation(Network)(bridge_pool(bridge), code, job.values, fallback, label)
 
 
 def device_of(bridge: Bridge) -> Any:
@@ -91,7 +91,7 @@ class _Job:
         """The network with its launches, or its obstacles, or both if the stream is faster."""
         from .lowering._source import Machine
 
-        gpu, limits = torch.cuda.get_device_properties(self._device), self._bridge.device._core.limits
+        gpu, limits = torch.cuda.get_device_properties(self._device), bridge_pool(self._bridge).tracker.core.limits
         shared = limits.maxComputeSharedMemorySize - _RESERVED_SHARED
         machine = Machine(gpu.major * 10 + gpu.minor, gpu.multi_processor_count, shared, *allows_tf32())
         context = repr((gpu.name, machine, self._bridge.routes))
@@ -129,7 +129,7 @@ class _Job:
     def _lower(self, machine: Any) -> NetworkCode:
         from .lowering._lower import lower
 
-        bench = Bench(self._bridge._pool, self.values, self._inputs)
+        bench = Bench(bridge_pool(self._bridge), self.values, self._inputs)
         code = lower(self.traced, machine, self._device, bench.each_launch, self._progress)
         if not code.launches or "stream" not in self._bridge.routes:
             return code

@@ -22,9 +22,10 @@ from .._dtypes import as_dtype
 from .._errors import ArgumentError, ClosedError, show
 from .._lifetime import Record, Resource, allocate, creation
 from .._lifetime._interrupts import request
-from ..interop._bridge import Bridge
-from ..interop.memory._buffer import Buffer
+from ..interop._bridge import Bridge, bridge_pool
+from ..interop.memory._buffer import Buffer, place
 from ..interop.memory._pool import Pool
+from ..interop.memory._shared import cuda_address
 from ..interop.memory._slabs import Slab
 from ..interop.order._lending import Loan
 from ..interop.order._track import Track
@@ -123,7 +124,7 @@ def buffer(tensor: Any, *, label: str | None = None) -> Buffer:
 
 @contextmanager
 def _allocating(bridge: Bridge) -> Iterator[None]:
-    bridge._check_usable()
+    bridge_pool(bridge).tracker.check()
     ours, blocks, this = bridge._pool, _current.blocks, object()
     if _current.pool not in (None, ours):
         raise ArgumentError("this thread is inside gpu.torch.pool of another bridge: leave that block first")
@@ -142,7 +143,7 @@ def _allocating(bridge: Bridge) -> Iterator[None]:
 
 @contextmanager
 def _using_mem_pool(bridge: Bridge) -> Iterator[None]:
-    bridge._tracker.side.cuda()
+    bridge_pool(bridge).tracker.side.cuda()
     device, idle = device_of(bridge), _mem_pools.setdefault(bridge._pool, [])
     bridge._pool.empty_caches = partial(_empty_cache, idle)
     try:
@@ -203,13 +204,13 @@ def _whole_on_gpu(storage: Any, label: str | None) -> Buffer | None:
     tracker, offset = ours.tracker, start - slab.pointer
     tracker.check()
     whole = earlier.buffer() if earlier else None
-    if whole is not None and (whole._cuda_address(), whole.nbytes) == (start, nbytes):  # or it has been resized
+    if whole is not None and (cuda_address(whole), whole.nbytes) == (start, nbytes):  # or it has been resized
         return whole
     # PyTorch may use these bytes without asking, so they are outside Vulkan whenever none of its commands runs.
     track = Track("Buffer", label, tracker.record, [segment._record], Custody.SHARED, slab.storage, offset, nbytes)
     track.on_destroy(partial(_let_go, [storage]), repeatable=True)
     whole = Buffer(ours, nbytes, "u1")
-    whole._place(track, slab.storage, slab.pointer, offset)
+    place(whole, track, slab.pointer, offset)
     if earlier:
         tracker.commit([(track, Custody.SHARED)], earlier.track.last)
     with Loan(tracker, [whole], torch.cuda.current_stream(storage.device), None):

@@ -13,6 +13,7 @@ import torch
 from .._errors import ArgumentError, show
 from ..interop.memory._buffer import Buffer
 from ..interop.memory._image import Image
+from ..interop.memory._shared import pool_of, track_of
 
 
 def tensor(x: Buffer | Image, *, copy: bool = True) -> Any:
@@ -25,9 +26,9 @@ def tensor(x: Buffer | Image, *, copy: bool = True) -> Any:
         raise ArgumentError(f"gpu.torch.tensor takes a buffer or an image, not {show(x)}")
     if not copy:
         return _versioned_view(x)
-    if isinstance(x, Buffer) and x._record.loan is not None:
+    if isinstance(x, Buffer) and track_of(x).loan is not None:
         return torch.from_dlpack(x).clone()
-    dtype, side = getattr(torch, x.dtype.name, None), x._pool.tracker.side
+    dtype, side = getattr(torch, x.dtype.name, None), pool_of(x).tracker.side
     if dtype is None:
         raise ArgumentError(f"PyTorch has no type for {x.dtype}: pass a view()")
     return x.read(out=torch.empty(x.shape, dtype=dtype, device="cpu" if side.on_host else side.dlpack_device()[1]))
@@ -46,10 +47,10 @@ class Version:
 
 
 def _versioned_view(x: Buffer | Image) -> Any:
-    track = x._record
+    track = track_of(x)
     with torch.inference_mode(False):
         data = torch.from_dlpack(x)
-        with x._pool.tracker.lock:
+        with pool_of(x).tracker.lock:
             if not isinstance(track.on_write, Version):
                 track.on_write = Version()
             view = track.on_write.token.detach()  # detaching shares the counter, and setting .data keeps it

@@ -11,14 +11,14 @@ from uuid import UUID
 
 from .._dtypes import ShapeLike
 from .._errors import ArgumentError, DeviceLostError, UnavailableError, show
-from .._lifetime import CLOSE_TIMEOUT, Record, Resource, creation
+from .._lifetime import CLOSE_TIMEOUT, Record, creation
 from .._targets import query_target
 from .._waiting import Deadline
 from ..code.cuda._module import load
 from ..code.shaders._shader import load_shader
 from ..work._steps import Engine
 from .driver._api import Raw, from_user, to_int, vk
-from .driver._core import Core
+from .driver._core import Core, OnDevice
 from .driver._creation import Creation
 from .driver._features import check_required, requirements_of
 from .driver._instance import instance
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from ..code.cuda._module import CompileOptions
 
 
-class Device(Resource):
+class Device(OnDevice):
     """A VkDevice with its queues. It needs no CUDA context.
 
     Whatever shaders can use is enabled if the device offers it.

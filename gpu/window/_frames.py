@@ -15,14 +15,14 @@ from .._errors import ArgumentError
 from .._host import as_host_array
 from .._pictures import Layout, find_axes, to_rgba
 from ..cuda import Memory
-from ..interop._bridge import Bridge
+from ..interop._bridge import Bridge, bridge_pool
 from ..interop._pictures import in_buffer, once
 from ..interop.memory._image import Image, new_image
 from ..interop.memory._pool import Pool
-from ..interop.memory._shared import Shared, take
+from ..interop.memory._shared import Shared, pool_of, take, track_of
 from ..interop.recording import _repacking
 from ..vk.memory._formats import find_format
-from ..vk.memory._image import ImageSpec
+from ..vk.memory._native_image import ImageSpec
 from ..vk.queues._timeline import Point, wait_for
 from ._placing import Size
 from ._swapchain import FRAMES_IN_FLIGHT
@@ -44,7 +44,7 @@ class Holder:
     def get(self, pool: Pool, size: Size) -> Image:
         """The image, with any contents."""
         image = self.image
-        if image is None or image.closed or image._pool is not pool or size_of(image) != size:
+        if image is None or image.closed or pool_of(image) is not pool or size_of(image) != size:
             image = new_image(pool, ImageSpec(find_format("rgba8"), *size), False, "window", private=True)
             self.close()
             self.image = image
@@ -61,7 +61,7 @@ class Converter(ExitStack):
     def __init__(self, bridge: Bridge | None, *, validate: bool) -> None:
         super().__init__()
         self._validate = validate
-        self._pools = [] if bridge is None else [bridge._pool]
+        self._pools = [] if bridge is None else [bridge_pool(bridge)]
         """The pools that can take CUDA tensors, with the one of the user's bridge first."""
         self._in_flight: deque[Point] = deque(maxlen=FRAMES_IN_FLIGHT)
         self._holder = Holder()
@@ -76,7 +76,7 @@ class Converter(ExitStack):
         if not isinstance(data, Operand) and not is_on_gpu(data):
             array = as_host_array(data)
             return to_rgba(array, find_axes(array.shape, layout), limits)
-        pool = data._pool if isinstance(data, Shared) else self._pool_for(data)
+        pool = pool_of(data) if isinstance(data, Shared) else self._pool_for(data)
         data, like = take(pool, data)
         axes = find_axes(tuple(like.shape), "hwc" if isinstance(data, Image) else layout)
         bgra = isinstance(data, Image) and data.format.startswith("bgra")
@@ -86,16 +86,16 @@ class Converter(ExitStack):
             pixels = _repacking.to_rgba(work._builder, in_buffer(work, data, like), axes, limits, bgra=bgra)
             frame = self._holder.get(pool, (pixels.shape[1], pixels.shape[0]))
             work.copy(src=pixels, dst=frame)
-        self._in_flight.extend(filter(None, [frame._record.last]))
+        self._in_flight.extend(filter(None, [track_of(frame).last]))
         return frame
 
     def _pool_for(self, tensor: Any) -> Pool:
         ordinal = tensor.__dlpack_device__()[1] if hasattr(tensor, "__dlpack_device__") else None
-        latest = [self._holder.image._pool] if self._holder.image else []
+        latest = [pool_of(self._holder.image)] if self._holder.image else []
         for pool in (*latest, *self._pools):
             side = pool.tracker.side
             if side.ordinal is not None and not pool.tracker.closed and ordinal in (None, side.ordinal):
                 return pool
         bridge = self.enter_context(Bridge(ordinal, validate=self._validate, label="window"))
-        self._pools.append(bridge._pool)
-        return bridge._pool
+        self._pools.append(bridge_pool(bridge))
+        return bridge_pool(bridge)

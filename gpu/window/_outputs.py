@@ -20,6 +20,7 @@ from ..interop._closing import close_everything
 from ..interop._routes import Routes
 from ..interop.memory._image import Image
 from ..interop.memory._pool import Pool
+from ..interop.memory._shared import pool_of
 from ..interop.order._far_side import NoSide
 from ..interop.order._queues import Queues
 from ..interop.order._tracker import Tracker
@@ -91,7 +92,7 @@ class Screen(Output):
         frame, size = self.frame, self._context.physical_size
         if frame is None or not all(size) or (isinstance(frame, Image) and frame.closed):
             return False
-        if not (isinstance(frame, Image) and (surface := self._surface_on(frame._pool))):
+        if not (isinstance(frame, Image) and (surface := self._surface_on(pool_of(frame)))):
             surface = self._any_surface()
             pixels = self._read_back(frame) if isinstance(frame, Image) else frame
             frame = self._upload.get(surface.pool, size_of(pixels))

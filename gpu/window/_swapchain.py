@@ -16,6 +16,7 @@ from ..interop.recording._handoff import Handoff
 from ..vk.driver._api import QUEUE_FAMILY_IGNORED, Functions, Raw, check, enumerate_all, new, vk
 from ..vk.driver._core import handle_for
 from ..vk.driver._creation import has_queue_to_present
+from ..vk.memory._image import part_of
 from ..vk.queues._barriers import Command, all_memory, barrier, spread
 from ..vk.queues._lane import Lane
 from ..vk.queues._queue import Queue
@@ -193,12 +194,12 @@ class Surface(Resource):
     def _blit(self, picture: Image, target: Raw, extent: Size) -> list[Command]:
         """Clear a swapchain's image, and put the picture in the middle."""
         core, writable = self._core, vk.IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL
-        whole, first = (vk.IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1), picture._subresource()
+        whole, first = (vk.IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1), part_of(picture).subresource()
         left, top, width, height = fit((picture.width, picture.height), extent)
         region = new(
             "VkImageBlit",
             srcSubresource=first,
-            srcOffsets=[(0, 0, 0), picture._extent],
+            srcOffsets=[(0, 0, 0), part_of(picture).extent],
             dstSubresource=first,
             dstOffsets=[(left, top, 0), (left + width, top + height, 1)],
         )
@@ -211,7 +212,7 @@ class Surface(Resource):
             return barrier(core, None, [new("VkImageMemoryBarrier", **fields, **access, **families)])
 
         black = new("VkClearColorValue", float32=(0, 0, 0, 1))
-        source = picture._native.raw, vk.IMAGE_LAYOUT_GENERAL
+        source = part_of(picture).native.raw, vk.IMAGE_LAYOUT_GENERAL
         return [
             change(vk.IMAGE_LAYOUT_UNDEFINED, writable),
             spread(core.fn.vkCmdClearColorImage, target, writable, black, 1, [whole]),

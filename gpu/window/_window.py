@@ -9,7 +9,7 @@ from .._dtypes import whole_number
 from .._errors import ArgumentError, show
 from .._lifetime import Record, Resource, creation
 from .._pictures import Layout
-from ..interop._bridge import Bridge
+from ..interop._bridge import Bridge, bridge_pool
 from ._canvas import open_canvas
 from ._frames import Converter, size_of
 from ._input import EVENTS, Input, Listener
@@ -162,7 +162,7 @@ def _open_output(canvas: Any, bridge: Bridge | None, vsync: bool, validate: bool
     from ._outputs import Bitmap, Screen  # which need rendercanvas
 
     try:
-        return Screen(canvas, bridge._pool if bridge else None, vsync=vsync, validate=validate)
+        return Screen(canvas, bridge_pool(bridge) if bridge else None, vsync=vsync, validate=validate)
     except TypeError:
         return Bitmap(canvas, vsync=vsync)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._array import Operand
+from .._lifetime import name_of
 from ..code._sizes import Size
 from ._access import Access
 from ._counts import COUNTS
@@ -111,7 +112,7 @@ class Copy:
     access = Access.TRANSFER
 
     def __str__(self) -> str:
-        return f"copy {self.src._name()} to {self.dst._name()}"
+        return f"copy {name_of(self.src)} to {name_of(self.dst)}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -125,7 +126,7 @@ class Blit:
     access = Access.TRANSFER
 
     def __str__(self) -> str:
-        return f"blit {self.src._name()} to {self.dst._name()}"
+        return f"blit {name_of(self.src)} to {name_of(self.dst)}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -138,7 +139,7 @@ class Fill:
     access = Access.TRANSFER
 
     def __str__(self) -> str:
-        return f"fill {self.dst._name()}"
+        return f"fill {name_of(self.dst)}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -150,7 +151,7 @@ class Update:
     access = Access.TRANSFER
 
     def __str__(self) -> str:
-        return f"update {self.dst._name()}"
+        return f"update {name_of(self.dst)}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -163,7 +164,7 @@ class Clear:
     access = Access.TRANSFER
 
     def __str__(self) -> str:
-        return f"fill {self.dst._name()}"
+        return f"fill {name_of(self.dst)}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -175,7 +176,7 @@ class Initialize:
     access = Access.UNKNOWN
 
     def __str__(self) -> str:
-        return f"initialize {self.image._name()}"
+        return f"initialize {name_of(self.image)}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)

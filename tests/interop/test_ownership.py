@@ -13,6 +13,7 @@ import pytest
 import gpu
 from gpu._waiting import Deadline
 from gpu.interop.order._track import Track
+from gpu.vk.memory._storage import host_array
 from gpu.work._steps import Engine
 from tests.support import layer, leaks, standin
 
@@ -262,14 +263,14 @@ def test_a_hundred_bridges(device, route):
 @pytest.mark.parametrize("use", ["write", "numpy"])
 def test_closing_in_the_middle_of_a_copy_to_or_from_the_host(bridge, monkeypatch, use):
     """As another thread could. An image always goes through a staging buffer, which must stay mapped."""
-    image, host_array = bridge.image(width=64, height=64), gpu.Buffer._host_array
+    image = bridge.image(width=64, height=64)
 
     def close_first(staging):
         bridge.close()
         assert staging._storage.record.alive
         return host_array(staging)
 
-    monkeypatch.setattr(gpu.Buffer, "_host_array", close_first)
+    monkeypatch.setattr("gpu.interop.memory._shared.host_array", close_first)
     if use == "numpy":
         assert not image.numpy().any()
     else:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..._lifetime import Record, creation
 from ..._waiting import Deadline
+from ...vk.driver._core import core_of
 from ...vk.pipelines._cuda import CudaFunction, CudaModule, queue_obstacle
 from ...vk.queues._barriers import Command
 from ...work._actions import RoutedLaunch
@@ -88,7 +89,7 @@ class InQueue(Loaded):
         return self._from_ptx if self._from_ptx and self._from_ptx.binary.format == "ptx" else None
 
     def obstacle(self, symbol: str, geometry: Geometry) -> str | None:
-        return queue_obstacle(self._module._core, self.route, self.binary.kernel(symbol), geometry)
+        return queue_obstacle(core_of(self._module), self.route, self.binary.kernel(symbol), geometry)
 
     def _make(self, kernel: Kernel) -> LoadedKernel:
         function = CudaFunction(self._module, kernel)

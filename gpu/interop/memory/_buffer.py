@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from ... import _dlpack
 from ..._dtypes import ShapeLike
-from ..._errors import ArgumentError, UnsupportedError
+from ..._errors import ArgumentError
 from ..._lifetime import Record, creation, holding
 from ..._waiting import Deadline
-from ...vk.memory._storage import BufferRange, Storage
+from ...vk.memory._storage import BufferRange, device_address, host_array, require_usage
 from ...vk.steps._uses import use
 from ...work._access import Access
 from ...work._actions import Update
@@ -23,7 +23,7 @@ from ..order._lending import prepare_export
 from ..order._queue_work import run_once
 from ..order._track import Track, written
 from ..order._tracker import claiming
-from ._shared import Shared
+from ._shared import Shared, cuda_address
 from ._staging import MAX_REUSED
 from ._tensor_copies import copy_buffer
 
@@ -51,22 +51,12 @@ class Buffer(BufferRange, Shared):
         _record: Track
     else:
         _record = None  # a plain attribute: the base's descriptor would make Python build a dict for each buffer
-    _pointer = 0
-    """CUDA's address, or on the cpu route the host's, for the start of the VkBuffer. Zero if it has none."""
     _exportable: Slab | None = None
     _interface_keeper: _dlpack.Keeper | None = None
 
     def __init__(self, pool: Pool, shape: ShapeLike, dtype: object) -> None:
         self._pool = pool
         self._set_layout(shape, dtype)
-
-    def _place(self, track: Track, storage: Storage, pointer: int, start: int, listed: bool = True) -> None:
-        """Give a new buffer its memory. If it is `listed`, `Pool.buffer_at` finds it."""
-        self._storage, self._pointer, self._start = storage, pointer, start
-        self._record = track
-        track.belongs_to(self)
-        if listed and type(self) is Buffer:  # a subclass is the harness's second view of a listed buffer
-            self._pool.addresses.add(self, storage, pointer, track.offset)
 
     @creation
     def mapped(self, *, timeout: float | None = None) -> NDArray[Any]:
@@ -94,7 +84,7 @@ class Buffer(BufferRange, Shared):
         if route not in ("vulkan", *routes.available):
             known = "this bridge does not have" if route in ROUTES else "is not one of"
             raise ArgumentError(f"route {route!r} {known}: vulkan, {', '.join(routes.available)}")
-        return self._cuda_address() if route in ("stream", "cpu") else self._device_address()
+        return cuda_address(self) if route in ("stream", "cpu") else device_address(self)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._pool.tracker.side.dlpack_device()
@@ -113,7 +103,7 @@ class Buffer(BufferRange, Shared):
         _dlpack.check_request(device, dl_device, copy)
         with holding(self):
             self._check_exposure("making a tensor")
-            address = self._cuda_address()
+            address = cuda_address(self)
             # To a consumer None is the legacy stream, and -1 means that it orders its work by itself.
             prepare_export(self._pool.tracker, self._record, None if stream == -1 else stream or 1)
             record = self._tensor_record()
@@ -128,7 +118,7 @@ class Buffer(BufferRange, Shared):
             raise AttributeError("this buffer is not a CUDA array: on the cpu route, use DLPack")
         with holding(self):
             self._check_exposure("making a tensor")
-            address = self._cuda_address()
+            address = cuda_address(self)
             stream = prepare_export(self._pool.tracker, self._record, None)
             # This protocol has no deleter. Its consumers keep this object, so the memory stays until it is collected.
             if self._interface_keeper is None:
@@ -145,13 +135,6 @@ class Buffer(BufferRange, Shared):
             raise ArgumentError(f"{self._name()} is in GPU memory: launch on Warp's CUDA device")
         # Warp holds this buffer, and runs the kernel at once.
         return np.from_dlpack(cast(Any, self)).__array_interface__
-
-    def _cuda_address(self) -> int:
-        if not self._pointer:
-            raise UnsupportedError(
-                f"{self._name()} is not shared with CUDA, so only steps in a Vulkan queue can use it"
-            )
-        return self._pointer + self._start
 
     def _check_exposure(self, call: str) -> None:
         """Raise if whoever gets this memory itself, to read or write, would overtake this thread's recorded steps."""
@@ -173,7 +156,7 @@ class Buffer(BufferRange, Shared):
         if nbytes <= _MAX_INLINE and not (self._start | nbytes) % 4:
             data = source.tobytes()
             if not tracker.when_free((track,), tracker.uploads.add, (self, data), timeout, (), False):
-                self._require("TRANSFER_DST")
+                require_usage(self, "TRANSFER_DST")
                 with holding(self):
                     run_once(tracker, [Step(Update(self), [use(self, Access.TRANSFER, True)], data)], "write", timeout)
             return True
@@ -186,7 +169,7 @@ class Buffer(BufferRange, Shared):
             with claiming(self._pool.tracker, "a write", [track], timeout):
                 if not track.running():
                     written([track])
-                    self._host_array()[...] = source
+                    host_array(self)[...] = source
                     return
         super()._write_from_host(source, timeout)
 
@@ -195,4 +178,13 @@ class Buffer(BufferRange, Shared):
             super()._read_into(array, deadline)
             return
         with claiming(self._pool.tracker, "a read", [self._record], deadline.left, [self._record]):
-            array[...] = self._host_array().reshape(array.shape)
+            array[...] = host_array(self).reshape(array.shape)
+
+
+def place(buffer: Buffer, track: Track, pointer: int, start: int, listed: bool = True) -> None:
+    """Give a new buffer the memory of `track` from `start`. If it is `listed`, `Pool.buffer_at` finds it."""
+    storage: Any = track.memory
+    buffer._storage, buffer._start, buffer._record, track.pointer = storage, start, track, pointer
+    track.belongs_to(buffer)
+    if listed:
+        buffer._pool.addresses.add(buffer, storage, pointer, track.offset)

@@ -16,7 +16,7 @@ from ..._errors import ArgumentError, show
 from ...vk import DeviceInfo
 from ...vk.driver._physical import as_uuid
 from ...vk.memory._formats import find_format
-from ...vk.memory._image import ImageSpec
+from ...vk.memory._native_image import ImageSpec
 
 VERSION = 1
 

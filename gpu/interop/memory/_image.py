@@ -15,7 +15,10 @@ from ..._lifetime import allocate, creation, holding
 from ..._picture_files import encode, holds_16_bits, write_file
 from ..._pictures import Axes, Layout, only_reading, readings, to_rgba
 from ...vk.memory._allocation import Placement
-from ...vk.memory._image import ImageRange, ImageSpec, NativeImage, Sampling, create_image
+from ...vk.memory._image import ImageRange, sampling_of
+from ...vk.memory._image_part import ImagePart
+from ...vk.memory._native_image import ImageSpec, NativeImage, create_image
+from ...vk.memory._sampler import Sampling
 from ...vk.steps._transfers import fill_image
 from ...work._access import Access
 from ...work._actions import Initialize
@@ -51,8 +54,7 @@ class Image(ImageRange, Shared):
         self, pool: Pool, native: NativeImage, custody: Custody, *, handle: int | None = None, offset: int = 0
     ) -> None:
         """Takes over `native`'s record. Unless `custody` is private, CUDA imports it, through `handle` if given."""
-        self._pool, self._native = pool, native
-        self._levels, self._layers = native.spec.levels, native.spec.layers
+        self._pool, self._part = pool, ImagePart(native, native.spec.levels, native.spec.layers)
         self._array: MipmappedArray | None = None
         self._exportable = False
         self._surface_copies: dict[object, Launcher] = {}
@@ -131,7 +133,7 @@ class Image(ImageRange, Shared):
     def cuda_array(self) -> int:
         """The CUarray of the first level, for other CUDA code to use inside `on_cuda`."""
         with holding(self):
-            return self._shared().level(self._level)
+            return self._shared().level(self._part.level)
 
     def cuda_surface(self) -> int:
         """The surface object of the first level, for other CUDA code to use inside `on_cuda`."""
@@ -141,7 +143,7 @@ class Image(ImageRange, Shared):
     def cuda_texture(self, *, filter: str | None = None, address: str = "clamp") -> int:
         """The texture object that `texture` describes, for other CUDA code to use inside `on_cuda`."""
         with holding(self):
-            return self._cuda_object(self.texture(filter=filter, address=address)._sampling)
+            return self._cuda_object(sampling_of(self.texture(filter=filter, address=address)))
 
     def address(self, route: str | None = None) -> NoReturn:
         """Always raises, naming the copy to use."""
@@ -181,21 +183,21 @@ class Image(ImageRange, Shared):
             on_host = self._pool.tracker.side.on_host
             where = "the cpu route has no CUDA objects" if on_host else "CUDA cannot see it"
             raise UnsupportedError(f"kernels cannot use {self._name()} here, since {where}: copy it to a buffer")
-        if self._layers != self._native.spec.layers:
+        if not self._part.has_all_layers:
             raise ArgumentError("CUDA takes a whole layered image, not a layer(): pass the layer's index beside it")
         return self._array
 
     def _cuda_object(self, sampling: Sampling | None) -> int:
-        array, format = self._shared(), self._native.spec.format
-        self._require("STORAGE" if sampling is None else "SAMPLED")
+        array, format = self._shared(), self._part.format
+        self._part.require("STORAGE" if sampling is None else "SAMPLED")
         if sampling is None:
-            return array.surface(self._level)
+            return array.surface(self._part.level)
         return array.texture(
             linear=sampling.linear,
             address=sampling.address,  # type: ignore[arg-type]
             normalized_read=format.sampled_kind == "f",
             srgb=format.is_srgb,
-            levels=(self._level, self._levels),
+            levels=(self._part.level, self._part.levels),
         )
 
     def _copy_tensor(self, tensor: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None:

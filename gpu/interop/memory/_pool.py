@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias, TypeVar, get_args
 
 from ..._dtypes import ShapeLike
 from ..._errors import ArgumentError, show
-from ..._lifetime import allocate, creation, holding, lock, make_room
+from ..._lifetime import allocate, creation, holding, lock, make_room, record_of
 from ..._waiting import Deadline
 from ...vk.memory._allocation import Placement
 from ...vk.queues._timeline import Point
@@ -22,7 +22,8 @@ from ..order._bounds import wait_at_bound
 from ..order._track import Track
 from ..order._tracker import Tracker
 from ._addresses import Addresses
-from ._buffer import Buffer
+from ._buffer import Buffer, place
+from ._shared import track_of
 from ._slabs import STAGING, Slab, round_up
 from ._staging import Stage, Stages
 
@@ -74,25 +75,25 @@ class Pool:
         if memory != "vulkan":
             _check_memory_kind(memory, exportable)
         buffer, (before, after) = Buffer(self, shape, dtype), self.margins
-        nbytes = before + buffer._nbytes + after
+        nbytes = before + buffer.nbytes + after
         if exportable:
             placement = Placement(exportable=True, mapped=self.tracker.side.on_host)
             slab, track = self.alone(nbytes, memory, label, placement)
             buffer._exportable = slab
         else:
             slab, track = self._take(nbytes, memory, label)
-        buffer._place(track, slab.storage, slab.pointer, track.offset + before)
+        place(buffer, track, slab.pointer, track.offset + before)
         if self.on_buffer is not None:
             self.on_buffer(buffer, (before, after))
         return buffer
 
     @creation
-    def scratch(self, shape: ShapeLike, dtype: object, memory: str = STAGING) -> Buffer:
+    def scratch(self, shape: ShapeLike, dtype: object, memory: str = STAGING, label: str | None = "staging") -> Buffer:
         """A buffer for the library's own use."""
         self.tracker.check()
         buffer = Buffer(self, shape, dtype)
-        slab, track = self._take(buffer._nbytes, memory, "staging")
-        buffer._place(track, slab.storage, slab.pointer, track.offset, listed=False)
+        slab, track = self._take(buffer.nbytes, memory, label)
+        place(buffer, track, slab.pointer, track.offset, listed=False)
         return buffer
 
     def buffer_at(self, address: int) -> tuple[Buffer, int] | None:
@@ -107,7 +108,7 @@ class Pool:
     def through_staging(self, shape: ShapeLike, dtype: object, use: Callable[[Buffer], T], memory: str = STAGING) -> T:
         """Call `use` with a scratch buffer, which counts towards the bound until its work has ended."""
         with self.scratch(shape, dtype, memory) as staging, holding(staging):
-            result, track = use(staging), staging._record
+            result, track = use(staging), track_of(staging)
             if track.last is not None:
                 with self.tracker.lock:
                     self._staged.append((track.last, self._staged_bytes))
@@ -148,7 +149,7 @@ class Pool:
         with lock:
             for shelf, slab in self._idle():
                 del shelf[slab]
-                slab._record.disown()
+                record_of(slab).disown()
         self.tracker.trim()
 
     @contextmanager
@@ -169,7 +170,7 @@ class Pool:
             with lock:
                 for slab in shelf:
                     offset, custody = slab.free[-1]
-                    track = Track("Buffer", label, bridge, (slab._record,), custody, slab.storage, offset, nbytes)
+                    track = Track("Buffer", label, bridge, (record_of(slab),), custody, slab.storage, offset, nbytes)
                     del slab.free[-1]
                     if not slab.free:
                         del shelf[slab]
@@ -187,7 +188,7 @@ class Pool:
         slab.slots = size // slot
         slab.free = list(zip(reversed(range(0, slab.slots * slot, slot)), repeat(slab.custody)))
         with lock:
-            shelf[slab], slab._record.kept = None, True
+            shelf[slab], record_of(slab).kept = None, True
 
     def _new_slab(
         self, memory: str, size: int, wanted: int, label: str | None, placement: Placement | None = None
@@ -225,7 +226,7 @@ class _GiveBack:
 
     def __call__(self) -> None:
         with lock:
-            if self.slab._record.owned:
+            if record_of(self.slab).owned:
                 free = self.track.offset, min(self.track.custody, Custody.RELEASED)
                 self.shelf[self.slab] = None
                 self.slab.free.append(free)

@@ -14,18 +14,19 @@ from numpy.typing import NDArray
 from ..._array import Operand
 from ..._dlpack import is_on_gpu
 from ..._dtypes import DType
-from ..._errors import ArgumentError
+from ..._errors import ArgumentError, UnsupportedError
 from ..._host import as_host_array, check_dtype, check_fit, host_data, is_tensor
-from ..._lifetime import finish, holding, requests
+from ..._lifetime import finish, holding, name_of, requests
 from ..._waiting import Deadline
 from ...code._scalars import refuse
 from ...cuda import Memory
+from ...vk.memory._storage import host_array
 from ...vk.queues._timeline import Point, wait_for
 from ...vk.steps._transfers import copy
 from ...vk.steps._uses import use
 from ..order._queue_work import run_once
 from ..order._track import Track, tracks_of
-from ._tensor_copies import describe_tensor
+from ._tensors import describe_tensor
 
 if TYPE_CHECKING:
     from ._buffer import Buffer
@@ -157,7 +158,7 @@ class Shared(Operand):
         left = self._pool.wait_for_room(timeout)
 
         def send(staging: Buffer) -> None:
-            staging._host_array()[...] = source
+            host_array(staging)[...] = source
             _copy_once(staging, self, "write", left)
 
         self._pool.through_staging(self.shape, self.dtype, send)
@@ -168,7 +169,7 @@ class Shared(Operand):
         def fetch(staging: Buffer) -> None:
             if point := _copy_once(self, staging, "read", deadline.left):
                 wait_for([point], deadline.left)
-            array[...] = staging._host_array().reshape(array.shape)
+            array[...] = host_array(staging).reshape(array.shape)
 
         if deadline.left < math.inf:  # or a caller who polls would leave a copy in flight each time
             self.wait(deadline.left)
@@ -186,6 +187,28 @@ class Shared(Operand):
         """Raise if a copy that runs now would overtake steps that this thread has recorded."""
         uses = [use(each, 0, writes) for each, writes in ((source, False), (target, True)) if isinstance(each, Shared)]
         self._pool.tracker.open_recordings.check(call, uses, "record a work.copy() to or from another buffer")
+
+
+def pool_of(shared: Shared) -> Pool:
+    """The pool of the bridge that made a buffer or image."""
+    return shared._pool
+
+
+def track_of(shared: Shared) -> Track:
+    """The track that a buffer or image shares with its views."""
+    return shared._record
+
+
+def is_shared(buffer: Buffer) -> bool:
+    """Whether the far side sees a buffer."""
+    return bool(buffer._record.pointer)
+
+
+def cuda_address(buffer: Buffer) -> int:
+    """The address that kernels see on a stream, or on the cpu route."""
+    if not (pointer := buffer._record.pointer):
+        raise UnsupportedError(f"{name_of(buffer)} is not shared with CUDA, so only steps in a Vulkan queue can use it")
+    return pointer + buffer.offset
 
 
 def take(pool: Pool, data: object, stream: object = None) -> tuple[Any, Any]:
@@ -225,6 +248,6 @@ def _writable(out: Any, source: Shared) -> NDArray[Any]:
     copied = lazy or (array.flags.owndata and array is not out)
     if copied or (repeats and array.size) or not array.flags.writeable:
         raise ArgumentError(f"out= must be a writable array or tensor, which this {type(out).__name__} is not")
-    check_dtype(array.dtype, source.dtype, source._name())
-    check_fit(array.shape, source.shape, source._name())
+    check_dtype(array.dtype, source.dtype, name_of(source))
+    check_fit(array.shape, source.shape, name_of(source))
     return array

@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING
 
 from ..._errors import ArgumentError, OutOfMemoryError, show
 from ..._handles import exported, native_kind
-from ..._lifetime import allocate, creation, holding
+from ..._lifetime import allocate, creation, holding, name_of
 from ...vk import BinarySemaphore, TimelineSemaphore
+from ...vk.driver._core import core_of
 from ...vk.memory._allocation import Memory, Placement
-from ...vk.memory._image import create_image
+from ...vk.memory._image import part_of
+from ...vk.memory._native_image import create_image
+from ...vk.memory._storage import storage_of
 from ...work._plan import Custody
 from ..order._track import tracks_of
-from ._buffer import Buffer
+from ._buffer import Buffer, place
 from ._descriptions import Description, dtype_to_json, header
 from ._exported import Exported, require_descriptors
 from ._image import Image
@@ -32,15 +35,15 @@ def export(pool: Pool, resource: object) -> Exported:
     require_descriptors()
     info = pool.tracker.queues.device.info
     if isinstance(resource, TimelineSemaphore | BinarySemaphore):
-        if resource._core is not pool.tracker.core:
-            raise ArgumentError(f"{resource._name()} belongs to another device")
+        if core_of(resource) is not pool.tracker.core:
+            raise ArgumentError(f"{name_of(resource)} belongs to another device")
         description = {**header("semaphore", info), "timeline": isinstance(resource, TimelineSemaphore)}
         return _package(description, resource.export_handle())
     if not isinstance(resource, Buffer | Image):
         raise ArgumentError(f"export takes a buffer, an image or a semaphore, not {show(resource)}")
     (track,) = tracks_of(pool.tracker.record, [resource], "export")
     if not resource._exportable:
-        raise ArgumentError(f"{resource._name()} was not made with exportable=True")
+        raise ArgumentError(f"{name_of(resource)} was not made with exportable=True")
 
     def give_away(_: None) -> None:
         pool.tracker.release([track])
@@ -48,17 +51,17 @@ def export(pool: Pool, resource: object) -> Exported:
 
     with holding(resource):
         if isinstance(resource, Buffer):
-            assert resource._exportable is not None and resource._storage.memory is not None
             if resource.nbytes != getattr(resource._base or resource, "nbytes"):  # noqa: B009
                 raise ArgumentError("a handle shows a whole buffer, not a slice: export the whole, or a copy")
-            slab, memory = resource._exportable, resource._storage.memory
+            slab, memory = resource._exportable, storage_of(resource).memory
+            assert slab is not None and memory is not None
             make_handle = slab.export
-            layout = {"shape": list(resource.shape), "dtype": dtype_to_json(resource.dtype), "offset": resource._start}
+            layout = {"shape": list(resource.shape), "dtype": dtype_to_json(resource.dtype), "offset": resource.offset}
             description = {**header("buffer", info), **layout, "allocator": slab.allocator}
         else:
             if resource._base is not None:
                 raise ArgumentError("a handle shows a whole image, not a level or layer: export the whole")
-            native = resource._native
+            native = part_of(resource).native
             assert native.memory is not None
             memory, make_handle = native.memory, native.memory.export
             geometry = {**asdict(native.spec), "format": resource.format, "usage": native.usage, "flags": native.flags}
@@ -77,7 +80,7 @@ def import_buffer(pool: Pool, given: Exported, label: str | None) -> Buffer:
         placement = _placement(description, given.handle, mapped=pool.tracker.side.on_host)
         slab, track = pool.alone(offset + buffer.nbytes, "vulkan", label, placement)
     pool.tracker.give_away(track)
-    buffer._place(track, slab.storage, slab.pointer, offset)
+    place(buffer, track, slab.pointer, offset)
     return buffer
 
 

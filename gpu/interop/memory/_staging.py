@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._lifetime import finish
-from ...vk.memory._storage import BufferRange, Storage
+from ...vk.memory._storage import BufferRange, Storage, host_array
 from ..order._track import Track
 from ..order._tracker import Tracker
 
@@ -27,7 +27,7 @@ class Stage(BufferRange):
     def __init__(self, track: Track, storage: Storage) -> None:
         self._record, self._storage, self._start = track, storage, track.offset
         self._set_layout(track.nbytes, "u1")
-        self.memory = self._host_array()
+        self.memory = host_array(self)
 
 
 class Stages:

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ..._dlpack import Foreign, foreign
-from ..._dtypes import DType, as_dtype
+from ..._dlpack import Foreign
 from ..._errors import ArgumentError
-from ..._host import check_dtype, check_fit, is_tensor
-from ..._lifetime import Record, collect, creation
+from ..._host import check_dtype, check_fit
+from ..._lifetime import Record, collect, creation, name_of, record_of
 from ...code.cuda.kernels._kernel import remember
-from ...cuda._stream import current_stream
+from ...vk.memory._image import part_of
 from ..order._cuda_side import CudaSide
 from ..order._lending import lend, take_back
 from ..order._track import written
 from ..order._tracker import claiming
+from ._shared import cuda_address, pool_of, track_of
+from ._tensors import describe_tensor
 
 if TYPE_CHECKING:
     from ...cuda import Function
@@ -40,38 +40,18 @@ _TILE = (32, 8)
 _MAX_GRID = 1 << 16
 
 
-def describe_tensor(cuda: CudaSide, tensor: Any, stream: object, into_tensor: bool = False) -> tuple[Foreign, int]:
-    """A tensor, checked to be on the bridge's GPU, and the stream to copy it on."""
-    context = cuda.context
-    handle = context._stream(stream)
-    described = _from_torch(tensor, None if stream is None and context._is_primary else handle)
-    if described is None:
-        tensor = tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
-        if is_tensor(tensor) and (tensor.is_neg() or tensor.is_conj()):
-            if into_tensor:
-                raise ArgumentError(
-                    "out= is a negated or conjugated view, whose memory has other values: use a plain tensor"
-                )
-            tensor = tensor.resolve_conj().resolve_neg()
-        described = foreign(tensor, handle)
-    assert described is not None
-    if described.ordinal not in (None, context.device.ordinal):
-        raise ArgumentError(f"that tensor is on CUDA device {described.ordinal}, and the bridge on {context.device}")
-    return described, handle
-
-
 def copy_buffer(buffer: Buffer, given: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None:
     """Enqueue the copy between a buffer and a tensor."""
-    cuda = buffer._pool.tracker.side.cuda()
+    cuda = pool_of(buffer).tracker.side.cuda()
     tensor, handle = describe_tensor(cuda, given, stream, into_tensor)
     _check_match(buffer, tensor, into_tensor)
     if not buffer.nbytes:
         return
-    address = buffer._cuda_address()
+    address = cuda_address(buffer)
     reach = [(size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides, strict=True)]
     low, high = (tensor.pointer + sum(pick(span, 0) for span in reach) for pick in (min, max))
     if low < address + buffer.nbytes and address < high + tensor.dtype.itemsize:
-        raise ArgumentError(f"that tensor overlaps {buffer._name()}: clone it first")
+        raise ArgumentError(f"that tensor overlaps {name_of(buffer)}: clone it first")
     if tensor.contiguous:
         ends = (tensor.pointer, address) if into_tensor else (address, tensor.pointer)
         _on_stream(buffer, tensor, handle, timeout, into_tensor, partial(cuda.native.copy, *ends, buffer.nbytes))
@@ -85,9 +65,9 @@ def copy_buffer(buffer: Buffer, given: object, stream: object, timeout: float | 
 
 def copy_image(image: Image, given: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None:
     """Enqueue the copy between an image and a tensor: straight to a 2D surface, and otherwise through a buffer."""
-    tensor, handle = describe_tensor(image._pool.tracker.side.cuda(), given, stream, into_tensor)
+    tensor, handle = describe_tensor(pool_of(image).tracker.side.cuda(), given, stream, into_tensor)
     # Frames come with one layout and many addresses. An image's views share this table, so the level is in the key.
-    key = (image._level, into_tensor, tensor.shape, tensor.strides, tensor.dtype, tensor.readonly)
+    key = (part_of(image).level, into_tensor, tensor.shape, tensor.strides, tensor.dtype, tensor.readonly)
     launch = image._surface_copies.get(key)
     if launch is None:
         _check_match(image, tensor, into_tensor)
@@ -100,19 +80,19 @@ def copy_image(image: Image, given: object, stream: object, timeout: float | Non
 
 
 def _surface_copy(image: Image, tensor: Foreign, into_tensor: bool) -> Launcher | None:
-    native, itemsize, shape = image._native, tensor.dtype.itemsize, image.shape
+    native, itemsize, shape = part_of(image).native, tensor.dtype.itemsize, image.shape
     plain = image._array is not None and not (native.spec.layers or native.spec.depth) and native.allows("STORAGE")
     if not plain or tensor.shape not in (shape, shape[:2]):
         return None
     height, width, channels = shape
     rest = (width, height, *(*tensor.strides, itemsize)[:3], itemsize, int(into_tensor))
     grid = (-(-width // _TILE[0]), -(-height // _TILE[1]))
-    cuda = image._pool.tracker.side.cuda()
-    return _launcher(cuda, "texels", _TEXELS[channels * itemsize], grid, _TILE, image._cuda_object(None), rest)
+    cuda = pool_of(image).tracker.side.cuda()
+    return _launcher(cuda, "texels", _TEXELS[channels * itemsize], grid, _TILE, image.cuda_surface(), rest)
 
 
 def _through_buffer(image: Image, given: object, stream: int, timeout: float | None, into_tensor: bool) -> None:
-    left = image._pool.wait_for_room(timeout)
+    left = pool_of(image).wait_for_room(timeout)
 
     def copy(buffer: Buffer) -> None:
         if into_tensor:
@@ -121,32 +101,11 @@ def _through_buffer(image: Image, given: object, stream: int, timeout: float | N
         if not into_tensor:
             image.write(buffer, timeout=left)
 
-    image._pool.through_staging(image.shape, image.dtype, copy, "vulkan")
-
-
-def _from_torch(tensor: Any, stream: int | None) -> Foreign | None:
-    """A plain PyTorch tensor on its current stream, whose `__dlpack__` would take longer than a whole frame's copy.
-
-    None stands for that stream. It needs no owner: PyTorch reuses memory only in the order of that stream.
-    """
-    torch = sys.modules.get("torch")
-    if torch is None or type(tensor) is not torch.Tensor or tensor.layout is not torch.strided:
-        return None
-    ordinal = tensor.get_device()
-    if tensor.is_conj() or tensor.is_neg() or (stream is not None and current_stream(ordinal) != stream):
-        return None
-    shape, strides, dtype = _in_bytes(tensor.shape, tensor.stride(), tensor.dtype)
-    return Foreign(tensor.data_ptr(), shape, strides, dtype, False, ordinal, None, None)
-
-
-@lru_cache(256)
-def _in_bytes(shape: Any, steps: tuple[int, ...], torch_dtype: Any) -> tuple[tuple[int, ...], tuple[int, ...], DType]:
-    dtype = as_dtype(torch_dtype)
-    return tuple(shape), tuple(step * dtype.itemsize for step in steps), dtype
+    pool_of(image).through_staging(image.shape, image.dtype, copy, "vulkan")
 
 
 def _check_match(shared: Shared, tensor: Foreign, into_tensor: bool) -> None:
-    name = shared._name()
+    name = name_of(shared)
     check_dtype(tensor.dtype, shared.dtype, name)
     check_fit(tensor.shape, shared.shape, name)
     if into_tensor and (
@@ -158,7 +117,7 @@ def _check_match(shared: Shared, tensor: Foreign, into_tensor: bool) -> None:
 def _on_stream(
     shared: Shared, tensor: Foreign, stream: int, timeout: float | None, into_tensor: bool, copy: Callable[[int], None]
 ) -> None:
-    tracker, tracks = shared._pool.tracker, [shared._record]
+    tracker, tracks = pool_of(shared).tracker, [track_of(shared)]
     native = tracker.side.cuda().native
     if not into_tensor:
         written(tracks)
@@ -210,6 +169,6 @@ def _launcher(
 def _build(cuda: CudaSide, name: str, texel: str) -> Function:
     path = Path(__file__).with_name(f"{name}.cu")
     with cuda.context.load_module(path, defines={"TEXEL": texel or "void"}) as module:
-        cuda._record.own(function := module.function("copy"))
+        record_of(cuda).own(function := module.function("copy"))
     cuda.functions[name, texel] = function
     return function

@@ -12,12 +12,13 @@ from ...vk.driver._api import from_user, new, vk
 from ...vk.driver._core import Core
 from ...vk.driver._external import require_sharing
 from ...vk.memory._allocation import Memory
-from ...vk.memory._image import ImageSpec, NativeImage
+from ...vk.memory._native_image import ImageSpec, NativeImage
 from ...vk.memory._storage import Storage
 from ...work._plan import Custody
 from ..order._track import Track
-from ._buffer import Buffer
+from ._buffer import Buffer, place
 from ._image import Image
+from ._shared import track_of
 
 if TYPE_CHECKING:
     from ._pool import Pool
@@ -80,7 +81,7 @@ def wrap_buffer(
             track = Track("Buffer", label, tracker.record, [tracker.queues, record], Custody.PRIVATE, storage)
     record.disown()
     track.offset, track.nbytes, track.span = offset, buffer.nbytes, buffer.nbytes
-    buffer._place(track, storage, pointer, offset)
+    place(buffer, track, pointer, offset)
     return buffer
 
 
@@ -108,7 +109,7 @@ def wrap_image(
             native.memory = _borrow(core, record, memory)
     exported, offset = (memory.exported, memory.offset) if memory else (None, 0)
     image = Image(pool, native, Custody.VULKAN if shared else Custody.PRIVATE, handle=exported, offset=offset)
-    image._record.layout = None if general else layout
+    track_of(image).layout = None if general else layout
     return image
 
 

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from ..._errors import ArgumentError
+from ..._lifetime import name_of
 from ...code._scalars import refuse
 from ...networks._code import Spec
+from ...vk.memory._storage import storage_of
 from ..memory._buffer import Buffer
 from ._ways import Way
 
@@ -27,7 +29,7 @@ def checked(name: str, kind: str, given: Sequence[object], specs: Sequence[Spec]
             remedy = f"pass its reshape({spec.shape})" if alike else "pass such a buffer"
             remedy += ", or compile the model for this one" if kind == "input" else ""
             raise ArgumentError(
-                f"{what} is {spec}, and {buffer._name()} is {Spec(buffer.shape, buffer.dtype)}: {remedy}"
+                f"{what} is {spec}, and {name_of(buffer)} is {Spec(buffer.shape, buffer.dtype)}: {remedy}"
             )
         buffers.append(buffer)
     return buffers
@@ -40,11 +42,11 @@ def needing_copies(name: str, way: Way, inputs: Sequence[Buffer], outputs: Seque
     """
     for (first, one), (second, other) in combinations(enumerate(outputs, 1), 2):
         if _overlap(one, other):
-            raise ArgumentError(f"outputs {first} and {second} of {name} overlap in {one._name()}: give each its own")
+            raise ArgumentError(f"outputs {first} and {second} of {name} overlap in {name_of(one)}: give each its own")
     overwritten = [any(_overlap(each, output) for output in outputs) for each in inputs] + [False] * len(outputs)
     return [lost or not way.reaches(each) for each, lost in zip([*inputs, *outputs], overwritten, strict=True)]
 
 
 def _overlap(one: Buffer, other: Buffer) -> bool:
-    shared = min(one._start + one.nbytes, other._start + other.nbytes) - max(one._start, other._start)
-    return shared > 0 and one._storage.raw == other._storage.raw
+    shared = min(one.offset + one.nbytes, other.offset + other.nbytes) - max(one.offset, other.offset)
+    return shared > 0 and storage_of(one).raw == storage_of(other).raw

@@ -7,12 +7,14 @@ from typing import Any, TypeAlias, cast
 
 from ..._errors import CompileError
 from ...networks._code import FIRST_INPUT, POINTER_ALIGNMENT, WEIGHTS, Compiled, NetworkCode
+from ...vk.memory._storage import storage_of
 from ...work._access import Access
 from ...work._actions import Inference, Launch
 from ...work._steps import Step, Use
 from .._routes import QUEUE_ROUTES
 from ..kernels._module import Function
 from ..memory._buffer import Buffer
+from ..memory._shared import cuda_address, is_shared
 
 Fallback: TypeAlias = Callable[[int, Sequence[int], Sequence[int]], Callable[[], None]]
 """Given the addresses of the weights, the inputs and the outputs, makes a function that has PyTorch run a network."""
@@ -32,8 +34,8 @@ class Launches:
 
     def reaches(self, buffer: Buffer) -> bool:
         """Whether the kernels can use a buffer where it lies."""
-        base = buffer._storage.address if self._in_queue else buffer._pointer
-        return bool(base) and (base + buffer._start) % POINTER_ALIGNMENT == 0
+        base = storage_of(buffer).address if self._in_queue else is_shared(buffer)
+        return bool(base) and (base + buffer.offset) % POINTER_ALIGNMENT == 0
 
     def steps(self, memories: Sequence[Buffer]) -> list[Step]:
         """Each launch uses just the bytes that its pointers name, so those that share none need no barrier."""
@@ -53,13 +55,13 @@ class ThroughPyTorch:
 
     def reaches(self, buffer: Buffer) -> bool:
         """Whether PyTorch can use a buffer where it lies."""
-        return bool(buffer._pointer) and buffer._cuda_address() % POINTER_ALIGNMENT == 0
+        return bool(is_shared(buffer)) and cuda_address(buffer) % POINTER_ALIGNMENT == 0
 
     def steps(self, memories: Sequence[Buffer]) -> list[Step]:
         """One step. PyTorch allocates the intermediates."""
         read, written = [memories[WEIGHTS], *memories[FIRST_INPUT : self._first_output]], memories[self._first_output :]
-        weights, *inputs = (each._cuda_address() for each in read)
-        function = self._fallback(weights, inputs, [each._cuda_address() for each in written])
+        weights, *inputs = (cuda_address(each) for each in read)
+        function = self._fallback(weights, inputs, [cuda_address(each) for each in written])
         uses = [Use(each, Access.UNKNOWN, False) for each in read]
         uses += [Use(each, Access.UNKNOWN, True) for each in written]
         return [Step(Inference(function, self._name, self.route, self.reason), uses)]

@@ -7,7 +7,7 @@ from typing import Self
 
 from ..._array import Operand
 from ..._errors import ContextLostError, UnsupportedError
-from ..._lifetime import Block, Resource, hold, let_go, requests, watched
+from ..._lifetime import Block, Resource, check_open, hold, let_go, requests, watched
 from ...vk.queues._timeline import Point, wait_for
 from ...work._plan import Custody
 from ...work._steps import Use
@@ -83,7 +83,7 @@ class Loan(Block):
             tracker.begin(claim, self._timeout, tracks if tracker.side.on_host else ())
             for resource in self._resources:
                 if resource._view_closed or not resource._record.owned:
-                    resource._check_open()
+                    check_open(resource)
             check_shared(tracker, tracks)
             if self._given is not None or not tracks:
                 hold(watch, [tracker.queues._record, *([self._given] if isinstance(self._given, Resource) else [])])

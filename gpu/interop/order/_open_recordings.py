@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from threading import get_ident
 
 from ..._errors import ArgumentError
-from ..._lifetime import Record, Watch
+from ..._lifetime import Record, Watch, record_of
 from ...work._hazards import Batch
 from ...work._steps import Step, Use
 from ._track import Track
@@ -28,7 +28,7 @@ class _Open:
 
     def conflict(self, uses: Iterable[Use]) -> Use | None:
         """The first of `uses` whose order against the steps so far matters. Each step is looked at only once."""
-        shared = [use for use in uses if use.operand._record in self._held and not _is_transient(use)]
+        shared = [use for use in uses if record_of(use.operand) in self._held and not _is_transient(use)]
         if shared:
             for step in self._steps[self._seen :]:
                 self._touched.note(step.uses)
@@ -58,7 +58,7 @@ class OpenRecordings(dict[Watch, _Open]):
             if entry.thread == get_ident() and (use := entry.conflict(uses)):
                 raise ArgumentError(
                     f"{call} runs now, so it would overtake the steps that the open {entry.record} has for "
-                    f"{use.operand._record}, which run at submit(): {_REMEDY}" + f", or {instead}" * bool(instead)
+                    f"{record_of(use.operand)}, which run at submit(): {_REMEDY}" + f", or {instead}" * bool(instead)
                 )
 
     def check_submit(self, steps: Iterable[Step]) -> None:
@@ -69,4 +69,4 @@ class OpenRecordings(dict[Watch, _Open]):
 
 
 def _is_transient(use: Use) -> bool:
-    return isinstance(track := use.operand._record, Track) and track.transient
+    return isinstance(track := record_of(use.operand), Track) and track.transient

@@ -8,7 +8,8 @@ from ..._errors import ArgumentError
 from ..._lifetime import Resource, creation
 from ...vk import Device
 from ...vk.driver._api import QUEUE_FAMILY_EXTERNAL, QUEUE_FAMILY_IGNORED, Raw, vk
-from ...vk.memory._image import NativeImage
+from ...vk.driver._core import core_of
+from ...vk.memory._native_image import NativeImage
 from ...vk.queues._barriers import Barriers, move_buffer, move_image
 from ...vk.queues._lane import Lane
 from ...vk.queues._semaphore import own_timeline
@@ -39,7 +40,7 @@ class Queues(Resource):
     @creation
     def __init__(self, device: Device, *, shared: bool, wide_barriers: bool | None) -> None:
         self.device = device
-        self.core = core = device._core
+        self.core = core = core_of(device)
         self.barriers = Barriers(core, wide_barriers)
         self.timelines = Timelines()
         self._shared = shared

@@ -8,10 +8,10 @@ from typing import Any
 
 from ..._array import Operand
 from ..._errors import ArgumentError
-from ..._lifetime import Counter, Record, Resource, Watch
+from ..._lifetime import Counter, Record, Resource, Watch, name_of
 from ..._waiting import Deadline
 from ...code._scalars import refuse
-from ...vk.memory._image import NativeImage
+from ...vk.memory._native_image import NativeImage
 from ...vk.memory._storage import Storage
 from ...vk.queues._timeline import Point
 from ...work._plan import Custody
@@ -58,8 +58,8 @@ class Track(Record):
     """
 
     __slots__ = (
-        "claim", "custody", "escape", "last", "layout", "memory", "offset", "on_read", "on_write", "span", "transient",
-        "upload",
+        "claim", "custody", "escape", "last", "layout", "memory", "offset", "on_read", "on_write", "pointer", "span",
+        "transient", "upload",
     )  # fmt: skip
     _DEPTH = 5
 
@@ -86,6 +86,8 @@ class Track(Record):
         self.on_read: Callable[[Any, Any], object] | None = None
         """Given each view that is read to the host, and its data."""
         self.memory = memory
+        self.pointer = 0
+        """CUDA's address, or on the cpu route the host's, for the start of the VkBuffer. Zero if it has none."""
         self.offset = offset
         self.span = nbytes
         """The bytes from `offset` that an ownership transfer covers."""
@@ -132,7 +134,7 @@ def tracks_of(bridge: Record, resources: Sequence[Any], what: str) -> list[Track
         if type(track) is not Track or track.group is not bridge:
             if not isinstance(resource, Operand):
                 refuse(resource, what, "buffers and images")
-            raise ArgumentError(f"{resource._name()} was not made by this bridge")
+            raise ArgumentError(f"{name_of(resource)} was not made by this bridge")
         tracks.append(track)
     return tracks if len(tracks) < 2 else list(dict.fromkeys(tracks))
 

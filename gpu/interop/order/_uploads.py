@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-from ..._lifetime import Watch
+from ..._lifetime import Watch, check_open
 from ...vk.driver._api import Raw
+from ...vk.memory._storage import storage_of
 from ...vk.queues._barriers import Barriers
 from ...work._access import Access
 from ...work._plan import Custody
@@ -49,7 +50,7 @@ class Uploads:
             # A close that comes after this line keeps the memory, and one that came before it is noticed below.
             self._claim.watch, track.upload = self._watch, self._claim
             if buffer._view_closed or not track.owned:
-                buffer._check_open()
+                check_open(buffer)
             self.tracks.add(track)
         finally:
             if not self.tracks:
@@ -66,11 +67,11 @@ class Uploads:
         for index, (buffer, source) in enumerate(chosen):
             if index:
                 barrier(cmd, info)
-            raw, start, nbytes = buffer._storage.raw, buffer._start, buffer._nbytes
+            raw, start, nbytes = storage_of(buffer).raw, buffer._start, buffer.nbytes
             if type(source) is bytes:
                 self._update(cmd, raw, start, nbytes, source)
             else:
-                self._copy(cmd, source._storage.raw, raw, 1, [(source._start, start, nbytes)])
+                self._copy(cmd, storage_of(source).raw, raw, 1, [(source._start, start, nbytes)])
 
     def clear(self) -> None:
         """Forget them, once their submission is the last use of their tracks or will never be made."""

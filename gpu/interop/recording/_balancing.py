@@ -13,6 +13,7 @@ from ...vk.queues._timeline import Point
 from ...work._steps import Step
 from ..kernels._weighing import CROSSING, Trial, weigh
 from ..memory._buffer import Buffer
+from ..memory._shared import is_shared
 from ._builder import BridgeBuilder
 from ._routing import Cut
 from ._running import Runner
@@ -30,8 +31,8 @@ class Balance:
         self._runners: dict[frozenset[int], Runner] = {}
         self._probe: Record | None = None
         for index, step in enumerate(self._steps if self._router.cuts else ()):
-            # A kernel may sample an image a little differently on each route, and results must not change.
-            buffers = [use.operand for use in step.uses if isinstance(use.operand, Buffer) and use.operand._pointer]
+            # Results must not change, and each route has its own way to sample an image and its own copy of a table.
+            buffers = [use.operand for use in step.uses if type(use.operand) is Buffer and is_shared(use.operand)]
             if (cut := self._router.cuts.get(step.action)) and cut.free and len(buffers) == len(step.uses):
                 launch: Any = self._unbound[index].action
                 key = launch.kernel._kernel.symbol, launch.geometry, *(each.nbytes for each in buffers)

@@ -6,7 +6,8 @@ from ..._array import Operand
 from ..._lifetime import creation
 from ..._pictures import Axes, Layout, find_axes
 from ...vk.memory._formats import format_holding
-from ...vk.memory._image import ImageRange, ImageSpec
+from ...vk.memory._image import ImageRange, part_of
+from ...vk.memory._native_image import ImageSpec
 from ...vk.memory._storage import BufferRange
 from ...vk.steps import _transfers
 from ...work._steps import Engine, Step
@@ -22,7 +23,7 @@ def blit(builder: BridgeBuilder, src: Operand, dst: Operand, filter: str | None,
     if isinstance(source, BufferRange):
         target = builder.typed(target, ImageRange, "a blit from a buffer")
         image, axes, texels = _image_for(builder, source, layout, target)
-        steps = [*to_texels(builder, source, axes, texels, image._native.spec.format)] if texels else []
+        steps = [*to_texels(builder, source, axes, texels, part_of(image).native.spec.format)] if texels else []
         return [*steps, *_transfers.copies(texels or source, image), _transfers.blit(image, target, filter)]
     if isinstance(target, BufferRange):
         image, axes, texels = _image_for(builder, target, layout, source)
@@ -36,7 +37,7 @@ def _image_for(
     builder: BridgeBuilder, buffer: BufferRange, layout: Layout | None, other: ImageRange
 ) -> tuple[Image, Axes, BufferRange | None]:
     """An image of the buffer's size, the buffer's axes, and room for its texels unless it is laid out as they are."""
-    axes, its = find_axes(buffer.shape, layout, (1, 2, 3, 4)), other._native.spec
+    axes, its = find_axes(buffer.shape, layout, (1, 2, 3, 4)), part_of(other).native.spec
     format = format_holding(buffer.dtype, axes.channels, integer=its.format.sampled_kind != "f")
     leading = {"depth" if its.depth else "layers": axes.count} if axes.count > 1 else {}
     spec = ImageSpec(format, axes.width, axes.height, **leading)  # type: ignore[arg-type]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ..._dtypes import one_of
 from ..._errors import ArgumentError, UnsupportedError, show
+from ..._lifetime import name_of
 from ...vk.steps._transfers import copies
 from ...work._access import Access
 from ...work._actions import Call
@@ -26,7 +27,7 @@ def run(
         raise ArgumentError(
             f"run takes a network from gpu.torch.compile or bridge.network, not a {type(network).__name__}"
         )
-    name = network._name()
+    name = name_of(network)
     if network._pool is not builder.pool:
         raise ArgumentError(f"{name} belongs to another bridge")
     one_of(route, (None, *ROUTES), "route")

@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 
 from ..._errors import ArgumentError, show
 from ..._lifetime import creation
+from ...vk.driver._core import core_of
 from ...vk.memory._allocation import Placement
 from ...vk.memory._image import ImageRange
 from ...vk.memory._storage import BufferRange
@@ -20,7 +21,7 @@ from ...vk.steps._uses import use
 from ...work._access import Access
 from ...work._drawing import Commands, Draw, Geometry
 from ...work._steps import Engine, Step
-from ..memory._buffer import Buffer
+from ..memory._buffer import Buffer, place
 from ..memory._slabs import STAGING
 from ._builder import BridgeBuilder
 
@@ -44,7 +45,7 @@ def draw(
     """The steps of `Verbs.draw`, given what the functions below have made of its keywords."""
     if not isinstance(pipeline, Pipeline):
         raise ArgumentError(f"draw takes a pipeline from bridge.pipeline(...), not {show(pipeline)}")
-    builder.hold_code(pipeline, pipeline._core)
+    builder.hold_code(pipeline, core_of(pipeline))
     builder.tracker.queues.lane(Engine.GRAPHICS)
     for name in named:
         if name in _STATE and not pipeline._interface.takes(name):
@@ -54,7 +55,7 @@ def draw(
     if isinstance(amount, Commands):
         commands = amount
         uses += [use(buffer, Access.INDIRECT) for buffer in (amount.buffer, amount.counter) if buffer]
-        if geometry.indices and geometry.indices._start and "llvmpipe" in builder.core.physical.info.driver:
+        if geometry.indices and geometry.indices.offset and "llvmpipe" in builder.core.physical.info.driver:
             indices = _at_offset_zero(builder, geometry.indices)
             before += _transfers.copies(geometry.indices, indices)
             geometry = replace(geometry, indices=indices)
@@ -115,5 +116,5 @@ def _at_offset_zero(builder: BridgeBuilder, indices: BufferRange) -> Buffer:
     """Lavapipe 22 ignores an index buffer's offset in an indirect draw, so it gets a copy that has none."""
     copy = Buffer(builder.pool, indices.shape, indices.dtype)
     slab, track = builder.pool.alone(indices.nbytes, STAGING, "indices", Placement(mapped=True))
-    copy._place(track, slab.storage, slab.pointer, 0)
+    place(copy, track, slab.pointer, 0)
     return builder.own(copy)

@@ -8,7 +8,7 @@ from typing import Self
 
 from ..._array import Operand
 from ..._errors import ArgumentError
-from ..._lifetime import Block, collect, hold, let_go, to_the_end, watched
+from ..._lifetime import Block, collect, hold, let_go, record_of, to_the_end, watched
 from ...vk.driver._api import Raw, from_user, to_int
 from ...vk.queues._barriers import all_memory, barrier
 from ...work._plan import vulkan_moves, waits_for
@@ -124,7 +124,7 @@ class Handoff(Block):
         def publish() -> None:
             timeline.submitted = value
             for recording in self._recordings:
-                recording._record.uses[timeline] = value
+                record_of(recording).uses[timeline] = value
             tracker.commit(custodies, self._point)
 
         to_the_end(publish)

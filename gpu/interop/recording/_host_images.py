@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..._array import Operand
 from ..._errors import ArgumentError, UnsupportedError
 from ..._lifetime import creation, holding
-from ...vk.memory._image import ImageRange, Texture
+from ...vk.memory._image import ImageRange, Texture, image_of, part_of, sampling_of
 from ...vk.memory._sampler import Sampling
 from ...vk.steps._transfers import copy
 from ...work._actions import RoutedLaunch
@@ -20,6 +20,7 @@ from ...work._steps import Step, Use
 from ..memory._buffer import Buffer
 from ..memory._image import Image
 from ..memory._pool import Pool
+from ..memory._shared import cuda_address
 
 if TYPE_CHECKING:
     from ...cpu import HostImage
@@ -53,7 +54,7 @@ class HostImages:
 
         def locate(operand: Operand) -> int:
             if isinstance(operand, Buffer):
-                return operand._cuda_address()
+                return cuda_address(operand)
             given.append(self._find(*image_and_sampling(operand), hold))
             return given[-1][1].handle
 
@@ -73,9 +74,9 @@ class HostImages:
         self, image: ImageRange, sampling: Sampling | None, hold: Callable[[Operand], None]
     ) -> tuple[_Copy, HostImage]:
         levels = 1 if sampling is None else image.levels
-        part = image._native, image._level, levels, sampling is None
+        part = part_of(image).native, part_of(image).level, levels, sampling is None
         if (part, sampling) not in self._handles:
-            image._require("STORAGE" if sampling is None else "SAMPLED")
+            part_of(image).require("STORAGE" if sampling is None else "SAMPLED")
             if part not in self._copies:
                 self._copies[part] = self._new_copy(image, levels, hold, is_surface=sampling is None)
             made = self._copies[part]
@@ -93,30 +94,31 @@ class HostImages:
             hold(buffer)
             there = [copy(part, buffer[start:end]) for part, (start, end) in zip(parts, pairwise(ends), strict=True)]
             back = [copy(buffer, parts[0])] if is_surface else []
-            return _Copy(buffer, buffer._cuda_address(), (*filter(None, there),), (*filter(None, back),))
+            return _Copy(buffer, cuda_address(buffer), (*filter(None, there),), (*filter(None, back),))
 
 
 def image_and_sampling(operand: Operand) -> tuple[Image, Sampling | None]:
     """Check an image or a texture that a kernel is given, on any route."""
-    image = operand._image if isinstance(operand, Texture) else operand
+    assert isinstance(operand, Image | Texture)
+    image = image_of(operand)
     assert isinstance(image, Image)
-    if image._native.spec.format.is_depth:
+    if part_of(image).native.spec.format.is_depth:
         raise UnsupportedError(f"kernels cannot read the depth of {image!r}: work.copy() it to a buffer first")
-    if image._layers != image._native.spec.layers:
+    if not part_of(image).has_all_layers:
         raise ArgumentError("a kernel takes a whole layered image, not a layer(): pass the layer's index beside it")
-    return image, operand._sampling if isinstance(operand, Texture) else None
+    return image, sampling_of(operand) if isinstance(operand, Texture) else None
 
 
 def _describe(handle: int, address: int, image: ImageRange, levels: int, sampling: Sampling | None) -> HostImage:
     from ...cpu import HostImage
 
-    format = image._native.spec.format
+    format = part_of(image).native.spec.format
     return HostImage(
         handle,
         address,
-        _SHAPES[image._view_type],
-        image._extent,
-        image._layers or 1,
+        _SHAPES[part_of(image).view_type],
+        part_of(image).extent,
+        part_of(image).layers or 1,
         levels,
         format.channels,
         format.dtype,

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from ..._dtypes import one_of
 from ..._errors import ArgumentError, show
+from ..._lifetime import name_of
 from ...code._packed import Range, Relocation
 from ...vk.memory._image import Texture
+from ...vk.memory._storage import storage_of
 from ...work._actions import Launch
 from ...work._counts import COUNTS, counts_at, has_param, stand_in
 from ...work._steps import Step, Use, new_step
 from .._routes import QUEUE_ROUTES, ROUTES
 from ..kernels._module import Function
+from ..memory._pointers import table_of
 from ._builder import BridgeBuilder
 
 if TYPE_CHECKING:
@@ -37,7 +40,7 @@ def launch(
     if not isinstance(function, Function):
         raise ArgumentError(f"launch takes a kernel from bridge.module(...).function(), not {show(function)}")
     if function._module._tracker is not builder.tracker:
-        raise ArgumentError(f"{function._name()} belongs to another bridge")
+        raise ArgumentError(f"{name_of(function)} belongs to another bridge")
     builder.hold_code(function, builder.core)
     if route is not None:
         one_of(route, (None, *ROUTES), "route")
@@ -50,7 +53,7 @@ def launch(
     uses: Sequence[Use] = ()
     for _, target, _, _, what, table in given:
         textures |= type(target) is Texture
-        if table and not has_uses:
+        if table and not has_uses and not table_of(target):
             raise ArgumentError(
                 f"{what} leads to addresses whose buffers are not known, so the launch could not be ordered after "
                 "their work: pass bridge.pointers([...]), or name those buffers in uses= and their route in route="
@@ -81,7 +84,7 @@ def _with_integers(
     for before, relocation in zip(given, found, strict=True):
         address, target, kind = before.target, relocation.target, kinds.get(before.at)
         if isinstance(target, Range) and kind == "number":
-            in_queue = address == target.memory._storage.address + target.memory._start + target.start
+            in_queue = address == storage_of(target.memory).address + target.memory.offset + target.start
             needed = next((each for each in tried if (each in QUEUE_ROUTES) == in_queue), None)
             uses.append(Use(target.memory, 0, True))
         elif not isinstance(target, int):

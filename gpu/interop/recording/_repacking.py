@@ -65,10 +65,10 @@ def _gather(
     **options: float,
 ) -> list[Step]:
     """Dispatch repack.comp, which reads and writes whole words. `strides` and `first` count elements here."""
-    itemsize, skew, words = source.dtype.itemsize, source._start % 4, -(-target.nbytes // 4)
+    itemsize, skew, words = source.dtype.itemsize, source.offset % 4, -(-target.nbytes // 4)
     if skew % itemsize:
         raise ArgumentError(f"{source!r} does not start at a whole element: copy it to a buffer of its own")
-    is_whole = not (target._start % 4 or target.nbytes % 4)
+    is_whole = not (target.offset % 4 or target.nbytes % 4)
     written = target if is_whole else builder.scratch(words, _WORD)
     push = {
         "source": source._derive(-skew, (-(-(skew + source.nbytes) // 4),), _WORD),

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 from ..._array import Operand
 from ..._errors import UnsupportedError
 from ...cuda._device import device_handle
+from ...vk.memory._image import part_of
+from ...vk.memory._storage import device_address
 from ...work._actions import Launch, RoutedLaunch
 from ...work._program import bound
 from ...work._steps import Step, Use
@@ -14,6 +16,7 @@ from .._routes import QUEUE_ROUTES
 from ..kernels._occupancy import Occupancy, cut_occupancy, describe_gpu
 from ..memory._buffer import Buffer
 from ..memory._pool import Pool
+from ..memory._shared import cuda_address
 from ._host_images import HostImages, image_and_sampling
 
 INLINE_REMEDY = "which cannot run inside a command buffer: submit it with bridge.record() before the hand-off"
@@ -91,14 +94,14 @@ class Router:
 def _in_queue(operand: Operand) -> int:
     """A kernel argument's value inside a command buffer."""
     if isinstance(operand, Buffer):
-        return operand._device_address()
+        return device_address(operand)
     image, sampling = image_and_sampling(operand)
-    return image._kernel_handle(sampling)
+    return part_of(image).kernel_handle(sampling)
 
 
 def _on_stream(operand: Operand) -> int:
     """A kernel argument's value on a stream."""
     if isinstance(operand, Buffer):
-        return operand._cuda_address()
+        return cuda_address(operand)
     image, sampling = image_and_sampling(operand)
     return image._cuda_object(sampling)

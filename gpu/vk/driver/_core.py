@@ -168,11 +168,21 @@ def handle_for(record: Record, kind: str, destroy: Raw, device: Raw = None, allo
     return out
 
 
-class Child(Resource):
+class OnDevice(Resource):
+    """A device, or something that belongs to one."""
+
+    _core: Core
+
+
+def core_of(resource: OnDevice) -> Core:
+    """The `Core` of a device, or of the device that a resource belongs to."""
+    return resource._core
+
+
+class Child(OnDevice):
     """The wrapper of one handle on a device."""
 
     _device: Device
-    _core: Core
     _raw: Raw
 
     @property

@@ -10,8 +10,9 @@ from ..._dtypes import ShapeLike
 from ..._errors import ArgumentError, show
 from ..._host import host_data
 from ..._lifetime import allocate, creation, holding
+from ..driver._core import core_of
 from ._allocation import Placement
-from ._storage import BufferRange, create_storage
+from ._storage import BufferRange, create_storage, device_address, host_array
 
 if TYPE_CHECKING:
     from .._device import Device
@@ -27,7 +28,7 @@ class Buffer(BufferRange):
         self._set_layout(shape, dtype)
         self._device = device
         placement = Placement(mapped=memory == "host")
-        self._storage = allocate(lambda: create_storage(device._core, self._nbytes, placement, label), self._nbytes)
+        self._storage = allocate(lambda: create_storage(core_of(device), self._nbytes, placement, label), self._nbytes)
         self._record = self._storage.record
 
     @property
@@ -39,7 +40,7 @@ class Buffer(BufferRange):
     def address(self) -> int:
         """The device address, for shaders and in-queue kernels."""
         self._check_open()
-        return self._device_address()
+        return device_address(self)
 
     @creation
     def write(self, data: object, *, timeout: float | None = None) -> None:
@@ -48,10 +49,10 @@ class Buffer(BufferRange):
         with holding(self):
             self._device.wait(timeout)
             if self._storage.mapped:
-                self._host_array()[...] = source
+                host_array(self)[...] = source
                 return
             with self._staging() as staging:
-                staging._host_array()[...] = source
+                host_array(staging)[...] = source
                 self._copy(staging, self, timeout)
 
     @creation
@@ -60,10 +61,10 @@ class Buffer(BufferRange):
         with holding(self):
             self._device.wait(timeout)
             if self._storage.mapped:
-                return self._host_array().copy()
+                return host_array(self).copy()
             with self._staging() as staging:
                 self._copy(self, staging, timeout)
-                return staging._host_array().copy()
+                return host_array(staging).copy()
 
     def _staging(self) -> Buffer:
         return Buffer(self._device, self._shape, self._dtype, "host", "staging")

@@ -1,244 +1,85 @@
-"""A VkImage with its views and samplers, and parts of one. Images stay in layout GENERAL while we use them."""
+"""The public faces of images and textures."""
 
 from __future__ import annotations
 
-from dataclasses import InitVar, dataclass
-from typing import Any, Self
+from dataclasses import replace
+from typing import Self
 
 from ..._array import Operand
 from ..._dtypes import DType, one_of, whole_number
-from ..._errors import ArgumentError, UnsupportedError, show
-from ..._lifetime import Record, holding
-from ..driver._api import Raw, chain, new, to_int, vk
-from ..driver._core import Core
-from ..driver._features import VIEW_HANDLES
-from ._allocation import Memory, Placement, allocate
-from ._formats import Format, formats
-from ._sampler import ADDRESS_MODES, COMPARISONS
-from ._sampler import Sampling as Sampling
-
-_FORMAT_NOT_SUPPORTED = -11
-_USES = {
-    "SAMPLED": "SAMPLED_IMAGE",
-    "STORAGE": "STORAGE_IMAGE",
-    "COLOR_ATTACHMENT": "COLOR_ATTACHMENT",
-    "DEPTH_STENCIL_ATTACHMENT": "DEPTH_STENCIL_ATTACHMENT",
-    "TRANSFER_SRC": "TRANSFER_SRC",
-    "TRANSFER_DST": "TRANSFER_DST",
-}
-"""Each usage bit, and the format feature that allows it."""
-
-
-@dataclass(frozen=True)
-class ImageSpec:
-    """An image's geometry. `depth` makes it 3D and `layers` layered; a cube has six layers for each of its cubes."""
-
-    format: Format
-    width: int
-    height: int
-    depth: int | None = None
-    layers: int | None = None
-    levels: int = 1
-    cube: bool = False
-    multisampled: InitVar[int] = 1
-    samples = 1
-    """Not a dataclass field: the fields go into export descriptions, and a multisampled image is never exported."""
-
-    def __post_init__(self, multisampled: int) -> None:
-        object.__setattr__(self, "samples", multisampled)
-        if self.cube and self.layers is None:
-            object.__setattr__(self, "layers", 6)
-        for name in ("width", "height", "depth", "layers", "levels", "samples"):
-            if (value := getattr(self, name)) is not None or name not in ("depth", "layers"):
-                object.__setattr__(self, name, whole_number(value, name, 1, 1 << 30))
-        if self.depth and (self.layers or self.format.is_depth):
-            raise ArgumentError("a 3D image cannot be layered, a cube or a depth attachment")
-        if self.cube and (self.width != self.height or (self.layers or 0) % 6):
-            raise ArgumentError("a cube's faces are square, and its layers a multiple of 6")
-        if self.samples & self.samples - 1 or (self.samples > 1 and (self.depth or self.cube or self.levels > 1)):
-            raise ArgumentError("samples is a power of two, and is 1 for a 3D image, a cube or one with mip levels")
-        most = max(self.extent(0)).bit_length()
-        if self.levels > most:
-            raise ArgumentError(f"an image of {self.extent(0)} has at most {most} mip levels, not {self.levels}")
-
-    @property
-    def shareable_levels(self) -> int:
-        """The number of mip levels to allocate.
-
-        NVIDIA's Vulkan spaces layers as if each had a complete mip chain, and CUDA does not. So a layered image with
-        mip levels gets a complete chain, for which the two agree.
-        """
-        return max(self.extent(0)).bit_length() if self.layers and self.levels > 1 else self.levels
-
-    def extent(self, level: int) -> tuple[int, int, int]:
-        """Width, height and depth of a mip level."""
-        return self.width >> level or 1, self.height >> level or 1, (self.depth or 1) >> level or 1
-
-
-class NativeImage:
-    """A VkImage, ours or a renderer's. Whoever makes one owns `record`, which also destroys the views."""
-
-    def __init__(self, core: Core, record: Record, raw: Raw, spec: ImageSpec, usage: int, flags: int) -> None:
-        self.core = core
-        self.record = record
-        self.raw = raw
-        self.spec = spec
-        self.levels = spec.levels
-        """The mip levels that the VkImage has, which may be more than its users see."""
-        self.usage = usage
-        self.flags = flags
-        self.memory: Memory | None = None
-        self._made: dict[object, Raw] = {}
-
-    def allows(self, use: str) -> bool:
-        """Whether it was created with that usage bit."""
-        return bool(self.usage & getattr(vk, f"IMAGE_USAGE_{use}_BIT"))
-
-    def view(self, view_type: str, format: Format, part: tuple[int, int, int, int], use: str) -> Raw:
-        """A cached view of (level, levels, layer, layers) for one use."""
-        if format != self.spec.format and not self.flags & vk.IMAGE_CREATE_MUTABLE_FORMAT_BIT:
-            raise ArgumentError(f"{self.record} needs VK_IMAGE_CREATE_MUTABLE_FORMAT_BIT to be seen as {format.name}")
-        if view_type == "CUBE_ARRAY":
-            self.core.require("imageCubeArray", "an array of cubes")
-        return self._cached(
-            "ImageView",
-            (view_type, format.name, part, use),
-            pNext=new("VkImageViewUsageCreateInfo", usage=getattr(vk, f"IMAGE_USAGE_{use}_BIT")),
-            image=self.raw,
-            viewType=getattr(vk, f"IMAGE_VIEW_TYPE_{view_type}"),
-            format=format.raw,
-            subresourceRange=(format.aspect, *part),
-        )
-
-    def sampler(self, sampling: Sampling) -> Raw:
-        """A cached sampler."""
-        return self._cached("Sampler", sampling, **sampling.fields(integer=self.spec.format.sampled_kind != "f"))
-
-    def _cached(self, noun: str, key: object, **fields: Any) -> Raw:
-        with self.core.lock:
-            if key not in self._made:
-                self._made[key] = self.core.create(self.record, noun, new(f"Vk{noun}CreateInfo", **fields))
-            return self._made[key]
-
-
-def format_features(core: Core, format: Format) -> int:
-    """The VkFormatFeatureFlags for optimal tiling."""
-    return int(core.physical.format_properties(format.raw).optimalTilingFeatures)
-
-
-def create_image(
-    core: Core, spec: ImageSpec, placement: Placement, label: str | None, made_with: tuple[int, int] | None = None
-) -> NativeImage:
-    """Make an image with memory of its own, in layout UNDEFINED. An import gives its exporter's usage and flags."""
-    format = spec.format
-    usage, flags = _widest_use(core, spec)
-    if made_with is not None:
-        if (
-            made_with[0] & ~usage
-            or made_with[1] & ~(flags | vk.IMAGE_CREATE_MUTABLE_FORMAT_BIT)
-            or spec.cube > made_with[1]
-        ):
-            raise ArgumentError(f"usage and flags of {made_with} do not fit this image, which allows {(usage, flags)}")
-        usage, flags = made_with
-    kind = vk.IMAGE_TYPE_3D if spec.depth else vk.IMAGE_TYPE_2D
-    types = placement.handle_types(core)
-    _check_supported(core, spec, types, format=format.raw, type=kind, usage=usage, flags=flags)
-    info = new(
-        "VkImageCreateInfo",
-        pNext=new("VkExternalMemoryImageCreateInfo", handleTypes=types) if types else None,
-        flags=flags,
-        imageType=kind,
-        format=format.raw,
-        extent=spec.extent(0),
-        mipLevels=spec.shareable_levels,
-        arrayLayers=spec.layers or 1,
-        samples=spec.samples,
-        usage=usage,
-        **core.sharing,
-    )
-    with core.child("VkImage", label) as record:
-        image = NativeImage(core, record, core.create(record, "Image", info), spec, usage, flags)
-        image.levels = spec.shareable_levels
-        core.name_object(image.raw, vk.OBJECT_TYPE_IMAGE, label)
-        needed = new("VkMemoryRequirements")
-        core.fn.vkGetImageMemoryRequirements(core.raw, image.raw, needed)
-        image.memory = allocate(core, record, placement, needed, image=image.raw)
-        core.call("vkBindImageMemory", image.raw, image.memory.raw, 0, subject=record)
-        core.raise_messages()
-        return image
+from ..._errors import ArgumentError, show
+from ..._lifetime import holding
+from ..driver._api import to_int
+from ._image_part import ImagePart
+from ._sampler import ADDRESS_MODES, COMPARISONS, Sampling
 
 
 class ImageRange(Operand):
     """Some mip levels and layers of an image. Whatever needs a single level takes the first of them."""
 
-    _native: NativeImage
-    _level = 0
-    _levels: int
-    _layer = 0
-    _layers: int | None
+    _part: ImagePart
 
     @property
     def format(self) -> str:
         """The format's name, such as "rgba8"."""
-        return self._native.spec.format.name
+        return self._part.format.name
 
     @property
     def dtype(self) -> DType:
         """The type of one channel."""
-        return self._native.spec.format.dtype
+        return self._part.format.dtype
 
     @property
     def width(self) -> int:
         """Texels across."""
-        return self._extent[0]
+        return self._part.extent[0]
 
     @property
     def height(self) -> int:
         """Texels down."""
-        return self._extent[1]
+        return self._part.extent[1]
 
     @property
     def levels(self) -> int:
         """The number of mip levels."""
-        return self._levels
+        return self._part.levels
 
     @property
     def samples(self) -> int:
         """The samples in each texel: 1, unless it is multisampled."""
-        return self._native.spec.samples
+        return self._part.native.spec.samples
 
     @property
     def shape(self) -> tuple[int, ...]:
         """(height, width, channels), after the depth or the number of layers where there is one."""
-        spec = self._native.spec
-        width, height, depth = spec.extent(self._level)
-        leading = depth if spec.depth else self._layers
-        return (leading, height, width, spec.format.channels) if leading else (height, width, spec.format.channels)
+        return self._part.shape
 
     @property
     def handle(self) -> int:
         """The VkImage."""
         self._check_open()
-        return to_int(self._native.raw)
+        return to_int(self._part.native.raw)
 
     def view_handle(self, use: str = "sampled") -> int:
         """A VkImageView of this part, for "sampled", "storage" or "attachment" use. It lives as long as the image."""
         with holding(self):
             if use == "attachment":
-                return to_int(self._attachment_view())
+                return to_int(self._part.attachment_view())
             if use not in ("sampled", "storage"):
                 raise ArgumentError(f"use must be 'sampled', 'storage' or 'attachment', not {show(use)}")
-            return to_int(self._shader_view(self._view_type, use.upper()))
+            return to_int(self._part.shader_view(self._part.view_type, use.upper()))
 
     def level(self, index: int) -> Self:
         """One mip level."""
-        return self._view(_level=self._level + whole_number(index, "the mip level", 0, self._levels - 1), _levels=1)
+        level = self._part.level + whole_number(index, "the mip level", 0, self.levels - 1)
+        return self._view(_part=replace(self._part, level=level, levels=1))
 
     def layer(self, index: int) -> Self:
         """One layer, or one face of a cube, as a plain 2D image."""
-        if self._layers is None:
+        if self._part.layers is None:
             raise ArgumentError(f"{self._name()} has no layers")
-        return self._view(_layer=whole_number(index, "the layer", 0, self._layers - 1), _layers=None)
+        layer = whole_number(index, "the layer", 0, self._part.layers - 1)
+        return self._view(_part=replace(self._part, layer=layer, layers=None))
 
     def texture(self, *, filter: str | None = None, address: str = "clamp", compare: str | None = None) -> Texture:
         """This image with a sampler, at normalized coordinates, for a shader's sampler or a kernel's texture object.
@@ -251,82 +92,12 @@ class ImageRange(Operand):
         self._check_open()
         one_of(address, ADDRESS_MODES, "address")
         one_of(compare, (None, *COMPARISONS), "compare")
-        if compare and not self._native.spec.format.is_depth:
+        if compare and not self._part.format.is_depth:
             raise ArgumentError(f"compare= is for depth images, unlike {self!r}")
-        return Texture(self, Sampling(self._is_linear(filter, compares=bool(compare)), address, compare))
+        return Texture(self, Sampling(self._part.is_linear(filter, compares=bool(compare)), address, compare))
 
     def _details(self) -> str:
         return f"{self.format}{list(self.shape[:-1])}"
-
-    @property
-    def _extent(self) -> tuple[int, int, int]:
-        return self._native.spec.extent(self._level)
-
-    @property
-    def _view_type(self) -> str:
-        if self._layers is None:
-            return "3D" if self._native.spec.depth else "2D"
-        if self._native.spec.cube:
-            return "CUBE" if self._layers == 6 else "CUBE_ARRAY"
-        return "2D_ARRAY"
-
-    def _part(self, *, all_levels: bool = False) -> tuple[int, int, int, int]:
-        return self._level, self._levels if all_levels else 1, self._layer, self._layers or 1
-
-    def _subresource(self) -> tuple[int, int, int, int]:
-        """VkImageSubresourceLayers, for a copy or a blit."""
-        if self.samples > 1:
-            raise ArgumentError(f"{self!r} is multisampled, so it cannot be copied: draw with resolve=, and use that")
-        return self._native.spec.format.aspect, self._level, self._layer, self._layers or 1
-
-    def _overlaps(self, other: ImageRange, *, all_levels: bool = False) -> bool:
-        level, levels, layer, layers = self._part(all_levels=all_levels)
-        shares_layers = layer < other._layer + (other._layers or 1) and other._layer < layer + layers
-        return self._native.raw == other._native.raw and level <= other._level < level + levels and shares_layers
-
-    @property
-    def _can_filter(self) -> bool:
-        return self._has_feature("SAMPLED_IMAGE_FILTER_LINEAR")
-
-    def _is_linear(self, filter: str | None, *, compares: bool = False) -> bool:
-        one_of(filter, (None, "linear", "nearest"), "filter")
-        possible = compares or self._can_filter
-        if filter == "linear" and not possible:
-            raise ArgumentError(f"{self.format} cannot be filtered linearly: use filter='nearest'")
-        return possible and filter != "nearest"
-
-    def _has_feature(self, feature: str) -> bool:
-        features = format_features(self._native.core, self._native.spec.format)
-        return bool(features & getattr(vk, f"FORMAT_FEATURE_{feature}_BIT"))
-
-    def _require(self, use: str) -> None:
-        if not self._native.allows(use):
-            raise ArgumentError(f"{self!r} lacks VK_IMAGE_USAGE_{use}_BIT: its kind or format does not allow that use")
-
-    def _shader_view(self, view_type: str, use: str, format: Format | None = None) -> Raw:
-        self._require(use)
-        own = self._native.spec.format
-        format = format or (formats()[own.stored] if use == "STORAGE" else own)
-        return self._native.view(view_type, format, self._part(all_levels=use == "SAMPLED"), use)
-
-    def _attachment_view(self) -> Raw:
-        format = self._native.spec.format
-        use = "DEPTH_STENCIL_ATTACHMENT" if format.is_depth else "COLOR_ATTACHMENT"
-        self._require(use)
-        return self._native.view("2D_ARRAY" if self._layers else "2D", format, self._part(), use)
-
-    def _kernel_handle(self, sampling: Sampling | None) -> int:
-        """The surface or texture object for an in-queue kernel. Like CUDA's own, it shows channels in memory order."""
-        core = self._native.core
-        core.require(VIEW_HANDLES, "an image in an in-queue kernel")
-        if sampling is None:
-            view = self._shader_view("2D_ARRAY" if self._layers else self._view_type, "STORAGE")
-            fields = {"descriptorType": vk.DESCRIPTOR_TYPE_STORAGE_IMAGE}
-        else:
-            view = self._shader_view(self._view_type, "SAMPLED", formats()[self.format.replace("bgra", "rgba")])
-            sampler = self._native.sampler(sampling)
-            fields = {"descriptorType": vk.DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, "sampler": sampler}
-        return int(core.fn.vkGetImageViewHandleNVX(core.raw, new("VkImageViewHandleInfoNVX", imageView=view, **fields)))
 
 
 class Texture(Operand):
@@ -341,33 +112,16 @@ class Texture(Operand):
         return f"{self._image._details()}, {self._sampling}"
 
 
-def _widest_use(core: Core, spec: ImageSpec) -> tuple[int, int]:
-    """The usage and flags for every use that the format allows. sRGB and BGRA are stored to through an RGBA view."""
-    format, stored = spec.format, formats()[spec.format.stored]
-    features = format_features(core, format) | format_features(core, stored) & vk.FORMAT_FEATURE_STORAGE_IMAGE_BIT
-    allowed = [use for use, feature in _USES.items() if features & getattr(vk, f"FORMAT_FEATURE_{feature}_BIT")]
-    allowed = [use for use in allowed if use != "STORAGE" or spec.samples == 1]
-    usage = sum(getattr(vk, f"IMAGE_USAGE_{use}_BIT") for use in allowed if not (spec.depth and "ATTACHMENT" in use))
-    flags = vk.IMAGE_CREATE_CUBE_COMPATIBLE_BIT * spec.cube
-    return usage, flags | (vk.IMAGE_CREATE_MUTABLE_FORMAT_BIT | vk.IMAGE_CREATE_EXTENDED_USAGE_BIT) * (stored != format)
+def image_of(operand: ImageRange | Texture) -> ImageRange:
+    """The image of a texture. An image is its own."""
+    return operand._image if isinstance(operand, Texture) else operand
 
 
-def _check_supported(core: Core, spec: ImageSpec, handle_types: int, **fields: int) -> None:
-    external = new("VkPhysicalDeviceExternalImageFormatInfo", handleType=handle_types) if handle_types else None
-    sharing = new("VkExternalImageFormatProperties")
-    answer = new("VkImageFormatProperties2", pNext=sharing)
-    query = chain(new("VkPhysicalDeviceImageFormatInfo2", **fields), external)
-    result = _FORMAT_NOT_SUPPORTED
-    if fields["usage"]:
-        result = vk.lib.vkGetPhysicalDeviceImageFormatProperties2(core.physical.raw, query, answer)
-    if result == _FORMAT_NOT_SUPPORTED or (external and not sharing.externalMemoryProperties.externalMemoryFeatures):
-        raise UnsupportedError(f"{core.physical.info.name} has no such image in {spec.format.name}: try 'rgba32f'")
-    core.check(result, "vkGetPhysicalDeviceImageFormatProperties2")
-    limits = answer.imageFormatProperties
-    if not limits.sampleCounts & spec.samples:
-        counts = [1 << bit for bit in range(7) if limits.sampleCounts >> bit & 1]
-        raise UnsupportedError(f"samples must be one of {counts} for {spec.format.name} on this device")
-    most = (limits.maxExtent.width, limits.maxExtent.height, limits.maxExtent.depth, limits.maxArrayLayers)
-    wanted = (*spec.extent(0), spec.layers or 1)
-    if any(size > limit for size, limit in zip(wanted, most, strict=True)):
-        raise ArgumentError(f"width, height, depth and layers of {wanted} are above this device's {most}")
+def part_of(operand: ImageRange | Texture) -> ImagePart:
+    """What an image or a texture shows of its VkImage."""
+    return operand._image._part if isinstance(operand, Texture) else operand._part
+
+
+def sampling_of(texture: Texture) -> Sampling:
+    """How a texture is sampled."""
+    return texture._sampling

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..._array import DeviceArray
 from ..._errors import ArgumentError
-from ..._lifetime import Record
+from ..._lifetime import Record, name_of
 from ..driver._api import Raw, new, to_int, vk
 from ..driver._core import Core
 from ._allocation import Memory, Placement, allocate, check_size
@@ -70,6 +70,8 @@ class BufferRange(DeviceArray):
     """A typed range of a VkBuffer, which starts `_start` bytes into it."""
 
     _storage: Storage
+    _why_constant = ""
+    """What a refusal says, for a kind of buffer that cannot be written to."""
 
     @property
     def handle(self) -> int:
@@ -82,19 +84,31 @@ class BufferRange(DeviceArray):
         """Where this starts in `handle`, in bytes."""
         return self._start
 
-    def _require(self, use: str) -> None:
-        if not self._storage.usage & _bit(use):
-            raise ArgumentError(f"{self._name()} was not created with VK_BUFFER_USAGE_{use}_BIT")
 
-    def _device_address(self) -> int:
-        if not self._storage.address:
-            self._require("SHADER_DEVICE_ADDRESS")
-        return self._storage.address + self._start
+def storage_of(buffer: BufferRange) -> Storage:
+    """The VkBuffer that a buffer is a range of."""
+    return buffer._storage
 
-    def _host_array(self) -> NDArray[Any]:
-        """The mapped memory itself, with nothing to keep it alive."""
-        memory = (ctypes.c_char * self._nbytes).from_address(self._storage.mapped + self._start)
-        return np.ndarray(self._shape, self._dtype, memoryview(memory))
+
+def require_usage(buffer: BufferRange, use: str) -> None:
+    """Raise unless a buffer may be used in the way that a VkBufferUsageFlagBits names."""
+    if not buffer._storage.usage & _bit(use):
+        raise ArgumentError(f"{name_of(buffer)} was not created with VK_BUFFER_USAGE_{use}_BIT")
+    if use == "TRANSFER_DST" and buffer._why_constant:
+        raise ArgumentError(f"{name_of(buffer)} {buffer._why_constant}")
+
+
+def device_address(buffer: BufferRange) -> int:
+    """The address that shaders and in-queue kernels see."""
+    if not buffer._storage.address:
+        require_usage(buffer, "SHADER_DEVICE_ADDRESS")
+    return buffer._storage.address + buffer.offset
+
+
+def host_array(buffer: BufferRange) -> NDArray[Any]:
+    """The mapped memory itself, with nothing to keep it alive."""
+    memory = (ctypes.c_char * buffer.nbytes).from_address(buffer._storage.mapped + buffer.offset)
+    return np.ndarray(buffer.shape, buffer.dtype, memoryview(memory))
 
 
 def _bit(use: str) -> int:

@@ -12,9 +12,9 @@ from ...code.shaders.arguments._bindings import texture_of
 from ..driver._api import Raw, array, new, vk
 from ..driver._core import Core
 from ..memory._formats import buffer_features, texel_format
-from ..memory._image import ImageRange, Texture
+from ..memory._image import ImageRange, Texture, image_of, part_of, sampling_of
 from ..memory._sampler import Sampler, Sampling
-from ..memory._storage import BufferRange
+from ..memory._storage import BufferRange, require_usage, storage_of
 
 if TYPE_CHECKING:
     from ...code.shaders._interface import Interface
@@ -157,7 +157,7 @@ class DescriptorSets:
             raise ArgumentError(
                 f"{what} can be at most {most:,} bytes, and {buffer!r} has {buffer.nbytes:,}: bind a slice{remedy}"
             )
-        return buffer._storage.raw, buffer._start, buffer.nbytes
+        return storage_of(buffer).raw, buffer.offset, buffer.nbytes
 
     def _describe_texels(self, binding: Binding, buffer: BufferRange, what: str) -> Raw:
         core = self._core
@@ -168,37 +168,32 @@ class DescriptorSets:
             raise UnsupportedError(f"{what} cannot take {buffer!r}: this device has no such texel buffer of {name}")
         if buffer.nbytes // texel_size > (most := core.limits.maxTexelBufferElements):
             raise ArgumentError(f"{what} can have at most {most:,} texels, unlike {buffer!r}: bind a slice")
-        key = raw, start, nbytes, _ = buffer._storage.raw, buffer._start, buffer.nbytes, format
+        key = raw, start, nbytes, _ = storage_of(buffer).raw, buffer.offset, buffer.nbytes, format
         if key not in self._texel_views:
             info = new("VkBufferViewCreateInfo", buffer=raw, format=format, offset=start, range=nbytes)
             self._texel_views[key] = core.create(self._record, "BufferView", info)
         return self._texel_views[key]
 
     def _check_start(self, binding: Binding, buffer: BufferRange, limit: str, what: str, remedy: str) -> None:
-        buffer._require(binding.kind.upper())
+        require_usage(buffer, binding.kind.upper())
         alignment = getattr(self._core.limits, limit)
         if not buffer.nbytes:
             raise ArgumentError(f"{what} cannot take the empty {buffer!r}")
-        if buffer._start % alignment:
+        if buffer.offset % alignment:
             raise ArgumentError(
                 f"{what} must start at a multiple of {alignment} bytes, which {buffer!r} misses by "
-                f"{buffer._start % alignment}: move the slice{remedy}"
+                f"{buffer.offset % alignment}: move the slice{remedy}"
             )
-
-
-def image_of(resource: ImageRange | Texture) -> ImageRange:
-    """The image that is bound."""
-    return resource._image if isinstance(resource, Texture) else resource
 
 
 def _describe_image(binding: Binding, resource: ImageRange | Texture, what: str) -> tuple[Raw, Raw, int]:
     image, stored = image_of(resource), binding.kind == "storage_image"
     if resource is not image and stored:
         raise ArgumentError(f"{what} is a storage image: pass the image, not its texture()")
-    format = image._native.spec.format
+    format = part_of(image).native.spec.format
     declared = f"{binding.dim}{'_array' * binding.arrayed}".upper()
-    if declared != image._view_type and not (declared == "2D_ARRAY" and image._layers):
-        raise ArgumentError(f"{what} is declared {declared}, but {image!r} is {image._view_type}")
+    if declared != part_of(image).view_type and not (declared == "2D_ARRAY" and part_of(image).layers):
+        raise ArgumentError(f"{what} is declared {declared}, but {image!r} is {part_of(image).view_type}")
     if binding.multisampled != (image.samples > 1):
         remedy = "make it with samples=" if binding.multisampled else "draw with resolve=, and pass that image"
         raise ArgumentError(f"{what} is{' not' * (image.samples > 1)} multisampled, unlike {image!r}: {remedy}")
@@ -207,13 +202,13 @@ def _describe_image(binding: Binding, resource: ImageRange | Texture, what: str)
     if stored and binding.image_format not in (None, format.stored):
         raise ArgumentError(f"{what} is declared {binding.image_format}, but {image!r} needs {format.stored}")
     sampler = _own_sampler(binding, resource, what) if binding.kind == "sampled_image" else vk.NULL
-    return sampler, image._shader_view(declared, "STORAGE" if stored else "SAMPLED"), vk.IMAGE_LAYOUT_GENERAL
+    return sampler, part_of(image).shader_view(declared, "STORAGE" if stored else "SAMPLED"), vk.IMAGE_LAYOUT_GENERAL
 
 
 def _own_sampler(binding: Binding, resource: ImageRange | Texture, what: str) -> Raw:
     texture = resource if isinstance(resource, Texture) else resource.texture()
-    _check_comparison(binding, texture._sampling, what, "image.texture(compare='less_equal') of a depth image")
-    return texture._image._native.sampler(texture._sampling)
+    _check_comparison(binding, sampling_of(texture), what, "image.texture(compare='less_equal') of a depth image")
+    return part_of(texture).native.sampler(sampling_of(texture))
 
 
 def _check_comparison(binding: Binding, sampling: Sampling, what: str, comparing: str) -> None:
@@ -234,7 +229,7 @@ def _complete_samplers(
             continue
         read = [each for b, all in given.items() if not binding.textures.isdisjoint(b.sources) for each in all]
         if all(sampler._sampling.linear for sampler in given[binding]):
-            for image in (image_of(each) for each in read if not image_of(each)._can_filter):
+            for image in (image_of(each) for each in read if not part_of(each).can_filter):
                 raise ArgumentError(f"{what} filters {image!r}, which cannot be: use bridge.sampler(filter='nearest')")
 
 

@@ -11,7 +11,7 @@ from ..._errors import ArgumentError, show
 from ..._lifetime import Record, creation, make_room
 from ...code.shaders._interface import Interface
 from ..driver._api import Raw, new, vk
-from ..memory._image import ImageRange
+from ..memory._image import ImageRange, part_of
 from ..memory._sampler import COMPARISONS
 from ..memory._storage import BufferRange
 from ._linking import AnyPipeline, Linked, Linker
@@ -127,7 +127,7 @@ class Pipeline(AnyPipeline):
         linked: Linked,
     ) -> Raw:
         """The VkPipeline for these targets and vertex buffers. The caller holds this pipeline."""
-        formats = [image._native.spec.format.raw if image else 0 for image in (*targets, depth)]
+        formats = [part_of(image).native.spec.format.raw if image else 0 for image in (*targets, depth)]
         samples = next(image.samples for image in (*targets, depth) if image)
         key = linked.layout, _Shape(tuple(formats[:-1]), formats[-1], samples, vertices)
         if key not in self._variants:
@@ -137,7 +137,7 @@ class Pipeline(AnyPipeline):
 
     def _check_targets(self, targets: Sequence[ImageRange | None]) -> None:
         outputs = self._fragment.outputs if self._fragment else ()
-        kinds = {index: image._native.spec.format.sampled_kind for index, image in enumerate(targets) if image}
+        kinds = {index: part_of(image).native.spec.format.sampled_kind for index, image in enumerate(targets) if image}
         if {output.location: output.dtype.kind for output in outputs} != kinds:
             writer = self._fragment.owner if self._fragment else "a pipeline with no fragment shader"
             written = ", ".join(f"{o.name} ({o.dtype} at location {o.location})" for o in outputs) or "no colour"
@@ -146,7 +146,7 @@ class Pipeline(AnyPipeline):
         if len(blends) != len(targets):
             raise ArgumentError(f"the pipeline's blend= lists {len(blends)} targets, and the draw has {len(targets)}")
         for image, blend in zip(targets, blends, strict=True):
-            if image and blend and not image._has_feature("COLOR_ATTACHMENT_BLEND"):
+            if image and blend and not part_of(image).has_feature("COLOR_ATTACHMENT_BLEND"):
                 raise ArgumentError(
                     f"blending is not possible in the format of {image!r}: give blend= a list, with None for it"
                 )

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..._dtypes import DType
-from ..._lifetime import Record, Resource
+from ..._lifetime import Record
 from ...code.shaders._interface import Interface, Reports
 from ..driver._api import Raw, new, vk
 from ..driver._capabilities import check_shader
-from ..driver._core import Core, handle_for
-from ._descriptors import Layout, Matched, count_kinds, image_of, over_limit
+from ..driver._core import Core, OnDevice, handle_for
+from ..memory._image import image_of, part_of
+from ._descriptors import Layout, Matched, count_kinds, over_limit
 from ._reports import LoopWatch, PrintLog
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Linker:
         exact = {binding: len(given.get(binding) or max(given.values(), key=len)) for binding in interface.open_arrays}
         rounded = {binding: 1 << (length - 1).bit_length() for binding, length in exact.items()}
         counts = count_kinds({binding: rounded.get(binding, binding.count) for binding in interface.places})
-        formats = {binding: image_of(given[binding][0])._native.spec.format for binding in self._untyped}
+        formats = {binding: part_of(image_of(given[binding][0])).native.spec.format for binding in self._untyped}
         fitting = {
             b: each.stored for b, each in formats.items() if each.sampled_kind == b.sampled_kind and not each.is_depth
         }
@@ -97,7 +98,7 @@ class Linker:
         )
 
 
-class AnyPipeline(Resource):
+class AnyPipeline(OnDevice):
     """A compute shader or a graphics pipeline."""
 
     _core: Core

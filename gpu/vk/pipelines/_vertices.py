@@ -11,7 +11,7 @@ from ..._errors import ArgumentError, UnsupportedError
 from ..driver._api import vk
 from ..driver._core import Core
 from ..memory._formats import buffer_features, converting_format
-from ..memory._storage import BufferRange
+from ..memory._storage import BufferRange, require_usage
 
 if TYPE_CHECKING:
     from ...code.shaders._shader import ShaderCode
@@ -40,7 +40,7 @@ def lay_out(
     inputs, buffers = list(code.inputs), []
     found: dict[int, tuple[_Attribute, int, str]] = {}
     for index, buffer in enumerate([*vertices, *instances]):
-        buffer._require("VERTEX_BUFFER")
+        require_usage(buffer, "VERTEX_BUFFER")
         if not buffer.shape or not buffer.nbytes:
             raise ArgumentError(f"{buffer!r} has no rows to draw")
         stride = buffer.nbytes // len(buffer)
@@ -50,7 +50,7 @@ def lay_out(
         for name, offset, dtype, count in _runs(buffer):
             _check_name(code, inputs, buffer, name)
             while count:
-                wanted = _take(code, inputs, buffer, dtype, count, (buffer._start + offset) | stride)
+                wanted = _take(code, inputs, buffer, dtype, count, (buffer.offset + offset) | stride)
                 first = wanted.first // max(wanted.dtype.itemsize // 4, 1)
                 attribute = _Attribute(index, offset - first * dtype.itemsize, dtype)
                 if attribute.offset < 0 or found.get(wanted.location, [attribute])[0] != attribute:

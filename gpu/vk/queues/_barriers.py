@@ -14,7 +14,7 @@ from ..._targets import query_target
 from ...work._access import Access, needs_wide_barrier
 from ..driver._api import Raw, array, new, vk
 from ..driver._core import Core
-from ..memory._image import NativeImage
+from ..memory._native_image import NativeImage
 from ..memory._storage import Storage
 
 Command: TypeAlias = tuple[Callable[[Any, Any], object], Any]

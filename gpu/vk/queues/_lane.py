@@ -8,9 +8,10 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..._errors import ArgumentError, WaitTimeoutError, show
-from ..._lifetime import Resource, creation, holding
+from ..._lifetime import Resource, creation, holding, name_of
 from ..._waiting import poll
 from ..driver._api import Raw, new, vk
+from ..driver._core import core_of
 from ._pools import CommandPools
 from ._semaphore import Semaphore, own_timeline
 from ._timeline import Point, Timeline
@@ -37,7 +38,7 @@ class Lane(Resource):
     @creation
     def __init__(self, queue: Queue, label: str, *, shared: bool = False) -> None:
         self.queue = queue
-        self.core = core = queue._core
+        self.core = core = core_of(queue.device)
         with core.child("VkCommandPool", label) as record:
             self.timeline = own_timeline(queue.device, record, label, twin=shared)
             self.pools = CommandPools(core, record, queue.family, self.timeline)
@@ -127,10 +128,10 @@ class Lane(Resource):
             semaphore, value = use if isinstance(use, tuple) and len(use) == 2 else (use, None)
             if not isinstance(semaphore, Semaphore):
                 raise ArgumentError(f"expected a binary semaphore or (timeline semaphore, value), not {show(use)}")
-            if semaphore._core is not self.core:
-                raise ArgumentError(f"{semaphore._name()} belongs to another device")
+            if core_of(semaphore) is not self.core:
+                raise ArgumentError(f"{name_of(semaphore)} belongs to another device")
             if semaphore in unpacked:
-                raise ArgumentError(f"{semaphore._name()} is named twice")
+                raise ArgumentError(f"{name_of(semaphore)} is named twice")
             unpacked[semaphore] = value
         return unpacked
 

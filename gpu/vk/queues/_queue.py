@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..._lifetime import collect, holding
+from ..._lifetime import check_open, collect, holding, record_of
 from ...work._steps import Engine
 from ..driver._api import Raw, to_int, vk
 from ..steps._commands import CommandBuffer
@@ -43,7 +43,7 @@ class Queue:
     @property
     def handle(self) -> int:
         """The VkQueue."""
-        self._device._check_open()
+        check_open(self._device)
         return to_int(self._raw)
 
     def record(self, *, label: str | None = None) -> CommandBuffer:
@@ -59,10 +59,10 @@ class Queue:
 
     def _own_lane(self) -> Lane:
         with self._core.lock:
-            self._device._check_open()
+            check_open(self._device)
             if self._lane is None:
                 lane = Lane(self, f"{self._engine.name.lower()} queue")
-                self._lane, lane._record.kept = lane, True
+                self._lane, record_of(lane).kept = lane, True
             return self._lane
 
     def _submit(
@@ -74,7 +74,7 @@ class Queue:
             if commands:
                 commands._check_finished()
             self._core.check_not_lost()
-            uses = commands._record.uses if commands else {}
+            uses = record_of(commands).uses if commands else {}
             raws = [commands._raw] if commands else []
             point = lane.submit_with(raws, {}, waits, signals, lambda point: uses.update([point]))
         self._core.raise_messages()

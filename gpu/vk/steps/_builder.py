@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ..._array import Operand
 from ..._errors import ArgumentError
-from ..._lifetime import Record, Resource, Watch, closed_error
+from ..._lifetime import Record, Resource, Watch, check_open, closed_error, name_of
 from ...code._packed import ArgumentBlock, Relocation
 from ...code._scalars import refuse
 from ...work._actions import Dispatch, Prepared
@@ -18,7 +18,7 @@ from ...work._program import bound
 from ...work._steps import Action, Step, Use
 from ..driver._core import Core
 from ..memory._image import ImageRange
-from ..memory._storage import BufferRange
+from ..memory._storage import BufferRange, device_address
 from ..pipelines._descriptors import DescriptorSets
 from ._compute import prepare_dispatch
 from ._counts import Gathered
@@ -89,7 +89,7 @@ class Builder(ABC):
                 encode = prepare(self.core, self._descriptors, action)
                 self._prepared[action] = Prepared(action, encode, action.engine, action.access)
             action = self._prepared[action]
-        return (bound(step, action, device_address),)
+        return (bound(step, action, in_shader),)
 
     def hold(self, operand: Operand) -> None:
         """Keep a buffer or image alive. Raises if it is closed, or is not this recording's to use."""
@@ -99,14 +99,14 @@ class Builder(ABC):
             self.record.need(operand)
             self.held.add(record)
         elif operand._view_closed or not record.owned:
-            operand._check_open()
+            check_open(operand)
 
     def hold_code(self, code: Resource, core: Core) -> None:
         """Keep a kernel, a pipeline, a sampler or a network alive. `core` is that of its device."""
-        code._check_open()
+        check_open(code)
         if code._record not in self.held:
             if core is not self.core:
-                raise ArgumentError(f"{code._name()} belongs to another device")
+                raise ArgumentError(f"{name_of(code)} belongs to another device")
             self.record.need(code)
             self.held.add(code._record)
 
@@ -159,8 +159,8 @@ class Builder(ABC):
         return DescriptorSets(self.core, self.record)
 
 
-def device_address(operand: Operand) -> int:
+def in_shader(operand: Operand) -> int:
     """The value of a pointer in a shader's arguments, or in those of a kernel with no bridge."""
     if not isinstance(operand, BufferRange):
         refuse(operand, "an address", "a buffer of this device")
-    return operand._device_address()
+    return device_address(operand)

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..._array import Operand
 from ..._errors import ArgumentError, UnsupportedError, show
-from ..._lifetime import Record, creation
+from ..._lifetime import Record, creation, name_of, record_of
 from ...work._actions import FullBarrier, RoutedLaunch
 from ...work._steps import Step
 from ..driver._api import to_int
+from ..driver._core import core_of
 from ..memory._buffer import Buffer
+from ..memory._storage import host_array, storage_of
 from ..pipelines._cuda import CudaFunction, queue_obstacle
 from ..queues._barriers import all_memory, barrier
 from ..queues._lane import SemaphoreUse
@@ -36,7 +38,7 @@ class CommandBuffer(Recorder):
     def __init__(self, queue: Queue, label: str | None) -> None:
         self._queue = queue
         self._lane = queue._own_lane()
-        record = queue._core.child("VkCommandBuffer", label, needs=[self._lane._record])
+        record = core_of(queue.device).child("VkCommandBuffer", label, needs=[record_of(self._lane)])
         super().__init__(_QueueBuilder(queue, record))
 
     @property
@@ -61,7 +63,7 @@ class CommandBuffer(Recorder):
         builder.check_recording()
         if not isinstance(function, CudaFunction):
             raise ArgumentError(f"launch takes a gpu.vk.CudaFunction, not {show(function)}")
-        builder.hold_code(function, function._core)
+        builder.hold_code(function, core_of(function))
         kernel = function._kernel
         geometry = kernel.geometry(grid, block, shared_bytes)
         if obstacle := queue_obstacle(builder.core, function._route, kernel, geometry):
@@ -94,7 +96,7 @@ class _QueueBuilder(Builder):
     """Takes what one queue can run with no bridge: its device's own buffers, and no `gpu.param`."""
 
     def __init__(self, queue: Queue, record: Record) -> None:
-        super().__init__("CommandBuffer", queue._core, record)
+        super().__init__("CommandBuffer", core_of(queue.device), record)
         self._device, self._engine = queue.device, queue._engine
 
     def bind(self, step: Step) -> Sequence[Step]:
@@ -105,13 +107,13 @@ class _QueueBuilder(Builder):
         return super().bind(step)
 
     def admit(self, operand: Operand) -> None:
-        if not isinstance(operand, Buffer) or operand._storage.core is not self.core:
-            raise ArgumentError(f"{operand._name()} was not made by this device's buffer()")
+        if not isinstance(operand, Buffer) or storage_of(operand).core is not self.core:
+            raise ArgumentError(f"{name_of(operand)} was not made by this device's buffer()")
 
     @creation
     def stage(self, data: Any) -> Buffer:
         buffer = Buffer(self._device, data.shape, data.dtype, "host", "staging")
-        buffer._host_array()[...] = data
+        host_array(buffer)[...] = data
         self.hold(buffer)
         buffer.close()
         return buffer

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
+from ..._lifetime import record_of
 from ...work._actions import Dispatch, RoutedLaunch
 from ...work._counts import COUNTS
 from ..driver._api import Raw, vk
 from ..driver._core import Core
+from ..memory._storage import storage_of
 from ..pipelines._descriptors import DescriptorSets, Layout
 
 Encoder: TypeAlias = Callable[[Raw, bytes], object]
@@ -21,7 +23,7 @@ def prepare_dispatch(core: Core, descriptors: DescriptorSets, action: Dispatch) 
     shader = action.shader
     linked = shader._linker.linked_for(action.resources)
     sets = descriptors.get(linked.layout, action.resources, f"shader {shader.label!r}") if action.resources else None
-    bind = binder(core, vk.PIPELINE_BIND_POINT_COMPUTE, shader._variant(linked, shader._record), linked.layout, sets)
+    bind = binder(core, vk.PIPELINE_BIND_POINT_COMPUTE, shader._variant(linked, record_of(shader)), linked.layout, sets)
     size = linked.layout.push_size
     fn, command = core.fn, action.command
 
@@ -30,7 +32,7 @@ def prepare_dispatch(core: Core, descriptors: DescriptorSets, action: Dispatch) 
         if command is None:
             fn.vkCmdDispatch(cmd, *COUNTS.unpack_from(block, size))
         else:
-            fn.vkCmdDispatchIndirect(cmd, command._storage.raw, command._start)
+            fn.vkCmdDispatchIndirect(cmd, storage_of(command).raw, command.offset)
 
     return encode
 

@@ -13,7 +13,7 @@ from ..._array import Operand
 from ..._dtypes import whole_number
 from ..._errors import ArgumentError, show
 from ...code._packed import Param
-from ..memory._storage import BufferRange
+from ..memory._storage import BufferRange, require_usage
 
 MOST = (1 << 32) - 1
 COMMAND_WORDS = 5
@@ -64,7 +64,7 @@ def from_buffers(groups: Any, most: Sequence[int]) -> Any:
     if isinstance(groups, BufferRange):
         words = check_words(groups, "groups", (1, 2, 3)).reshape(groups.size)
         if groups.size == 3 and groups.dtype == np.uint32:
-            groups._require("INDIRECT_BUFFER")
+            require_usage(groups, "INDIRECT_BUFFER")
             return groups
         groups = [words[index] for index in range(groups.size)]
     if not isinstance(groups, tuple | list) or not any(isinstance(each, BufferRange) for each in groups):
@@ -84,7 +84,7 @@ def as_count(given: object, what: str, most: int) -> Count:
 
 def check_words(buffer: BufferRange, what: str, sizes: Sequence[int]) -> BufferRange:
     """Check a buffer that holds counts."""
-    if buffer.dtype not in (np.uint32, np.int32) or buffer._start % 4 or buffer.size not in sizes:
+    if buffer.dtype not in (np.uint32, np.int32) or buffer.offset % 4 or buffer.size not in sizes:
         wanted = " or ".join(map(str, sizes))
         raise ArgumentError(f"a buffer for {what} holds {wanted} aligned uint32 or int32, unlike {buffer!r}")
     return buffer

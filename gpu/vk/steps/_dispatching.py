@@ -16,12 +16,13 @@ from ...work._actions import Dispatch
 from ...work._counts import COUNTS, counts_at
 from ...work._program import relocate
 from ...work._steps import Step, Use, new_step
+from ..driver._core import core_of
 from ..memory._image import ImageRange
 from ..memory._storage import BufferRange
 from ..pipelines._descriptors import Matched
 from ..pipelines._linking import AnyPipeline
 from ..pipelines._pipeline import ComputePipeline
-from ._builder import Builder, device_address
+from ._builder import Builder, in_shader
 from ._counts import Gathered, as_groups, from_buffers
 from ._uses import of_descriptors, use
 
@@ -48,7 +49,7 @@ def dispatch(
     """The steps of `Recorder.dispatch`."""
     if not isinstance(shader, ComputePipeline):
         raise ArgumentError(f"dispatch takes a shader, not {show(shader)}")
-    builder.hold_code(shader, shader._core)
+    builder.hold_code(shader, core_of(shader))
     plain = type(groups) is int and not named and shader._interface.is_plain
     key = (shader, groups, *map(id, resources)) if plain else None
     if key in builder.dispatches:  # only the push constants can differ, so the rest is not checked again
@@ -96,7 +97,7 @@ def shader_arguments(
             elif isinstance(each, Values):
                 given[index] = _in_buffer(builder, interface.block_arguments(binding, each.given), before, addressed)
             else:
-                builder.hold_code(each, each._core)
+                builder.hold_code(each, core_of(each))
     block = ArgumentBlock(data, builder.hold_targets(relocations), late)
     return ShaderArguments(matched, block, [*of_descriptors(matched), *addressed], before)
 
@@ -104,7 +105,7 @@ def shader_arguments(
 def _in_buffer(builder: Builder, block: ArgumentBlock, before: list[Step], addressed: list[Use]) -> BufferRange:
     """Shaders see one address on every route, so a uniform block's pointers are filled in at once."""
     padded = block.data.ljust(-(-len(block.data) // 16) * 16 or 16, b"\0")
-    data, uses = relocate(padded, builder.hold_targets(block.relocations), device_address)
+    data, uses = relocate(padded, builder.hold_targets(block.relocations), in_shader)
     addressed += uses
     if not block.late:
         return builder.stage(np.frombuffer(data, "u1"))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from ...work._drawing import Draw
 from ..driver._api import Raw, array, vk
 from ..driver._core import Core
-from ..memory._image import ImageRange, Texture
-from ..pipelines._descriptors import DescriptorSets, image_of
+from ..memory._image import ImageRange, Texture, image_of
+from ..memory._storage import storage_of
+from ..pipelines._descriptors import DescriptorSets
 from ._compute import Encoder, binder
 from ._geometry import DRAW_COUNTS, INDEX_TYPES
 
@@ -25,8 +26,8 @@ def prepare_draw(core: Core, descriptors: DescriptorSets, action: Draw) -> Encod
     bind = binder(core, vk.PIPELINE_BIND_POINT_GRAPHICS, variant, linked.layout, sets)
     fn, run, indices = core.fn, _draw_call(core, action, linked.layout.push_size), geometry.indices
     buffers = [*geometry.vertices, *geometry.instances]
-    handles = array("VkBuffer", [buffer._storage.raw for buffer in buffers])
-    offsets = array("VkDeviceSize", [buffer._start for buffer in buffers])
+    handles = array("VkBuffer", [storage_of(buffer).raw for buffer in buffers])
+    offsets = array("VkDeviceSize", [buffer.offset for buffer in buffers])
 
     def encode(cmd: Raw, block: bytes) -> None:
         fn.vkCmdBeginRendering(cmd, rendering)
@@ -36,7 +37,7 @@ def prepare_draw(core: Core, descriptors: DescriptorSets, action: Draw) -> Encod
         if buffers:
             fn.vkCmdBindVertexBuffers(cmd, 0, len(buffers), handles, offsets)
         if indices:
-            fn.vkCmdBindIndexBuffer(cmd, indices._storage.raw, indices._start, INDEX_TYPES[indices.dtype.name])
+            fn.vkCmdBindIndexBuffer(cmd, storage_of(indices).raw, indices.offset, INDEX_TYPES[indices.dtype.name])
         run(cmd, block)
         fn.vkCmdEndRendering(cmd)
 
@@ -50,5 +51,7 @@ def _draw_call(core: Core, action: Draw, push_size: int) -> Encoder:
         direct, firsts = getattr(core.fn, name), (0,) * (2 + indexed)
         return lambda cmd, block: direct(cmd, *DRAW_COUNTS.unpack_from(block, push_size), *firsts)
     indirect = getattr(core.fn, name + ("IndirectCount" if commands.counter else "Indirect"))
-    places = [part for each in (commands.buffer, commands.counter) if each for part in (each._storage.raw, each._start)]
+    places = [
+        part for each in (commands.buffer, commands.counter) if each for part in (storage_of(each).raw, each.offset)
+    ]
     return lambda cmd, _: indirect(cmd, *places, commands.most, commands.stride)

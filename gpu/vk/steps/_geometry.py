@@ -15,7 +15,7 @@ from ..._errors import ArgumentError
 from ...code._packed import Late, Param
 from ...work._drawing import Commands, Geometry
 from ..driver._core import Core
-from ..memory._storage import BufferRange
+from ..memory._storage import BufferRange, require_usage
 from ._counts import MOST, Count, Gathered, as_count
 
 INDEX_TYPES = {"uint16": 0, "uint32": 1, "int32": 1}
@@ -31,10 +31,10 @@ class Counts(NamedTuple):
 
 def check_indices(indices: BufferRange) -> BufferRange:
     """Raise unless a buffer can be drawn as indices."""
-    indices._require("INDEX_BUFFER")
+    require_usage(indices, "INDEX_BUFFER")
     if not indices.nbytes:
         raise ArgumentError(f"{indices!r} has no indices to draw")
-    if indices.dtype.name not in INDEX_TYPES or indices._start % indices.dtype.itemsize:
+    if indices.dtype.name not in INDEX_TYPES or indices.offset % indices.dtype.itemsize:
         raise ArgumentError(f"indices must be aligned {' or '.join(INDEX_TYPES)}, unlike {indices!r}")
     return indices
 
@@ -60,11 +60,11 @@ def commands_in(core: Core, buffer: BufferRange, indexed: bool, count: object, i
     words, kind = (5, "VkDrawIndexedIndirectCommand") if indexed else (4, "VkDrawIndirectCommand")
     if instance_count is not None or isinstance(count, Param):
         raise ArgumentError("with commands=, each has its own instance count, and count= is a number or a buffer")
-    buffer._require("INDIRECT_BUFFER")
+    require_usage(buffer, "INDIRECT_BUFFER")
     row = buffer.shape[-1:] if not buffer.dtype.names else ()
     stride = math.prod(row) * buffer.dtype.itemsize
     is_words = buffer.dtype in (np.uint32, np.int32) and row == (words,)
-    if not (is_words or (buffer.dtype.names and stride >= 4 * words)) or (buffer._start | stride) % 4:
+    if not (is_words or (buffer.dtype.names and stride >= 4 * words)) or (buffer.offset | stride) % 4:
         raise ArgumentError(
             f"commands= takes rows of {words} uint32, or records that start with them, as in {kind}, unlike {buffer!r}"
         )
@@ -73,7 +73,7 @@ def commands_in(core: Core, buffer: BufferRange, indexed: bool, count: object, i
     counter = chosen if isinstance(chosen, BufferRange) else None
     most = chosen if isinstance(chosen, int) else rows
     if counter:
-        counter._require("INDIRECT_BUFFER")
+        require_usage(counter, "INDIRECT_BUFFER")
         core.require("drawIndirectCount", "a buffer as the count of commands")
     if most > 1:
         core.require("multiDrawIndirect", "more than one command")

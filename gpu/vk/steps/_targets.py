@@ -15,7 +15,8 @@ from ...code.shaders.arguments._values import is_sequence
 from ...work._access import Access
 from ...work._steps import Use
 from ..driver._api import Raw, new, vk
-from ..memory._image import ImageRange
+from ..driver._core import core_of
+from ..memory._image import ImageRange, part_of
 from ..pipelines._graphics import Pipeline
 from ._transfers import clear_value
 from ._uses import use
@@ -53,31 +54,34 @@ class Targets:
 
     def check(self, pipeline: Pipeline, bound: Iterable[ImageRange]) -> None:
         """Raise unless the pipeline can draw into them while it reads the `bound` images."""
-        limits, images = pipeline._core.limits, self.attachments
+        limits, images = core_of(pipeline).limits, self.attachments
         if not images or len(self.colours) > limits.maxColorAttachments:
             raise ArgumentError(f"a draw needs a depth target, or 1 to {limits.maxColorAttachments} colour targets")
         first = images[0]
         for image in images:
-            if image._native.spec.format.is_depth != (image is self.depth):
+            if part_of(image).native.spec.format.is_depth != (image is self.depth):
                 raise ArgumentError(f"{image!r} is the wrong kind: depth formats go in depth=, and others in target=")
             if image.samples != first.samples:
                 raise ArgumentError(f"{image!r} has {image.samples} samples, and {first!r} has {first.samples}")
-            if image._layers and not pipeline._vertex.chooses_layer:
+            if part_of(image).layers and not pipeline._vertex.chooses_layer:
                 raise ArgumentError(
                     f"{image!r} is layered, and {pipeline._vertex.owner} does not set gl_Layer "
                     "(SV_RenderTargetArrayIndex): set it, or draw into one layer(index) at a time"
                 )
-        if (first._layers or 1) > limits.maxFramebufferLayers:
+        if (part_of(first).layers or 1) > limits.maxFramebufferLayers:
             raise ArgumentError(
                 f"this device draws into at most {limits.maxFramebufferLayers} layers, unlike {first!r}"
             )
         self._check_resolves()
         bound, written = list(bound), self.all
         for index, image in enumerate(written):
-            if (image._extent, image._layers or 1) != (first._extent, first._layers or 1):
+            if (part_of(image).extent, part_of(image).layers or 1) != (
+                part_of(first).extent,
+                part_of(first).layers or 1,
+            ):
                 raise ArgumentError(f"{image!r} and {first!r} differ in size")
-            reread = any(other._overlaps(image, all_levels=True) for other in bound)
-            if reread or any(other._overlaps(image) for other in written[:index]):
+            reread = any(part_of(other).overlaps(part_of(image), all_levels=True) for other in bound)
+            if reread or any(part_of(other).overlaps(part_of(image)) for other in written[:index]):
                 raise ArgumentError(f"{image!r} is a target of this draw, so the draw cannot use it in another way too")
 
     def rendering(self, pipeline: Pipeline) -> Raw:
@@ -93,7 +97,7 @@ class Targets:
         return new(
             "VkRenderingInfo",
             renderArea=new("VkRect2D", extent=(first.width, first.height)),
-            layerCount=first._layers or 1,
+            layerCount=part_of(first).layers or 1,
             colorAttachmentCount=len(colours),
             pColorAttachments=colours,
             pDepthAttachment=self.depth and _attachment(self.depth, clear_depth, resolves[-1]),
@@ -101,7 +105,7 @@ class Targets:
 
     def viewport(self, pipeline: Pipeline) -> tuple[Raw, Raw]:
         """The VkViewport, and the VkRect2D that keeps points and lines inside it."""
-        first, limits, given = self.attachments[0], pipeline._core.limits, self.area
+        first, limits, given = self.attachments[0], core_of(pipeline).limits, self.area
         if given is None:
             given = 0, 0, first.width, first.height
         numbers = [plain(each) for each in given[:5]] if is_sequence(given) else []
@@ -123,7 +127,7 @@ class Targets:
     def _resolves(self) -> list[ImageRange | None]:
         """For each colour target, and then for depth. A depth image at the end of the list is depth's."""
         colours = list(self.resolves)
-        depth = colours.pop() if colours and colours[-1] and colours[-1]._native.spec.format.is_depth else None
+        depth = colours.pop() if colours and colours[-1] and part_of(colours[-1]).native.spec.format.is_depth else None
         if colours and len(colours) != len(self.colours):
             raise ArgumentError(
                 f"resolve= has {len(colours)} images for {len(self.colours)} targets: give None for one to leave out"
@@ -153,7 +157,9 @@ class Targets:
         if not count or not is_sequence(clear):
             return [clear] * count
         flat = not any(each is None or is_sequence(each) for each in clear)
-        is_colour = all(len(clear) in (4, image._native.spec.format.channels) for image in self.colours if image)
+        is_colour = all(
+            len(clear) in (4, part_of(image).native.spec.format.channels) for image in self.colours if image
+        )
         if flat and is_colour and isinstance(clear, list) and len(clear) == count and clear != clear[:1] * count:
             raise ArgumentError(
                 f"clear={show(clear)} could be one colour or a value for each target: give a colour as a tuple, or "
@@ -173,14 +179,14 @@ def _holds_integers(image: ImageRange) -> bool:
 def _attachment(image: ImageRange | None, clear: object, resolve: ImageRange | None) -> Raw:
     if image is None:
         return new("VkRenderingAttachmentInfo")
-    format = image._native.spec.format
+    format = part_of(image).native.spec.format
     averaged = format.sampled_kind == "f" and not format.is_depth
     return new(
         "VkRenderingAttachmentInfo",
-        imageView=image._attachment_view(),
+        imageView=part_of(image).attachment_view(),
         imageLayout=vk.IMAGE_LAYOUT_GENERAL,
         resolveMode=resolve and (vk.RESOLVE_MODE_AVERAGE_BIT if averaged else vk.RESOLVE_MODE_SAMPLE_ZERO_BIT),
-        resolveImageView=resolve and resolve._attachment_view(),
+        resolveImageView=resolve and part_of(resolve).attachment_view(),
         resolveImageLayout=vk.IMAGE_LAYOUT_GENERAL,
         loadOp=vk.ATTACHMENT_LOAD_OP_LOAD if clear is None else vk.ATTACHMENT_LOAD_OP_CLEAR,
         clearValue=None if clear is None else clear_value(image, clear),

@@ -10,13 +10,14 @@ import numpy as np
 
 from ..._errors import ArgumentError
 from ..._host import check_fit, convert
+from ..._lifetime import name_of
 from ...code._packed import Late, Param
 from ...code._scalars import encoder, is_floating
 from ...work._access import Access
 from ...work._actions import Blit, Clear, Copy, Fill
 from ...work._steps import Engine, Step, Use
-from ..memory._image import ImageRange
-from ..memory._storage import BufferRange
+from ..memory._image import ImageRange, part_of
+from ..memory._storage import BufferRange, require_usage, storage_of
 from ._uses import use
 
 _TILE = 4096
@@ -25,8 +26,8 @@ _TILE = 4096
 
 def copy(src: BufferRange | ImageRange, dst: BufferRange | ImageRange) -> Step | None:
     """A bit-exact copy. None if there is nothing to copy."""
-    src._require("TRANSFER_SRC")
-    dst._require("TRANSFER_DST")
+    _require(src, "TRANSFER_SRC")
+    _require(dst, "TRANSFER_DST")
     if src.dtype != dst.dtype:
         raise ArgumentError(f"a copy converts nothing, and {src!r} is not of {dst!r}'s type: use view() or a blit")
     check_fit(src.shape, dst.shape, repr(dst))
@@ -34,8 +35,10 @@ def copy(src: BufferRange | ImageRange, dst: BufferRange | ImageRange) -> Step |
         engine = _between_images(src, dst) if isinstance(dst, ImageRange) else _with_image(dst, src)
     elif isinstance(dst, ImageRange):
         engine = _with_image(src, dst)
-    elif src._storage.raw == dst._storage.raw and abs(src._start - dst._start) < src.nbytes:
-        raise ArgumentError(f"the source and destination of a copy overlap in {src._name()}: go through another buffer")
+    elif storage_of(src).raw == storage_of(dst).raw and abs(src.offset - dst.offset) < src.nbytes:
+        raise ArgumentError(
+            f"the source and destination of a copy overlap in {name_of(src)}: go through another buffer"
+        )
     elif not src.nbytes:
         return None
     else:
@@ -56,20 +59,20 @@ def fill(dst: BufferRange | ImageRange, value: object, stage: Callable[[Any], Bu
 
 def fill_buffer(dst: BufferRange, value: object, stage: Callable[[Any], BufferRange]) -> Step | None:
     """Set every element. `stage` puts a host array where the GPU can read it for as long as the recording lives."""
-    dst._require("TRANSFER_DST")
-    dtype, what = dst.dtype, f"the fill value of {dst._name()}"
+    require_usage(dst, "TRANSFER_DST")
+    dtype, what = dst.dtype, f"the fill value of {name_of(dst)}"
     if dtype.kind == "V" and not dtype.names and not is_floating(dtype):
         raise ArgumentError(f"{dst!r} holds raw bytes, which have no value: fill its view('u1')")
     encode = (lambda given: _encode_record(given, dtype, what)) if dtype.names else encoder(dtype, what)
     element = bytes(dtype.itemsize) if isinstance(value, Param) else encode(value)
     word = (element * 4)[:4]
-    aligned = dst._start % 4 == 0 and dst.nbytes % 4 == 0
+    aligned = dst.offset % 4 == 0 and dst.nbytes % 4 == 0
     if isinstance(value, Param) and not (aligned and 4 % dtype.itemsize == 0):
         raise ArgumentError(f"{what} can be a gpu.param only for whole, aligned words of a 1, 2 or 4-byte type")
     if not dst.nbytes and not isinstance(value, Param):
         return None
     if not aligned or word * dtype.itemsize != element * 4:
-        dst._require("TRANSFER_SRC")
+        require_usage(dst, "TRANSFER_SRC")
         tile = stage(np.frombuffer(element * min(dst.size, _TILE), "u1"))
         return Step(Fill(dst, tile), _moving(tile, dst))
     late = [Late(value.name, 0, lambda given: (encode(given) * 4)[:4])] if isinstance(value, Param) else []
@@ -78,14 +81,14 @@ def fill_buffer(dst: BufferRange, value: object, stage: Callable[[Any], BufferRa
 
 def fill_image(dst: ImageRange, value: object) -> Step:
     """Set every texel of every level to a colour, or a depth."""
-    dst._require("TRANSFER_DST")
-    engine = Engine.GRAPHICS if dst._native.spec.format.is_depth else Engine.COMPUTE
+    _require(dst, "TRANSFER_DST")
+    engine = Engine.GRAPHICS if part_of(dst).native.spec.format.is_depth else Engine.COMPUTE
     return Step(Clear(dst, clear_value(dst, value), engine), [use(dst, Access.TRANSFER, True, all_levels=True)])
 
 
 def clear_value(image: ImageRange, value: Any) -> dict[str, Any]:
     """A VkClearValue, from one number for every channel or one for each: 0 to 1 for normalized formats."""
-    format, what = image._native.spec.format, f"the clear value of {image._name()}"
+    format, what = part_of(image).native.spec.format, f"the clear value of {name_of(image)}"
     several = isinstance(value, Sequence) or (isinstance(value, np.ndarray) and value.ndim > 0)
     given = list(value) if several else [value] * format.channels
     if len(given) not in (format.channels, 4):
@@ -105,13 +108,20 @@ def clear_value(image: ImageRange, value: Any) -> dict[str, Any]:
 def blit(src: ImageRange, dst: ImageRange, filter: str | None) -> Step:
     """A copy that scales and converts."""
     for image, end in ((src, "SRC"), (dst, "DST")):
-        image._require(f"TRANSFER_{end}")
-        if image._native.spec.format.is_depth or not image._has_feature(f"BLIT_{end}"):
+        part_of(image).require(f"TRANSFER_{end}")
+        if part_of(image).native.spec.format.is_depth or not part_of(image).has_feature(f"BLIT_{end}"):
             raise ArgumentError(f"{image!r} cannot be blitted: use copy")
-    if src._native.spec.format.sampled_kind != dst._native.spec.format.sampled_kind:
+    if part_of(src).native.spec.format.sampled_kind != part_of(dst).native.spec.format.sampled_kind:
         raise ArgumentError(f"a blit cannot turn {src.format} into {dst.format}: integers keep their signedness")
     _check_pair(src, dst)
-    return Step(Blit(src, dst, src._is_linear(filter)), _moving(src, dst))
+    return Step(Blit(src, dst, part_of(src).is_linear(filter)), _moving(src, dst))
+
+
+def _require(operand: BufferRange | ImageRange, use: str) -> None:
+    if isinstance(operand, BufferRange):
+        require_usage(operand, use)
+    else:
+        part_of(operand).require(use)
 
 
 def _moving(src: object, dst: object) -> tuple[Use, Use]:
@@ -120,28 +130,28 @@ def _moving(src: object, dst: object) -> tuple[Use, Use]:
 
 def _with_image(buffer: BufferRange, image: ImageRange) -> Engine:
     """Check a copy between a buffer and an image, and give the queue that it needs."""
-    format = image._native.spec.format
+    format = part_of(image).native.spec.format
     alignment = 4 if format.is_depth else format.channels * format.dtype.itemsize
-    if buffer._start % alignment:
+    if buffer.offset % alignment:
         raise ArgumentError(f"{buffer!r} must start at a multiple of {alignment} bytes to be copied as {format.name}")
     # Transfer-only queues take no depth images, and no offsets that are not whole words.
-    return Engine.GRAPHICS if format.is_depth else Engine.COMPUTE if buffer._start % 4 else Engine.TRANSFER
+    return Engine.GRAPHICS if format.is_depth else Engine.COMPUTE if buffer.offset % 4 else Engine.TRANSFER
 
 
 def _between_images(src: ImageRange, dst: ImageRange) -> Engine:
     """Check a copy between images, and give the queue that it needs."""
-    depth = src._native.spec.format.is_depth
-    if src.shape != dst.shape or depth != dst._native.spec.format.is_depth:
+    depth = part_of(src).native.spec.format.is_depth
+    if src.shape != dst.shape or depth != part_of(dst).native.spec.format.is_depth:
         raise ArgumentError(f"{src!r} and {dst!r} differ in size or kind: use a blit, or go through a buffer")
     _check_pair(src, dst)
     return Engine.GRAPHICS if depth else Engine.TRANSFER
 
 
 def _check_pair(src: ImageRange, dst: ImageRange) -> None:
-    if (src._layers or 1) != (dst._layers or 1):
+    if (part_of(src).layers or 1) != (part_of(dst).layers or 1):
         raise ArgumentError(f"{src!r} and {dst!r} have different numbers of layers")
-    if src._overlaps(dst):
-        raise ArgumentError(f"the source and destination overlap in {src._name()}")
+    if part_of(src).overlaps(part_of(dst)):
+        raise ArgumentError(f"the source and destination overlap in {name_of(src)}")
 
 
 def _encode_record(value: object, dtype: np.dtype[Any], what: str) -> bytes:

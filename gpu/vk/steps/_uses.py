@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...work._access import Access
 from ...work._steps import Use
-from ..memory._image import ImageRange, Texture
+from ..memory._image import ImageRange, Texture, image_of, part_of
 from ..memory._storage import BufferRange
 from ..pipelines._descriptors import Matched
 
@@ -23,11 +23,11 @@ _ACCESSES = {
 def use(operand: object, access: int, writes: bool = False, *, all_levels: bool = False) -> Use:
     """A use of just that slice, or of those layers: of the first level, unless `all_levels`."""
     if isinstance(operand, BufferRange):
-        return Use(operand, access, writes, ((operand._start, operand._start + (operand._nbytes or 1)),))
-    image = operand._image if isinstance(operand, Texture) else operand
-    assert isinstance(image, ImageRange)
-    level, levels, layer, layers = image._part(all_levels=all_levels)
-    starts = [each * (image._native.spec.layers or 1) + layer for each in range(level, level + levels)]
+        return Use(operand, access, writes, ((start := operand.offset, start + (operand.nbytes or 1)),))
+    assert isinstance(operand, ImageRange | Texture)
+    image, part = image_of(operand), part_of(operand)
+    level, levels, layer, layers = part.span(all_levels=all_levels)
+    starts = [each * (part.native.spec.layers or 1) + layer for each in range(level, level + levels)]
     return Use(image, access, writes, [(start, start + layers) for start in starts])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 
@@ -79,6 +79,17 @@ class Pointer(Packer):
         if address % self._pointee.align:
             raise ArgumentError(f"{self.what} must be aligned to {self._pointee.align} bytes, and {address:#x} is not")
         return address.to_bytes(8, "little")
+
+    def _check_targets(self, targets: Sequence[DeviceArray | None]) -> None:
+        if (entry := self._pointee.innermost).pointee:
+            inner = Pointer(Parameter(0, 8, entry), f"an entry of {self.what}", None)
+            for target in filter(None, targets):
+                inner._check_operand(target)
+                if any(entry.pointee.pointers()) and not hasattr(target, "targets"):
+                    raise ArgumentError(
+                        f"{inner.what} leads to further addresses, which {target!r} does not make known: make it with "
+                        "bridge.pointers([...]) too, or store all the addresses yourself and give uses= and route="
+                    )
 
     def _check_elements(self, buffer: DeviceArray) -> None:
         pointee = self._pointee.innermost

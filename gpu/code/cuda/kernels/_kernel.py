@@ -193,7 +193,7 @@ class Kernel:
         layout, end, buffers, relocations, wide, others = "<", 0, [], [], [], []
         for position, (packer, kind) in enumerate(zip(self._packers, kinds, strict=True)):
             code = packer.code(kind)
-            if (rule := packer.rule) and issubclass(kind, DeviceArray):
+            if (rule := packer.rule) and issubclass(kind, DeviceArray) and not hasattr(kind, "targets"):
                 code, (at, _, writes, align, what, table) = "Q", self._distrusted(packer.relocation(0))
                 buffers.append((position, rule.dtypes, align, not writes, rule.rows))
                 relocations.append((position, rule.dtypes, rule.rows, at, writes, align, what, table))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate
 from operator import mul
 from typing import Any, NamedTuple
@@ -140,9 +141,14 @@ class Packer:
             self.rule.dtypes.add(operand.dtype)
         if self.rule.rows is not None:
             self._check_rows(operand, self.rule.rows)
+        if targets := getattr(operand, "targets", ()):
+            self._check_targets(targets)
 
     def _check_elements(self, buffer: DeviceArray) -> None:
         pass
+
+    def _check_targets(self, targets: Sequence[DeviceArray | None]) -> None:
+        """Check the buffers that a table points to."""
 
     def _check_rows(self, buffer: DeviceArray, accepted: set[tuple[DType, tuple[int, ...]]]) -> None:
         item, dtype = self.type.pointee or VOID, buffer.dtype
