@@ -6,11 +6,14 @@ import math
 import operator
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, Self, SupportsIndex
+from typing import Any, Self, SupportsIndex, TypeVar, cast
 
 from ._dtypes import DType, ShapeLike, as_dtype, as_shape
 from ._errors import ArgumentError, show
 from ._lifetime import Resource
+
+T = TypeVar("T", bound="Operand")
+A = TypeVar("A", bound="DeviceArray")
 
 
 class Operand(Resource):
@@ -144,3 +147,13 @@ class DeviceArray(Operand):
     def _derive(self, start: int, shape: tuple[int, ...], dtype: DType) -> Self:
         nbytes = math.prod(shape) * dtype.itemsize
         return self._view(_start=self._start + start, _shape=shape, _dtype=dtype, _nbytes=nbytes)
+
+
+def whole_of(operand: T) -> T:
+    """What a slice or another view was made from. Anything else is its own whole."""
+    return cast(T, operand._base or operand)
+
+
+def bytes_as(array: A, start: int, shape: tuple[int, ...], dtype: DType) -> A:
+    """A view of the memory from `start` bytes into an array. Nothing checks that it stays inside."""
+    return array._derive(start, shape, dtype)

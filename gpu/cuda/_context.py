@@ -18,12 +18,11 @@ from .._waiting import Deadline
 from ._arguments import address
 from ._device import DeviceInfo, d3d11_ordinal, describe, device_handle, ordinal_of
 from ._external import ExternalMemory, ExternalSemaphore
-from ._host import HostMemory, Registration, new_pinned, pin
+from ._host import HostMemory, new_pinned, pin
 from ._memory import Memory, borrow, clear, copy, host_array, new_memory
 from ._module import JitOptions, Module
 from ._native import Native
 from ._parent import Parent
-from ._shareable import ShareableMemory
 from ._stream import Event, Stream, borrow_stream, new_event, new_stream, ours, stream_in
 from ._tracking import Loans
 
@@ -180,19 +179,19 @@ class Context(Resource):
 
     def stream(self, *, priority: int = 0, label: str | None = None) -> Stream:
         """Make a stream that runs beside the default one. Lower priorities run first; the driver clamps them."""
-        return new_stream(self._as_parent(), priority, label)
+        return new_stream(parent_of(self), priority, label)
 
     def borrow_stream(self, stream: object = None, *, label: str | None = None) -> Stream:
         """Wrap another library's stream, or a handle. Closing the wrapper does not destroy it."""
-        return borrow_stream(self._as_parent(), stream, label)
+        return borrow_stream(parent_of(self), stream, label)
 
     def event(self, *, timing: bool = False, label: str | None = None) -> Event:
         """Make an event. One with `timing` costs more, and has `seconds_since`."""
-        return new_event(self._as_parent(), timing, label)
+        return new_event(parent_of(self), timing, label)
 
     def empty(self, shape: ShapeLike, dtype: object, *, label: str | None = None) -> Memory:
         """Allocate device memory."""
-        return new_memory(self._as_parent(), shape, dtype, label)
+        return new_memory(parent_of(self), shape, dtype, label)
 
     @creation
     def zeros(self, shape: ShapeLike, dtype: object, *, label: str | None = None) -> Memory:
@@ -215,17 +214,17 @@ class Context(Resource):
 
     def pinned(self, shape: ShapeLike, dtype: object, *, label: str | None = None) -> HostMemory:
         """Allocate host memory that is zeroed, pinned and mapped for kernels."""
-        return new_pinned(self._as_parent(), shape, dtype, label)
+        return new_pinned(parent_of(self), shape, dtype, label)
 
     def pin(self, array: NDArray[Any], *, label: str | None = None) -> HostMemory:
         """Map a NumPy array for kernels, and keep it alive. Memory that its owner has pinned stays the owner's."""
-        return pin(self._as_parent(), array, label)
+        return pin(parent_of(self), array, label)
 
     @creation
     def borrow(self, tensor: object, *, stream: object = None, label: str | None = None) -> Memory:
         """Wrap another library's contiguous CUDA tensor, ready for use on `stream`, and keep it alive. No copy."""
         with holding(self, *ours(stream)), self._native.bound():
-            memory = borrow(self._as_parent(), tensor, self._stream(stream), "the tensor", label)
+            memory = borrow(parent_of(self), tensor, self._stream(stream), "the tensor", label)
         if memory is None:
             raise ArgumentError(f"this {type(tensor).__name__} is not a CUDA tensor: copy it in with Context.array")
         return memory
@@ -233,7 +232,7 @@ class Context(Resource):
     @creation
     def copy(self, *, src: object, dst: object, stream: object = None) -> None:
         """Enqueue a copy between device memory, pinned memory and other libraries' CUDA tensors. Does not block."""
-        copy(self._as_parent(), src, dst, stream)
+        copy(parent_of(self), src, dst, stream)
 
     def load_module(
         self,
@@ -252,7 +251,7 @@ class Context(Resource):
         from ..code.cuda._module import load
 
         self._check_open()
-        return Module(self._as_parent(), load(path, source=source, **options), jit, label)
+        return Module(parent_of(self), load(path, source=source, **options), jit, label)
 
     def import_memory(
         self,
@@ -264,13 +263,13 @@ class Context(Resource):
         label: str | None = None,
     ) -> ExternalMemory:
         """Import a whole allocation of `nbytes`. The caller keeps `handle`, whether or not this succeeds."""
-        return ExternalMemory(self._as_parent(), handle, nbytes, kind, dedicated, label)
+        return ExternalMemory(parent_of(self), handle, nbytes, kind, dedicated, label)
 
     def import_semaphore(
         self, handle: int, *, timeline: bool = True, kind: HandleKind | str | None = None, label: str | None = None
     ) -> ExternalSemaphore:
         """Import a semaphore or a Direct3D 11 fence. The caller keeps `handle`, whether or not this succeeds."""
-        return ExternalSemaphore(self._as_parent(), handle, timeline, kind, label)
+        return ExternalSemaphore(parent_of(self), handle, timeline, kind, label)
 
     def __repr__(self) -> str:
         return f"<{self._name()} {self._kind} on {self._device}{' (closed)' if self.closed else ''}>"
@@ -280,9 +279,6 @@ class Context(Resource):
             self._record.disown()
             self._native.quiesce(deadline.left)
         trim(self._record)
-
-    def _as_parent(self) -> Parent:
-        return Parent(self, self._record, self._native, self._loans, self._stream)
 
     @contextmanager
     def _filling(self, memory: Memory) -> Iterator[Memory]:
@@ -296,11 +292,10 @@ class Context(Resource):
                     self.trim()
             raise
 
-    def _shareable(self, nbytes: int, label: str | None) -> ShareableMemory:
-        return ShareableMemory(self._as_parent(), nbytes, label)
 
-    def _register_host(self, address: int, nbytes: int, *, needs: Record) -> Registration:
-        return Registration(self._as_parent(), address, nbytes, needs)
+def parent_of(context: Context) -> Parent:
+    """What a context's children, and a bridge, need of it."""
+    return Parent(context, context._record, context._native, context._loans, context._stream)
 
 
 def context_flags(scheduling: str, map_host: bool) -> int:

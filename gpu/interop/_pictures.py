@@ -25,6 +25,7 @@ from .memory._pool import Pool
 from .memory._shared import pool_of, take
 from .recording._recording import Recording
 from .recording._repacking import to_texels
+from .recording._verbs import builder_of
 
 
 @contextmanager
@@ -40,7 +41,7 @@ def in_buffer(work: Recording, data: Any, like: Any, stream: object = None, time
     """A buffer that holds the data by the time the next step of `work` runs. `data` and `like` come from `take`."""
     if isinstance(data, Buffer):
         return data
-    buffer = work._builder.scratch(like.shape, like.dtype)
+    buffer = builder_of(work).scratch(like.shape, like.dtype)
     if isinstance(data, Image):
         work.copy(src=data, dst=buffer)
     else:
@@ -62,7 +63,7 @@ def write_rearranged(image: Image, data: Any, like: Any, axes: Axes, stream: obj
     def send(texels: Buffer) -> None:
         with once(pool, "write", left) as work:
             source = in_buffer(work, data, like, stream, left)
-            work._builder.add(to_texels(work._builder, source, axes, texels, format), None)
+            builder_of(work).add(to_texels(builder_of(work), source, axes, texels, format), None)
             work.copy(src=texels, dst=image)
 
     pool.through_staging((*axes[:3], format.channels), image.dtype, send, "vulkan")

@@ -16,6 +16,7 @@ from .._host import as_host_array
 from .._lifetime import record_of
 from .._waiting import Deadline
 from ..interop.memory._image import Image
+from ..interop.memory._shared import copy_to_host
 from ._differences import Tolerance, compare, index_text
 from ._failure import UPDATE_VARIABLE, CheckError
 from ._golden import Golden, draw_difference
@@ -71,7 +72,7 @@ class _Result:
         self._actual, self._diff = actual, diff
         self._name = with_origin(record_of(actual)) if isinstance(actual, Operand) else "the array"
         self._poison = poison = poison_of(actual)
-        self._data = data = actual._copy_to_host(Deadline(None)) if poison else _on_host(actual)
+        self._data = data = copy_to_host(actual, Deadline(None)) if poison else _on_host(actual)
         self._unwritten = poison.unwritten(actual, data) if poison else None
         self._is_drawable = data.ndim >= 2 and not data.dtype.names
         if diff is not None and not self._is_drawable:

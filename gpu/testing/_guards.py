@@ -12,7 +12,7 @@ from .._dtypes import DType
 from .._lifetime import Record, Resource, collect, new_lock
 from .._waiting import Deadline
 from ..interop.memory._buffer import Buffer, place
-from ..interop.memory._shared import pool_of, track_of
+from ..interop.memory._shared import copy_to_host, pool_of, track_of
 from ._failure import CheckError
 
 BEFORE = 4 << 10
@@ -64,7 +64,7 @@ class Guards(Resource):
         """Describe each band that was written, and fill it anew. Blocks until the buffer's work has ended."""
         reports = []
         for offset, band, pattern in self._bands():
-            changed = np.flatnonzero(band._copy_to_host(deadline) != pattern)
+            changed = np.flatnonzero(copy_to_host(band, deadline) != pattern)
             if changed.size:
                 reports.append(self._describe(offset + int(changed[0]), offset + int(changed[-1])))
                 band.write(pattern)

@@ -18,6 +18,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .._array import bytes_as
 from .._dtypes import as_dtype
 from .._errors import ArgumentError, ClosedError, show
 from .._lifetime import Record, Resource, allocate, creation
@@ -119,7 +120,7 @@ def buffer(tensor: Any, *, label: str | None = None) -> Buffer:
         track.label = track.label or label
         if track.on_write is None and not tensor.is_inference():
             track.on_write = Version(tensor)
-    return whole._derive(tensor.storage_offset() * dtype.itemsize, tuple(tensor.shape), dtype)
+    return bytes_as(whole, tensor.storage_offset() * dtype.itemsize, tuple(tensor.shape), dtype)
 
 
 @contextmanager

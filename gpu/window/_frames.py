@@ -21,6 +21,7 @@ from ..interop.memory._image import Image, new_image
 from ..interop.memory._pool import Pool
 from ..interop.memory._shared import Shared, pool_of, take, track_of
 from ..interop.recording import _repacking
+from ..interop.recording._verbs import builder_of
 from ..vk.memory._formats import find_format
 from ..vk.memory._native_image import ImageSpec
 from ..vk.queues._timeline import Point, wait_for
@@ -83,7 +84,7 @@ class Converter(ExitStack):
         if len(self._in_flight) == FRAMES_IN_FLIGHT:  # each holds memory, whether or not it is ever presented
             wait_for([self._in_flight[0]], None)
         with once(pool, "show") as work:
-            pixels = _repacking.to_rgba(work._builder, in_buffer(work, data, like), axes, limits, bgra=bgra)
+            pixels = _repacking.to_rgba(builder_of(work), in_buffer(work, data, like), axes, limits, bgra=bgra)
             frame = self._holder.get(pool, (pixels.shape[1], pixels.shape[0]))
             work.copy(src=pixels, dst=frame)
         self._in_flight.extend(filter(None, [track_of(frame).last]))

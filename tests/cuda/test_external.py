@@ -4,7 +4,9 @@ import pytest
 
 import gpu
 from gpu import HandleKind
+from gpu.cuda._context import parent_of
 from gpu.cuda._memory import DEVICE, pointer_kind
+from gpu.cuda._shareable import ShareableMemory
 from tests.support import leaks
 
 from .helpers import briefly_held, capturing, kinds
@@ -31,7 +33,7 @@ def timeline_fd(control):
 @pytest.mark.needs("driver")
 def test_shareable_memory_is_rounded_up_mapped_and_exported(context):
     data, out = context.array([1, 2], "i4"), context.zeros(2, "i4")
-    with context._shareable(5, "shared") as shared, context.bound():
+    with ShareableMemory(parent_of(context), 5, "shared") as shared, context.bound():
         assert shared.nbytes >= 4096 and shared.nbytes % 4096 == 0
         assert pointer_kind(shared.pointer) == DEVICE
         context._native.copy(shared.pointer, data.pointer, 8, 0)
@@ -167,7 +169,7 @@ def test_windows_mistakes_are_refused(context, windows):
 
 @on_standin
 def test_shareable_memory_on_windows_has_security_attributes(context, control, windows):
-    context._shareable(1, None).close()
+    ShareableMemory(parent_of(context), 1, None).close()
     assert [(e["handle_types"], e["win32_attributes"]) for e in control.log("physical memory")] == [(2, True)]
 
 

@@ -10,6 +10,8 @@ import gpu
 import gpu.cuda
 from gpu import _libcuda, _lifetime
 from gpu.cuda import Context
+from gpu.cuda._context import parent_of
+from gpu.cuda._shareable import ShareableMemory
 from tests.support import leaks
 
 from .helpers import KERNELS, PTX, Interface, kinds, run_child
@@ -47,7 +49,7 @@ CREATIONS = {
     "surface": lambda given: imported(given)._map_image(**RGBA8).surface(1),
     "texture": lambda given: imported(given)._map_image(**RGBA8).texture(**POINT),
     "semaphore": lambda given: given.context.import_semaphore(given.semaphore_fd),
-    "shareable": lambda given: os.close(given.context._shareable(1, None).export()),
+    "shareable": lambda given: os.close(ShareableMemory(parent_of(given.context), 1, None).export()),
 }
 
 
@@ -150,7 +152,7 @@ def test_a_collection_between_building_a_struct_and_the_call_changes_nothing(con
             return getattr(driver, name)
 
     monkeypatch.setattr(_libcuda, "bindings", Collecting)
-    shared, out = context._shareable(8, None), context.zeros(1, "f4")
+    shared, out = ShareableMemory(parent_of(context), 8, None), context.zeros(1, "f4")
     function = context.load_module(KERNELS).function("use_symbols")
     gc.collect()
     function.launch(1, 1, shared.pointer, stream=0)
@@ -164,6 +166,8 @@ def test_surviving_somebody_elses_reset():
     run_child("""
         import warnings
         from gpu._libcuda import call
+        from gpu.cuda._context import parent_of
+        from gpu.cuda._shareable import ShareableMemory
         from tests.support import standin
         warnings.simplefilter("error", ResourceWarning)
 
@@ -171,7 +175,8 @@ def test_surviving_somebody_elses_reset():
             module = context.load_module(source=PTX)
             return [
                 context.array([1] * 64, "i4"), context.pinned(1, "i4"), context.stream(), context.event(),
-                module.function("nothing"), module, context._shareable(1, None), context.pin(np.zeros(9999)), context,
+                module.function("nothing"), module, ShareableMemory(parent_of(context), 1, None),
+                context.pin(np.zeros(9999)), context,
             ]
 
         assert not gpu.cuda.primary_context_is_active(0)

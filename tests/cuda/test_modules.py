@@ -6,6 +6,8 @@ import pytest
 import gpu
 import gpu.cuda
 from gpu.cuda import JitOptions
+from gpu.cuda._context import parent_of
+from gpu.cuda._shareable import ShareableMemory
 
 from .helpers import BAD_PTX, KERNELS, PTX, Interface, Tensor, briefly_held, capturing, context_flags, current, kinds
 
@@ -132,7 +134,7 @@ def test_collection_during_a_capture_leaves_it_valid(context, stream, scale):
     ones, out = context.array(np.ones(4, "f4")), context.zeros(4, "f4")
     scale.launch(1, 4, Interface(ones), out, 1.0, 4, stream=stream)  # leaves a loan to poll
     litter = [context.load_module(source=PTX), context.empty(4, "u1"), context.pinned(4, "u1"), context.stream()]
-    litter += [context.event(), context._shareable(1, None), gpu.cuda.Context(), litter]
+    litter += [context.event(), ShareableMemory(parent_of(context), 1, None), gpu.cuda.Context(), litter]
     with capturing(context, stream):
         scale.launch(1, 4, Tensor(ones), out, 2.0, 4, stream=stream)
         del litter

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import gpu
+from gpu.cuda._context import parent_of
+from gpu.cuda._shareable import ShareableMemory
 from tests.support import layer, leaks
 
 from .helpers import KERNELS, run
@@ -89,7 +91,7 @@ def test_records_and_images_cross_a_socket(bridge):
 @pytest.mark.routes(*WITH_SEMAPHORES)
 def test_a_program_without_this_library_exports_to_us(bridge, add):
     """Plain CUDA calls, and the bytes that docs/processes.md describes."""
-    with bridge.context._shareable(1024, None) as memory:
+    with ShareableMemory(parent_of(bridge.context), 1024, None) as memory:
         from gpu._libcuda import call
 
         with bridge.context.bound():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import ArgumentError, Error, UnsupportedError
+from ..._errors import ArgumentError, Error
 from ..._host import fits
 from ..._lifetime import allocate, creation, holding
 from ..._picture_files import encode, holds_16_bits, write_file
@@ -18,7 +18,6 @@ from ...vk.memory._allocation import Placement
 from ...vk.memory._image import ImageRange, sampling_of
 from ...vk.memory._image_part import ImagePart
 from ...vk.memory._native_image import ImageSpec, NativeImage, create_image
-from ...vk.memory._sampler import Sampling
 from ...vk.steps._transfers import fill_image
 from ...work._access import Access
 from ...work._actions import Initialize
@@ -26,16 +25,14 @@ from ...work._plan import Custody
 from ...work._steps import Step, Use
 from ..order._queue_work import run_once
 from ..order._track import Track
+from ._cuda_image import CudaImage
 from ._shared import Shared, take
-from ._tensor_copies import Launcher, copy_image
+from ._tensor_copies import copy_image
 
 if TYPE_CHECKING:
-    from ...cuda._image import MipmappedArray
     from ._pool import Pool
 
 
-_ARRAY_FORMATS = {"u1": 1, "u2": 2, "u4": 3, "i1": 8, "i2": 9, "i4": 10, "f2": 0x10, "f4": 0x20}
-_LAYERED, _SURFACE, _CUBE, _COLOUR_ATTACHMENT = 0x1, 0x2, 0x4, 0x20
 _NOTEBOOK_PATIENCE = 10.0
 _TILED = "is tiled, so it has no pointer: use image.read(out=tensor), or work.copy(src=image, dst=buffer)"
 
@@ -55,18 +52,14 @@ class Image(ImageRange, Shared):
     ) -> None:
         """Takes over `native`'s record. Unless `custody` is private, CUDA imports it, through `handle` if given."""
         self._pool, self._part = pool, ImagePart(native, native.spec.levels, native.spec.layers)
-        self._array: MipmappedArray | None = None
+        self._cuda = CudaImage(pool.tracker.side)
         self._exportable = False
-        self._surface_copies: dict[object, Launcher] = {}
         tracker = pool.tracker
         with pool.leaving_nothing(), ExitStack() as parts:
             parts.callback(native.record.disown)
             needs: list[Any] = [tracker.queues._record, native.record]
             if tracker.side.imports and custody is not Custody.PRIVATE and not native.spec.format.is_depth:
-                assert native.memory is not None
-                imported = parts.enter_context(tracker.side.cuda().import_memory(native.memory, handle))
-                self._array = parts.enter_context(imported._map_image(offset=offset, **_describe(native)))
-                needs.append(self._array)
+                needs.append(self._cuda.map(native, handle, offset, parts))
             nbytes = native.memory.size if native.memory else 0
             self._record = Track("Image", native.record.label, tracker.record, needs, custody, native, nbytes=nbytes)
 
@@ -133,17 +126,17 @@ class Image(ImageRange, Shared):
     def cuda_array(self) -> int:
         """The CUarray of the first level, for other CUDA code to use inside `on_cuda`."""
         with holding(self):
-            return self._shared().level(self._part.level)
+            return self._cuda.array_for(self._part).level(self._part.level)
 
     def cuda_surface(self) -> int:
         """The surface object of the first level, for other CUDA code to use inside `on_cuda`."""
         with holding(self):
-            return self._cuda_object(None)
+            return self._cuda.handle(self._part, None)
 
     def cuda_texture(self, *, filter: str | None = None, address: str = "clamp") -> int:
         """The texture object that `texture` describes, for other CUDA code to use inside `on_cuda`."""
         with holding(self):
-            return self._cuda_object(sampling_of(self.texture(filter=filter, address=address)))
+            return self._cuda.handle(self._part, sampling_of(self.texture(filter=filter, address=address)))
 
     def address(self, route: str | None = None) -> NoReturn:
         """Always raises, naming the copy to use."""
@@ -178,30 +171,8 @@ class Image(ImageRange, Shared):
         wanted = f"{self._name()} has shape {self.shape}, and takes {' or '.join(map(str, channels))} channels, {order}"
         return only_reading(found, shape, wanted)
 
-    def _shared(self) -> MipmappedArray:
-        if self._array is None:
-            on_host = self._pool.tracker.side.on_host
-            where = "the cpu route has no CUDA objects" if on_host else "CUDA cannot see it"
-            raise UnsupportedError(f"kernels cannot use {self._name()} here, since {where}: copy it to a buffer")
-        if not self._part.has_all_layers:
-            raise ArgumentError("CUDA takes a whole layered image, not a layer(): pass the layer's index beside it")
-        return self._array
-
-    def _cuda_object(self, sampling: Sampling | None) -> int:
-        array, format = self._shared(), self._part.format
-        self._part.require("STORAGE" if sampling is None else "SAMPLED")
-        if sampling is None:
-            return array.surface(self._part.level)
-        return array.texture(
-            linear=sampling.linear,
-            address=sampling.address,  # type: ignore[arg-type]
-            normalized_read=format.sampled_kind == "f",
-            srgb=format.is_srgb,
-            levels=(self._part.level, self._part.levels),
-        )
-
     def _copy_tensor(self, tensor: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None:
-        copy_image(self, tensor, stream, timeout, into_tensor=into_tensor)
+        copy_image(self, self._cuda, tensor, stream, timeout, into_tensor=into_tensor)
 
 
 @creation
@@ -226,17 +197,6 @@ def new_image(pool: Pool, spec: ImageSpec, exportable: bool, label: str | None, 
     return image
 
 
-def _describe(native: NativeImage) -> dict[str, int]:
-    """The image as CUDA_ARRAY3D_DESCRIPTOR must give it."""
-    spec, dtype = native.spec, native.spec.format.dtype
-    layered = spec.layers is not None and not (spec.cube and spec.layers == 6)
-    flags = _LAYERED * layered | _CUBE * spec.cube | _SURFACE * native.allows("STORAGE")
-    return {
-        "width": spec.width,
-        "height": spec.height,
-        "depth": spec.depth or spec.layers or 0,
-        "format": _ARRAY_FORMATS[f"{dtype.kind}{dtype.itemsize}"],
-        "channels": spec.format.channels,
-        "flags": flags | _COLOUR_ATTACHMENT * native.allows("COLOR_ATTACHMENT"),
-        "levels": native.levels,
-    }
+def cuda_half(image: Image) -> CudaImage:
+    """What CUDA has of an image."""
+    return image._cuda

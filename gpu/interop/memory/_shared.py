@@ -176,13 +176,6 @@ class Shared(Operand):
         if array.size:
             self._pool.through_staging(self.shape, self.dtype, fetch)
 
-    def _copy_to_host(self, deadline: Deadline) -> NDArray[Any]:
-        """`numpy` for the harness's own reads, which skips the `on_read` hook and the check of open recordings."""
-        array = np.empty(self.shape, self.dtype)
-        with holding(self):
-            self._read_into(array, deadline)
-        return array
-
     def _check_order(self, call: str, source: object, target: object) -> None:
         """Raise if a copy that runs now would overtake steps that this thread has recorded."""
         uses = [use(each, 0, writes) for each, writes in ((source, False), (target, True)) if isinstance(each, Shared)]
@@ -209,6 +202,14 @@ def cuda_address(buffer: Buffer) -> int:
     if not (pointer := buffer._record.pointer):
         raise UnsupportedError(f"{name_of(buffer)} is not shared with CUDA, so only steps in a Vulkan queue can use it")
     return pointer + buffer.offset
+
+
+def copy_to_host(shared: Shared, deadline: Deadline) -> NDArray[Any]:
+    """`numpy` for the harness's own reads, which skips the `on_read` hook and the check of open recordings."""
+    array = np.empty(shared.shape, shared.dtype)
+    with holding(shared):
+        shared._read_into(array, deadline)
+    return array
 
 
 def take(pool: Pool, data: object, stream: object = None) -> tuple[Any, Any]:

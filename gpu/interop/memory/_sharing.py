@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from ..._array import whole_of
 from ..._errors import ArgumentError, OutOfMemoryError, show
 from ..._handles import exported, native_kind
 from ..._lifetime import allocate, creation, holding, name_of
@@ -51,7 +52,7 @@ def export(pool: Pool, resource: object) -> Exported:
 
     with holding(resource):
         if isinstance(resource, Buffer):
-            if resource.nbytes != getattr(resource._base or resource, "nbytes"):  # noqa: B009
+            if resource.nbytes != whole_of(resource).nbytes:
                 raise ArgumentError("a handle shows a whole buffer, not a slice: export the whole, or a copy")
             slab, memory = resource._exportable, storage_of(resource).memory
             assert slab is not None and memory is not None
@@ -59,7 +60,7 @@ def export(pool: Pool, resource: object) -> Exported:
             layout = {"shape": list(resource.shape), "dtype": dtype_to_json(resource.dtype), "offset": resource.offset}
             description = {**header("buffer", info), **layout, "allocator": slab.allocator}
         else:
-            if resource._base is not None:
+            if whole_of(resource) is not resource:
                 raise ArgumentError("a handle shows a whole image, not a level or layer: export the whole")
             native = part_of(resource).native
             assert native.memory is not None

@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from ..._errors import OutOfMemoryError
 from ..._handles import exported, native_kind
 from ..._lifetime import Record, Resource, creation
+from ...cuda._host import Registration
+from ...cuda._shareable import ShareableMemory
 from ...vk.memory._allocation import Placement, check_size
 from ...vk.memory._storage import Storage, create_storage
 from ...work._plan import Custody
@@ -77,7 +79,7 @@ class Slab(Resource):
         self.pointer = mapping.pointer
 
     def _from_cuda(self, cuda: CudaSide, parts: ExitStack, label: str | None) -> None:
-        shareable = cuda.context._shareable(self.nbytes, label)
+        shareable = ShareableMemory(cuda.parent, self.nbytes, label)
         with exported(shareable.export(), native_kind()) as handle:
             self._in_vulkan(parts, label, Placement(handle=handle, size=shareable.nbytes))
         assert self.storage.memory is not None
@@ -94,7 +96,7 @@ class Slab(Resource):
             pages.on_destroy(region.close, repeatable=True)
         parts.callback(pages.disown)
         address = round_up(ctypes.addressof(ctypes.c_char.from_buffer(region)), _HOST_ALIGNMENT)
-        pinned = parts.enter_context(cuda.context._register_host(address, size, needs=pages))
+        pinned = parts.enter_context(Registration(cuda.parent, address, size, needs=pages))
         self._in_vulkan(parts, label, Placement(host_address=address, size=size))
         assert self.storage.memory is not None
         self.storage.memory.record.need(pages)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,17 +20,16 @@ from ..order._cuda_side import CudaSide
 from ..order._lending import lend, take_back
 from ..order._track import written
 from ..order._tracker import claiming
+from ._cuda_image import CudaImage, Launcher
 from ._shared import cuda_address, pool_of, track_of
 from ._tensors import describe_tensor
 
 if TYPE_CHECKING:
     from ...cuda import Function
     from ._buffer import Buffer
+    from ._cuda_image import CudaImage, Launcher
     from ._image import Image
-    from ._shared import Shared
-
-Launcher: TypeAlias = Callable[[int, int], None]
-"""Enqueues a copy, given the tensor's address and the stream."""
+from ._shared import Shared
 
 _MAX_DIMENSIONS = 16
 _LAYOUT = np.dtype([("sizes", "i8", _MAX_DIMENSIONS), ("strides", "i8", _MAX_DIMENSIONS), ("rank", "i8")])
@@ -63,25 +62,27 @@ def copy_buffer(buffer: Buffer, given: object, stream: object, timeout: float | 
     _on_stream(buffer, tensor, handle, timeout, into_tensor, partial(launch, tensor.pointer))
 
 
-def copy_image(image: Image, given: object, stream: object, timeout: float | None, *, into_tensor: bool) -> None:
+def copy_image(
+    image: Image, half: CudaImage, given: object, stream: object, timeout: float | None, *, into_tensor: bool
+) -> None:
     """Enqueue the copy between an image and a tensor: straight to a 2D surface, and otherwise through a buffer."""
     tensor, handle = describe_tensor(pool_of(image).tracker.side.cuda(), given, stream, into_tensor)
     # Frames come with one layout and many addresses. An image's views share this table, so the level is in the key.
     key = (part_of(image).level, into_tensor, tensor.shape, tensor.strides, tensor.dtype, tensor.readonly)
-    launch = image._surface_copies.get(key)
+    launch = half.copies.get(key)
     if launch is None:
         _check_match(image, tensor, into_tensor)
-        launch = _surface_copy(image, tensor, into_tensor)
+        launch = _surface_copy(image, tensor, into_tensor) if half.array else None
         if launch is None:
             _through_buffer(image, given, handle, timeout, into_tensor)
             return
-        remember(image._surface_copies, key, launch)
+        remember(half.copies, key, launch)
     _on_stream(image, tensor, handle, timeout, into_tensor, partial(launch, tensor.pointer))
 
 
 def _surface_copy(image: Image, tensor: Foreign, into_tensor: bool) -> Launcher | None:
     native, itemsize, shape = part_of(image).native, tensor.dtype.itemsize, image.shape
-    plain = image._array is not None and not (native.spec.layers or native.spec.depth) and native.allows("STORAGE")
+    plain = not (native.spec.layers or native.spec.depth) and native.allows("STORAGE")
     if not plain or tensor.shape not in (shape, shape[:2]):
         return None
     height, width, channels = shape

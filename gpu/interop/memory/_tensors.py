@@ -17,7 +17,7 @@ from ..order._cuda_side import CudaSide
 def describe_tensor(cuda: CudaSide, tensor: Any, stream: object, into_tensor: bool = False) -> tuple[Foreign, int]:
     """A tensor, checked to be on the bridge's GPU, and the stream to copy it on."""
     context = cuda.context
-    handle = context._stream(stream)
+    handle = cuda.stream(stream)
     described = _from_torch(tensor, None if stream is None and context._is_primary else handle)
     if described is None:
         tensor = tensor.detach() if getattr(tensor, "requires_grad", False) else tensor

@@ -13,6 +13,7 @@ from ..._errors import ArgumentError, ContextLostError, VulkanError
 from ..._handles import exported, native_kind
 from ..._lifetime import Record, Resource, creation
 from ..._waiting import Deadline
+from ...cuda._context import parent_of
 from ...vk.driver._external import export_handle
 from ...vk.memory._allocation import Memory
 from ...vk.queues._semaphore import TimelineSemaphore
@@ -39,9 +40,10 @@ class CudaSide(Resource):
     def __init__(self, queues: Queues, context: Context) -> None:
         self.context = context
         self.ordinal: int | None = context.device.ordinal
-        self.native = context._native
-        self.scope: Record | None = context._record
-        self.check, self.stream = self.native.check_alive, context._stream
+        self.parent = parent_of(context)
+        self.native = self.parent.native
+        self.scope: Record | None = self.parent.record
+        self.check, self.stream = self.native.check_alive, self.parent.stream
         self.functions: dict[object, Function] = {}
         """The library's own kernels, once built."""
         self._device, self._lock, self._timelines = queues.device, queues.core.lock, queues.timelines

@@ -7,7 +7,7 @@ from typing import Self
 
 from ..._array import Operand
 from ..._errors import ContextLostError, UnsupportedError
-from ..._lifetime import Block, Resource, check_open, hold, let_go, requests, watched
+from ..._lifetime import Block, Resource, check_open, hold, let_go, record_of, requests, watched
 from ...vk.queues._timeline import Point, wait_for
 from ...work._plan import Custody
 from ...work._steps import Use
@@ -86,7 +86,7 @@ class Loan(Block):
                     check_open(resource)
             check_shared(tracker, tracks)
             if self._given is not None or not tracks:
-                hold(watch, [tracker.queues._record, *([self._given] if isinstance(self._given, Resource) else [])])
+                hold(watch, [record_of(tracker.queues), *([self._given] if isinstance(self._given, Resource) else [])])
             lend(tracker, claim, tracks, stream, "on_cuda")
         except BaseException:
             self._end(claim)

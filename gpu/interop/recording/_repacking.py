@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._array import bytes_as
 from ..._errors import ArgumentError
 from ..._pictures import Axes, find_limits
 from ...vk.memory._formats import Format
@@ -71,8 +72,8 @@ def _gather(
     is_whole = not (target.offset % 4 or target.nbytes % 4)
     written = target if is_whole else builder.scratch(words, _WORD)
     push = {
-        "source": source._derive(-skew, (-(-(skew + source.nbytes) // 4),), _WORD),
-        "target": written._derive(0, (words,), _WORD),
+        "source": bytes_as(source, -skew, (-(-(skew + source.nbytes) // 4),), _WORD),
+        "target": bytes_as(written, 0, (words,), _WORD),
         "words": words,
         "sizes": sizes,
         "strides": [stride * itemsize * (size > 1) for size, stride in zip(sizes, strides, strict=True)],
@@ -89,4 +90,4 @@ def _gather(
     groups = -(-words // _GROUP)
     shader = shipped_shader(builder.tracker, _SHADER)
     steps = dispatch(builder, shader, (min(groups, _ROW), -(-groups // _ROW)), (), {}, push)
-    return [*steps, *([] if is_whole else copies(written._derive(0, target.shape, target.dtype), target))]
+    return [*steps, *([] if is_whole else copies(bytes_as(written, 0, target.shape, target.dtype), target))]

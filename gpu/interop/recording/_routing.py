@@ -15,6 +15,7 @@ from ...work._steps import Step, Use
 from .._routes import QUEUE_ROUTES
 from ..kernels._occupancy import Occupancy, cut_occupancy, describe_gpu
 from ..memory._buffer import Buffer
+from ..memory._image import cuda_half
 from ..memory._pool import Pool
 from ..memory._shared import cuda_address
 from ._host_images import HostImages, image_and_sampling
@@ -104,4 +105,4 @@ def _on_stream(operand: Operand) -> int:
     if isinstance(operand, Buffer):
         return cuda_address(operand)
     image, sampling = image_and_sampling(operand)
-    return image._cuda_object(sampling)
+    return cuda_half(image).handle(part_of(image), sampling)

@@ -199,3 +199,8 @@ class Verbs(Recorder):
         targets = _drawing.targets(builder, target, depth, resolve, clear, clear_depth, viewport)
         steps = _drawing.draw(builder, pipeline, geometry, amount, targets, resources, named, push)
         builder.add([*before, *steps], label, builder.listed(uses))
+
+
+def builder_of(work: Verbs) -> BridgeBuilder:
+    """For the library's own recordings, which have steps that no verb makes."""
+    return work._builder
