@@ -49,7 +49,10 @@ def to_rgba(builder: BridgeBuilder, source: BufferRange, axes: Axes, limits: Any
     sizes = rows, axes.height, columns, axes.width, 4
     strides = columns * picture, row, picture, column, -1 if bgra else channel * (axes.channels > 1)
     kind = _KINDS.get(source.dtype.kind) or _KINDS[source.dtype.name]
-    numbers = {"kind": kind, "black": black, "scale": 255 / (white - black)}
+    parts: list[float] = []  # three floats whose sum is `black`, which may have more digits than one float holds
+    for _ in range(3):
+        parts.append(float(np.float32(black - sum(parts))))
+    numbers: dict[str, Any] = {"kind": kind, "black": parts, "scale": 255 / (white - black)}
     steps = _gather(builder, source, pixels, sizes, strides, first=2 * bgra, channels=3, fill=255, **numbers)
     builder.add(steps, None)
     return pixels
@@ -83,7 +86,7 @@ def _gather(
         "channels": sizes[-1],
         "fill": 0,
         "kind": 0,
-        "black": 0.0,
+        "black": [0.0] * 3,
         "scale": 0.0,
         **options,
     }

@@ -22,7 +22,8 @@ layout(push_constant) uniform Push {
     uint channels;      // how much of the last axis the source has
     uint fill;          // the rest of it
     uint kind;
-    float black, scale;
+    float black[3];     // its sum is the value of black, to more digits than one float has
+    float scale;
 };
 
 // An element of up to four bytes, or the low half of a larger one.
@@ -31,28 +32,46 @@ uint bits(uint at) {
     return itemsize < 4 ? bitfieldExtract(word, int(at % 4 * 8), int(itemsize * 8)) : word;
 }
 
-float wide(uint low, uint high) {
-    if (kind == UNSIGNED) return float(high) * 4294967296.0 + float(low);
-    if (kind == SIGNED) return float(int(high) + int(low >> 31)) * 4294967296.0 + float(int(low));
-    int exponent = int(bitfieldExtract(high, 20, 11)) - 1023 + 127;
-    uint fraction = bitfieldExtract(high, 0, 20) << 3 | low >> 29;
-    if (exponent == 2047 - 1023 + 127) return uintBitsToFloat(high & 0x80000000 | 0x7f800000 | min(fraction | low, 1));
-    return exponent <= 0 ? 0.0 : uintBitsToFloat(high & 0x80000000 | min(exponent, 254) << 23 | fraction);
+// Three floats whose sum is a number with 64 binary digits, the first of which is worth 2 to the `exponent`.
+vec3 split(bool negative, uint high, uint low, int exponent) {
+    if (exponent < -126) return vec3(0);
+    vec3 digits = vec3(high >> 8, (high & 0xff) << 16 | low >> 16, low & 0xffff);
+    precise vec3 parts = ldexp(digits, ivec3(-23, -47, -63));
+    parts *= uintBitsToFloat(exponent + 127 << 23);
+    return negative ? -parts : parts;
 }
 
-float number(uint at) {
-    uint raw = bits(at);
-    if (itemsize == 8) return wide(raw, source.words[at / 4 + 1]);
-    if (kind == UNSIGNED) return float(raw);
-    if (kind == SIGNED) return float(int(raw << 32 - itemsize * 8) >> 32 - itemsize * 8);
-    return kind == HALF ? unpackHalf2x16(raw).x : uintBitsToFloat(kind == BFLOAT ? raw << 16 : raw);
+vec3 from_integer(uint high, uint low) {
+    bool negative = kind == SIGNED && int(high) < 0;
+    if (negative) high = ~high + uint(low == 0), low = -low;
+    if ((high | low) == 0) return vec3(0);
+    int exponent = high != 0 ? 32 + findMSB(high) : findMSB(low), shift = 31 - exponent % 32;
+    if (high == 0) high = low, low = 0;
+    return split(negative, high << shift | low >> 1 >> 31 - shift, low << shift, exponent);
+}
+
+vec3 from_double(uint high, uint low) {
+    int exponent = int(bitfieldExtract(high, 20, 11)) - 1023;
+    bool is_nan = exponent == 1024 && (high << 12 | low) != 0;
+    if (exponent > 127) return vec3(uintBitsToFloat(high & 0x80000000 | (is_nan ? 0x7fc00000 : 0x7f800000)), 0, 0);
+    return split(int(high) < 0, 0x80000000 | high << 11 | low >> 21, low << 11, exponent);
+}
+
+vec3 number(uint at) {
+    uint raw = bits(at), high = itemsize == 8 ? source.words[at / 4 + 1] : 0;
+    if (kind == SIGNED && itemsize < 8) raw = bitfieldExtract(int(raw), 0, int(itemsize * 8)), high = int(raw) >> 31;
+    if (kind <= SIGNED) return itemsize < 4 ? vec3(int(raw), 0, 0) : from_integer(high, raw);
+    if (itemsize == 8) return from_double(high, raw);
+    return vec3(kind == HALF ? unpackHalf2x16(raw).x : uintBitsToFloat(kind == BFLOAT ? raw << 16 : raw), 0, 0);
 }
 
 uint element(uint at) {
     if (at >= end) return 0;
     if (kind == COPY) return bits(at);
-    float value = number(at);
-    return isnan(value) ? 0 : uint(clamp((value - black) * scale + 0.5, 0.0, 255.0));
+    vec3 value = number(at);
+    // In this order the large parts cancel first, so a value near black keeps its last digits.
+    precise float above = value.x - black[0] + value.y - black[1] + value.z - black[2];
+    return isnan(value.x) ? 0 : uint(clamp(above * scale + 0.5, 0.0, 255.0));
 }
 
 void main() {
