@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -164,6 +165,11 @@ class Context(Resource):
         """Block until all work in the context has ended, other libraries' too, or raise WaitTimeoutError."""
         Deadline(timeout)
         with holding(self):
+            if timeout is not None and self._native.raw.cuCtxRecordEvent is None:
+                # Before CUDA 12.5 a context's work cannot be polled, so another thread makes the call that blocks.
+                waiter = threading.Thread(target=self._synchronize_quietly, daemon=True)
+                waiter.start()
+                self._native.wait(lambda: not waiter.is_alive(), timeout, self._native.name)
             self._native.synchronize(timeout)
 
     def trim(self) -> None:
@@ -279,6 +285,10 @@ class Context(Resource):
             self._record.disown()
             self._native.quiesce(deadline.left)
         trim(self._record)
+
+    def _synchronize_quietly(self) -> None:
+        with suppress(Error):  # the waiting thread meets the same error when it synchronizes
+            self.synchronize()
 
     @contextmanager
     def _filling(self, memory: Memory) -> Iterator[Memory]:

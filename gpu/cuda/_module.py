@@ -35,7 +35,7 @@ _REFUSALS = frozenset({200, 209, 218, 221, 222, 223, 300, 302, 303, 500})
 
 @dataclass(frozen=True, kw_only=True)
 class JitOptions:
-    """How the driver compiles PTX. They do not change a cubin.
+    """How the driver compiles PTX. Code that is a cubin already is refused, if they would have changed it.
 
     Attributes:
         max_registers: The most registers for each thread, from 1 to 255.
@@ -81,6 +81,10 @@ class Module(Resource):
         self._binary: Binary = code.build(
             major * 10 + minor, want="ptx" if jit else "cubin", driver_version=version, stream=True
         )
+        if jit and self._binary.format == "cubin" and set(jit._for_driver()) - {"LOG_VERBOSE"}:
+            raise ArgumentError(
+                f"{code.name} is a cubin, which jit= cannot change: load its source or PTX, or load it without jit="
+            )
         self._history = History()
         native, size = parent.native, len(self._binary.data)
         label = label or code.name

@@ -159,6 +159,19 @@ def test_synchronize_and_close_take_a_timeout():
         assert context.closed
 
 
+def test_synchronize_takes_a_timeout_on_a_driver_that_cannot_poll_a_context(context, monkeypatch):
+    monkeypatch.setattr(context._native.raw, "cuCtxRecordEvent", None)
+    others = set(threading.enumerate())
+    with context.stream() as stream:
+        with held(context, stream), pytest.raises(gpu.WaitTimeoutError):
+            context.synchronize(timeout=0.01)
+        context.synchronize(timeout=10)
+        assert stream.done
+    for thread in set(threading.enumerate()) - others:
+        if thread.name.endswith("(_synchronize_quietly)"):
+            thread.join()
+
+
 def test_every_call_works_from_fresh_threads_at_once(context, scale):
     start = threading.Barrier(4)
 

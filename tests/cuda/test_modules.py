@@ -130,6 +130,13 @@ def test_jit_options_apply_to_source_too(context):
         context.load_module(KERNELS, jit={"max_registers": 32})
 
 
+def test_jit_options_are_refused_for_a_cubin(context):
+    cubin = gpu.compile(KERNELS, target="sm_{}{}".format(*context.device.compute_capability)).binary
+    with pytest.raises(gpu.ArgumentError, match="is a cubin, which jit= cannot change"):
+        context.load_module(source=cubin, jit=JitOptions(max_registers=32))
+    assert "scale" in context.load_module(source=cubin, jit=JitOptions(verbose=True)).kernel_names
+
+
 def test_collection_during_a_capture_leaves_it_valid(context, stream, scale):
     ones, out = context.array(np.ones(4, "f4")), context.zeros(4, "f4")
     scale.launch(1, 4, Interface(ones), out, 1.0, 4, stream=stream)  # leaves a loan to poll
