@@ -116,7 +116,7 @@ def device(_devices, route):
     """A validating device for the route. The test must leave nothing on it, and break no rule of a stand-in's."""
     device = _devices(route)
     for queue in device._queues.values():
-        queue._own_lane()  # made on first use, and no test's leak
+        queue.own_lane()  # made on first use, and no test's leak
     with leaks.checked():
         yield device
 
@@ -136,7 +136,7 @@ def auto_bridge(device, route):
 
 def _is_lost(device):
     """A test that has the layer simulate a loss takes every open device with it."""
-    device.queue._own_lane().timeline.poll()
+    device.queue._native.own_lane().timeline.poll()
     return device._core.lost
 
 

@@ -24,6 +24,7 @@ from ..vk.memory._formats import find_format
 from ..vk.memory._native_image import ImageSpec
 from ..vk.memory._sampler import Sampler
 from ..vk.pipelines._graphics import Pipeline, State
+from ..vk.queues._semaphore import is_outside_timeline
 from ..vk.queues._timeline import Submission, wait_for
 from ..work._steps import Use
 from ._closing import check_can_leave, close_everything
@@ -581,7 +582,7 @@ class Bridge(Resource):
         tracks, tracker, deadline = tracks_of(self._record, resources, "wait"), self._tracker, Deadline(timeout)
         tracker.open_recordings.check("wait()", [Use(each, 0, True) for each in resources])
         with holding(self, *resources):
-            if isinstance(semaphore, TimelineSemaphore) and semaphore._outside and not trusted and value is not None:
+            if is_outside_timeline(semaphore) and not trusted and value is not None:
                 semaphore.wait(value, timeout)
             tracker.when_free(tracks, lambda _: tracker.join(tracks, [(semaphore, value)], ()), None, deadline.left)
             written(tracks)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from uuid import UUID
 
@@ -26,6 +26,7 @@ from .driver._physical import NV_LAUNCH, NVX_LAUNCH, DeviceInfo, Physical, choos
 from .memory._buffer import Buffer
 from .pipelines._cuda import ROUTE_FAILURES, CudaModule, choose_routes, cuda_routes, proven
 from .pipelines._pipeline import ComputePipeline
+from .queues._lane import NativeQueue
 from .queues._queue import Queue
 from .queues._semaphore import BinarySemaphore, TimelineSemaphore
 from .queues._timeline import wait_for
@@ -96,7 +97,7 @@ class Device(OnDevice):
             core.messages, core.debug_utils = shared.messages, shared.debug_utils
             core.validates = bool(validate)
             self._instance = shared.raw
-            made = {family: Queue(self, _get_queue(core, family), family) for family in core.families}
+            made = {family: NativeQueue(self, _get_queue(core, family), family) for family in core.families}
             self._queues = {engine: made[family] for engine, family in families.items()}
             core.raise_messages()
         self._record = record
@@ -143,8 +144,8 @@ class Device(OnDevice):
             core.borrowed, core.queue_lock = True, lock
             for name in ("vkWaitSemaphores", "vkGetBufferDeviceAddress"):
                 getattr(core.fn, name)  # raises if the renderer asked for a Vulkan before 1.2
-            only = Queue(self, raw_queue, family)
-            self._queues = {engine: only for engine in Engine if engine <= only._engine}
+            only = NativeQueue(self, raw_queue, family)
+            self._queues = {engine: only for engine in Engine if engine <= only.engine}
         self._record = record
         return self
 
@@ -310,7 +311,7 @@ class Device(OnDevice):
 
     def wait(self, timeout: float | None = None) -> None:
         """Block until everything submitted through this device's queue objects has finished."""
-        lanes = [queue._lane for queue in self._queues.values() if queue._lane]
+        lanes = [queue.lane for queue in self._queues.values() if queue.lane]
         wait_for([(lane.timeline, lane.timeline.submitted) for lane in lanes], timeout)
 
     def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
@@ -331,8 +332,8 @@ class Device(OnDevice):
         finally:
             with self._core.lock:
                 for queue in self._queues.values():
-                    if queue._lane:
-                        queue._lane.close()
+                    if queue.lane:
+                        queue.lane.close()
                 super().close()
         self._core.raise_messages()
 
@@ -343,9 +344,23 @@ class Device(OnDevice):
         return choose_routes(self._core, route)
 
     def _queue_for(self, engine: Engine) -> Queue:
-        if engine not in self._queues:
-            raise UnavailableError(f"{self._name()} has no queue that can draw or blit")
-        return self._queues[engine]
+        return self._faces[queue_for(self, engine)]
+
+    @cached_property
+    def _faces(self) -> dict[NativeQueue, Queue]:
+        return {native: Queue(native) for native in self._queues.values()}
+
+
+def queues_of(device: Device) -> dict[Engine, NativeQueue]:
+    """The queue for each kind of work that a device can run."""
+    return device._queues
+
+
+def queue_for(device: Device, engine: Engine) -> NativeQueue:
+    """One of `queues_of`, or an error that says that there is none."""
+    if engine not in device._queues:
+        raise UnavailableError(f"{device._name()} has no queue that can draw or blit")
+    return device._queues[engine]
 
 
 def _choose_families(physical: Physical, with_graphics: bool) -> dict[Engine, int]:

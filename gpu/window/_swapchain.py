@@ -18,8 +18,7 @@ from ..vk.driver._core import handle_for
 from ..vk.driver._creation import has_queue_to_present
 from ..vk.memory._image import part_of
 from ..vk.queues._barriers import Command, all_memory, barrier, spread
-from ..vk.queues._lane import Lane
-from ..vk.queues._queue import Queue
+from ..vk.queues._lane import Lane, NativeQueue
 from ..vk.queues._timeline import Point, wait_for
 from ..work._steps import Engine
 from ._placing import Size, fit
@@ -182,7 +181,7 @@ class Surface(Resource):
         with _presenting:
             try:
                 with core.queue_lock or nullcontext():
-                    return int(core.fn.vkQueuePresentKHR(presenter.queue._raw, info))
+                    return int(core.fn.vkQueuePresentKHR(presenter.queue.raw, info))
             finally:
                 # A present signals nothing, so an empty submission behind it marks when its semaphore is free.
                 with core.lock:
@@ -255,7 +254,7 @@ class _Swapchain(Resource):
         self._record = record
 
 
-def _queue_to_present(lane: Lane) -> Queue:
+def _queue_to_present(lane: Lane) -> NativeQueue:
     """The spare queue beside that lane's. A device that has none shares the lane's own, which then needs a lock."""
     core, queue = lane.core, lane.queue
     if core.borrowed or not has_queue_to_present(core.physical, queue.family):
@@ -263,7 +262,7 @@ def _queue_to_present(lane: Lane) -> Queue:
             core.queue_lock = core.queue_lock or new_lock()
         return queue
     core.fn.vkGetDeviceQueue(core.raw, queue.family, 1, spare := vk.ffi.new("VkQueue *"))
-    return Queue(queue.device, spare[0], queue.family)
+    return NativeQueue(queue.device, spare[0], queue.family)
 
 
 def _call(cmd: Raw, function: Any) -> None:

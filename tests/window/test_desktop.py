@@ -115,7 +115,7 @@ def test_other_threads_go_on_while_the_driver_waits_for_the_display(window, brid
     window.show(data)
     core = bridge.device._core
     present, went_on = core.fn.vkQueuePresentKHR, []
-    has_spare_queue = window._output._surface._presenter.queue.handle != window._output._surface._lane.queue.handle
+    has_spare_queue = window._output._surface._presenter.queue.raw != window._output._surface._lane.queue.raw
     assert has_spare_queue == standin.active()  # which has the queues of an H100, where lavapipe has just one
 
     def meanwhile():

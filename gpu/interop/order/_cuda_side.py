@@ -16,7 +16,7 @@ from ..._waiting import Deadline
 from ...cuda._context import parent_of
 from ...vk.driver._external import export_handle
 from ...vk.memory._allocation import Memory
-from ...vk.queues._semaphore import TimelineSemaphore
+from ...vk.queues._semaphore import TimelineSemaphore, timeline_of
 from ...vk.queues._timeline import Point, Timeline
 from ...work._plan import waits_for
 from ._queues import Queues
@@ -139,7 +139,7 @@ class CudaSide(Resource):
     def _share(self, timeline: Timeline) -> ExternalSemaphore:
         """Import a timeline into CUDA, through its exportable twin if it has one."""
         source = timeline.twin or timeline
-        with exported(export_handle(source.core, "Semaphore", source._raw, source.record), native_kind()) as handle:
+        with exported(export_handle(source.core, "Semaphore", source.raw, source.record), native_kind()) as handle:
             imported = self.context.import_semaphore(handle, label=source.record.label)
         imported._record.need(source.record)
         self._record.own(imported)
@@ -161,7 +161,7 @@ class CudaSide(Resource):
                     self._signallers[key] = timeline
                     return timeline
         with TimelineSemaphore(self._device, exportable=True, label=self.name) as semaphore:
-            self._share(timeline := semaphore._timeline)
+            self._share(timeline := timeline_of(semaphore))
         timeline.watch, timeline.upstream = self._watch, self._timelines.of_queues
         with self._lock:
             self._timelines.of_streams.append(timeline)

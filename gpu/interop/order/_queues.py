@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..._errors import ArgumentError
 from ..._lifetime import Resource, creation
-from ...vk import Device
+from ...vk._device import Device, queue_for, queues_of
 from ...vk.driver._api import QUEUE_FAMILY_EXTERNAL, QUEUE_FAMILY_IGNORED, Raw, vk
 from ...vk.driver._core import core_of
 from ...vk.memory._native_image import NativeImage
@@ -49,17 +49,17 @@ class Queues(Resource):
         with core.child("bridge queues") as record:
             record.uses[self.timelines] = 0
             made = {}
-            for queue in dict.fromkeys(device._queues.values()):
-                made[queue] = lane = Lane(queue, f"{queue._engine.name.lower()} queue", shared=shared)
+            for queue in dict.fromkeys(queues_of(device).values()):
+                made[queue] = lane = Lane(queue, queue.name, shared=shared)
                 record.own(lane)
                 self._add(lane.timeline)
-            self.lanes = {engine: made[queue] for engine, queue in device._queues.items()}
+            self.lanes = {engine: made[queue] for engine, queue in queues_of(device).items()}
         self._record = record
 
     def lane(self, engine: Engine) -> Lane:
         """The lane for a kind of Vulkan work."""
         if engine not in self.lanes:
-            self.device._queue_for(engine)  # raises
+            queue_for(self.device, engine)  # raises
         return self.lanes[engine]
 
     def last_lane(self, tracks: Iterable[Track]) -> Lane:

@@ -25,7 +25,8 @@ from ..._lifetime import Block, Record, Resource, collect, holding, requests, tr
 from ..._waiting import Deadline, poll
 from ...vk.driver._api import Raw, vk
 from ...vk.queues._barriers import barrier
-from ...vk.queues._lane import Lane, Publish, SemaphoreUse, SubmitInfo
+from ...vk.queues._lane import Lane, Publish, SubmitInfo
+from ...vk.queues._semaphore import SemaphoreUse
 from ...vk.queues._timeline import Point, Timeline, wait_for
 from ...work._access import Access
 from ...work._explain import Outlook

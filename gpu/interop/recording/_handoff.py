@@ -67,7 +67,7 @@ class Handoff(Block):
         """The (timeline VkSemaphore, value) pairs that the submission must wait for, at stage ALL_COMMANDS."""
         self._expect("waits", "entered", "acquired", "released")
         self._read.add("waits")
-        return [(to_int(timeline._raw), value) for timeline, value in waits_for(self._tracks, None).items()]
+        return [(to_int(timeline.raw), value) for timeline, value in waits_for(self._tracks, None).items()]
 
     @property
     def signals(self) -> list[tuple[int, int]]:
@@ -75,7 +75,7 @@ class Handoff(Block):
         self._expect("signals", "entered", "acquired", "released")
         self._read.add("signals")
         timeline, value = self._point
-        return [(to_int(each._raw), value) for each in (timeline, timeline.twin) if each]
+        return [(to_int(each.raw), value) for each in (timeline, timeline.twin) if each]
 
     def acquire(self, command_buffer: object) -> None:
         """Record the barrier that brings the resources to the renderer's queue."""

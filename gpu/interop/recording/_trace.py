@@ -146,7 +146,7 @@ class Trace(Block):
     def _stamps(self, lane: Lane) -> tuple[Callable[[Raw], None], Callable[[Raw], None], Callable[[], Sequence[float]]]:
         """What records a span's start, what records its end, and what reads the two."""
         stamps, first = self._queries.get(lane) or (None, _QUERIES)
-        on_host = lane.queue._engine is Engine.TRANSFER
+        on_host = lane.queue.engine is Engine.TRANSFER
         if stamps is None or first == _QUERIES:
             stamps, first = Timestamps(lane.core, self._record, lane.queue.family, _QUERIES), 0
             if on_host:

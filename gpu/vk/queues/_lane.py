@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ..._errors import ArgumentError, WaitTimeoutError, show
-from ..._lifetime import Resource, creation, holding, name_of
+from ..._errors import WaitTimeoutError
+from ..._lifetime import Resource, check_open, collect, creation, holding, record_of
 from ..._waiting import poll
+from ...work._steps import Engine
 from ..driver._api import Raw, new, vk
 from ..driver._core import core_of
 from ._pools import CommandPools
-from ._semaphore import Semaphore, own_timeline
-from ._timeline import Point, Timeline
+from ._semaphore import SemaphoreUse, SemaphoreUses, own_timeline
+from ._timeline import Point, Submission, Timeline
 
 if TYPE_CHECKING:
-    from ._queue import Queue
-
-SemaphoreUse: TypeAlias = Semaphore | tuple[Semaphore, int | None]
+    from .._device import Device
 
 Publish: TypeAlias = Callable[[Point], object]
 """Notes that a submission has been made, given the point at which it ends. It must bear being called twice."""
@@ -29,6 +28,29 @@ _LOCK_PATIENCE = 30.0
 _PlainLock: Any = type(threading.Lock())
 
 
+class NativeQueue:
+    """A VkQueue, and the widest kind of work that it can run. `Queue` is its public face."""
+
+    def __init__(self, device: Device, raw: Raw, family: int) -> None:
+        self.device, self.raw, self.family = device, raw, family
+        flags = core_of(device).physical.family_flags[family]
+        self.engine = Engine.TRANSFER
+        if flags & vk.QUEUE_COMPUTE_BIT:
+            self.engine = Engine.GRAPHICS if flags & vk.QUEUE_GRAPHICS_BIT else Engine.COMPUTE
+        self.name = f"{self.engine.name.lower()} queue"
+        self.lane: Lane | None = None
+        """The lane of the device's own command buffers, once there has been one."""
+
+    def own_lane(self) -> Lane:
+        """`lane`, which is made on first use."""
+        with core_of(self.device).lock:
+            check_open(self.device)
+            if self.lane is None:
+                lane = Lane(self, self.name)
+                self.lane, record_of(lane).kept = lane, True
+            return self.lane
+
+
 class Lane(Resource):
     """Each user of a queue has a lane of its own, so that closing it leaves nothing on the device.
 
@@ -36,7 +58,7 @@ class Lane(Resource):
     """
 
     @creation
-    def __init__(self, queue: Queue, label: str, *, shared: bool = False) -> None:
+    def __init__(self, queue: NativeQueue, label: str, *, shared: bool = False) -> None:
         self.queue = queue
         self.core = core = core_of(queue.device)
         with core.child("VkCommandPool", label) as record:
@@ -59,7 +81,7 @@ class Lane(Resource):
     ) -> Point:
         """Enqueue command buffers after `waits`, and signal the timeline's next value, then `signals`.
 
-        Both map a `Timeline` or a `Semaphore` to a value. With `share`, CUDA can wait for the point too.
+        Both map what has a `raw` VkSemaphore to a value. With `share`, CUDA can wait for the point too.
         """
         shape = (len(commands), len(waits), share, len(signals))
         info = self._infos.get(shape) or self._infos.setdefault(shape, self.new_info(*shape))
@@ -69,7 +91,7 @@ class Lane(Resource):
     def new_info(self, commands: int, waits: int, share: bool, signals: int = 0) -> SubmitInfo:
         """Room for a submission of that shape."""
         own = [self.timeline, *([self.timeline.twin] if share and self.timeline.twin else [])]
-        return SubmitInfo(self.queue._raw, commands, waits, own, signals)
+        return SubmitInfo(self.queue.raw, commands, waits, own, signals)
 
     def send(self, info: SubmitInfo, publish: Publish) -> Point:
         """Enqueue `info` as it stands. Every submission ends here.
@@ -108,32 +130,26 @@ class Lane(Resource):
         publish: Publish,
     ) -> Point:
         """As `submit`, with the user's semaphores, which are checked first and kept until the work is done."""
-        waiting, signalling = self._unpack(waits), self._unpack(signals)
-        with holding(*waiting, *signalling):
-            wait_values = {semaphore: semaphore._check_wait(value) for semaphore, value in waiting.items()}
-            signal_values = {semaphore: semaphore._check_signal(value) for semaphore, value in signalling.items()}
+        uses = SemaphoreUses(self.core, waits, signals)
+        with holding(*uses.semaphores):
+            wait_values, signal_values = uses.check()
 
             def publish_all(point: Point) -> None:
-                for signalled, values in ((False, wait_values), (True, signal_values)):
-                    for semaphore, value in values.items():
-                        semaphore._note(value, signalled=signalled)
-                        semaphore._record.uses[self.timeline] = point[1]
+                uses.note(point)
                 publish(point)
 
             return self.submit(commands, {**after, **wait_values}, True, signal_values, publish_all)
 
-    def _unpack(self, uses: Sequence[SemaphoreUse]) -> dict[Semaphore, int | None]:
-        unpacked: dict[Semaphore, int | None] = {}
-        for use in uses if isinstance(uses, Iterable) else [uses]:
-            semaphore, value = use if isinstance(use, tuple) and len(use) == 2 else (use, None)
-            if not isinstance(semaphore, Semaphore):
-                raise ArgumentError(f"expected a binary semaphore or (timeline semaphore, value), not {show(use)}")
-            if core_of(semaphore) is not self.core:
-                raise ArgumentError(f"{name_of(semaphore)} belongs to another device")
-            if semaphore in unpacked:
-                raise ArgumentError(f"{name_of(semaphore)} is named twice")
-            unpacked[semaphore] = value
-        return unpacked
+    def submit_alone(
+        self, commands: Sequence[Raw], keeper: Resource, waits: Sequence[SemaphoreUse], signals: Sequence[SemaphoreUse]
+    ) -> Submission:
+        """A submit with no bridge, which takes the device's lock itself. `keeper` lives until the work has ended."""
+        collect()
+        with holding(keeper), self.core.lock:
+            self.core.check_not_lost()
+            point = self.submit_with(commands, {}, waits, signals, lambda point: record_of(keeper).uses.update([point]))
+        self.core.raise_messages()
+        return Submission([point])
 
 
 def _await_release(lock: Any) -> None:
@@ -154,7 +170,7 @@ class SubmitInfo:
         self.commands = make("VkCommandBuffer[]", commands)
         self.waits, self.wait_values = make("VkSemaphore[]", waits), make("uint64_t[]", waits)
         self.signals, self.signal_values = make("VkSemaphore[]", signals), make("uint64_t[]", signals)
-        self.signals[0 : len(own)] = [timeline._raw for timeline in own]
+        self.signals[0 : len(own)] = [timeline.raw for timeline in own]
         values = new(
             "VkTimelineSemaphoreSubmitInfo",
             waitSemaphoreValueCount=waits,
@@ -176,11 +192,11 @@ class SubmitInfo:
         self.arguments = (queue, 1, info, vk.NULL)
 
     def load(self, commands: Sequence[Raw], waits: Mapping[Any, int], signals: Mapping[Any, int] = _NONE) -> None:
-        """Fill it in. `waits` and `signals` map a `Timeline` or a `Semaphore` to a value."""
+        """Fill it in. `waits` and `signals` are as for `Lane.submit`."""
         self.commands[0 : len(commands)] = commands
         if waits:
             for index, (awaited, value) in enumerate(waits.items()):
-                self.waits[index], self.wait_values[index] = awaited._raw, value
+                self.waits[index], self.wait_values[index] = awaited.raw, value
         if signals:
             for index, (signalled, value) in enumerate(signals.items(), self.last_own + 1):
-                self.signals[index], self.signal_values[index] = signalled._raw, value
+                self.signals[index], self.signal_values[index] = signalled.raw, value

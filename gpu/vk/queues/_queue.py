@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..._lifetime import check_open, collect, holding, record_of
-from ...work._steps import Engine
-from ..driver._api import Raw, to_int, vk
+from ..._lifetime import check_open
+from ..driver._api import to_int
 from ..steps._commands import CommandBuffer
-from ._lane import Lane, SemaphoreUse
+from ._lane import NativeQueue
+from ._semaphore import SemaphoreUse
 from ._timeline import Submission
 
 if TYPE_CHECKING:
@@ -19,63 +19,33 @@ if TYPE_CHECKING:
 class Queue:
     """A VkQueue. Made by its device, and usable from any thread."""
 
-    def __init__(self, device: Device, raw: Raw, family: int) -> None:
-        self._device = device
-        self._core = device._core
-        self._raw = raw
-        self._family = family
-        flags = self._core.physical.family_flags[family]
-        self._engine = Engine.TRANSFER
-        if flags & vk.QUEUE_COMPUTE_BIT:
-            self._engine = Engine.GRAPHICS if flags & vk.QUEUE_GRAPHICS_BIT else Engine.COMPUTE
-        self._lane: Lane | None = None
+    def __init__(self, native: NativeQueue) -> None:
+        self._native = native
 
     @property
     def device(self) -> Device:
         """The device that this belongs to."""
-        return self._device
+        return self._native.device
 
     @property
     def family(self) -> int:
         """The queue family's index."""
-        return self._family
+        return self._native.family
 
     @property
     def handle(self) -> int:
         """The VkQueue."""
-        check_open(self._device)
-        return to_int(self._raw)
+        check_open(self._native.device)
+        return to_int(self._native.raw)
 
     def record(self, *, label: str | None = None) -> CommandBuffer:
         """Start a command buffer for this queue; use it in a `with` block."""
-        return CommandBuffer(self, label)
+        return CommandBuffer(self._native, label)
 
     def submit(self, *, waits: Sequence[SemaphoreUse] = (), signals: Sequence[SemaphoreUse] = ()) -> Submission:
         """Wait for and signal semaphores, with no commands between."""
-        return self._submit(None, waits, signals)
+        lane = self._native.own_lane()
+        return lane.submit_alone([], lane, waits, signals)
 
     def __repr__(self) -> str:
-        return f"<Queue {self._engine.name.lower()}, family {self._family}>"
-
-    def _own_lane(self) -> Lane:
-        with self._core.lock:
-            check_open(self._device)
-            if self._lane is None:
-                lane = Lane(self, f"{self._engine.name.lower()} queue")
-                self._lane, record_of(lane).kept = lane, True
-            return self._lane
-
-    def _submit(
-        self, commands: CommandBuffer | None, waits: Sequence[SemaphoreUse], signals: Sequence[SemaphoreUse]
-    ) -> Submission:
-        collect()
-        lane = commands._lane if commands else self._own_lane()
-        with holding(commands or lane), self._core.lock:
-            if commands:
-                commands._check_finished()
-            self._core.check_not_lost()
-            uses = record_of(commands).uses if commands else {}
-            raws = [commands._raw] if commands else []
-            point = lane.submit_with(raws, {}, waits, signals, lambda point: uses.update([point]))
-        self._core.raise_messages()
-        return Submission([point])
+        return f"<Queue {self._native.engine.name.lower()}, family {self.family}>"

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 
 from ..._dtypes import whole_number
-from ..._errors import ArgumentError
-from ..._lifetime import Record, creation, holding
+from ..._errors import ArgumentError, show
+from ..._lifetime import Record, creation, holding, name_of
 from ..driver._api import Raw, chain, new, vk
 from ..driver._core import Child, Core
 from ..driver._external import export_handle, import_semaphore, opaque_type, require_sharing
-from ._timeline import Timeline, awaited, wait_for
+from ._timeline import Point, Timeline, awaited, wait_for
 
 if TYPE_CHECKING:
     from .._device import Device
@@ -39,7 +40,6 @@ class Semaphore(Child, ABC):
     ) -> None:
         core: Core = device._core
         self._core = core
-        self._device = device
         self._exportable = exportable
         self._outside = imported is not None or borrowed is not None
         if exportable or imported is not None:
@@ -174,6 +174,58 @@ class BinarySemaphore(Semaphore):
         if not allowed and not self._outside:
             raise ArgumentError(f"{self._name()} {complaint}")
         return 0
+
+
+SemaphoreUse: TypeAlias = Semaphore | tuple[Semaphore, int | None]
+
+
+class _Handle(NamedTuple):
+    raw: Raw
+
+
+class SemaphoreUses:
+    """The user's semaphores that one submission waits for and signals."""
+
+    def __init__(self, core: Core, waits: Sequence[SemaphoreUse], signals: Sequence[SemaphoreUse]) -> None:
+        self._waits, self._signals = _unpack(core, waits), _unpack(core, signals)
+        self.semaphores = [*self._waits, *self._signals]
+
+    def check(self) -> list[dict[_Handle, int]]:
+        """The waits and the signals, as `Lane.submit` takes them. Raises for one that is invalid or would hang."""
+        self._waits = {each: each._check_wait(value) for each, value in self._waits.items()}
+        self._signals = {each: each._check_signal(value) for each, value in self._signals.items()}
+        return [{_Handle(each._raw): value for each, value in uses.items()} for uses in (self._waits, self._signals)]
+
+    def note(self, point: Point) -> None:
+        """Note that the submission has been made, and ends at `point`. May be repeated."""
+        for signalled, uses in ((False, self._waits), (True, self._signals)):
+            for semaphore, value in uses.items():
+                semaphore._note(value, signalled=signalled)
+                semaphore._record.uses[point[0]] = point[1]
+
+
+def _unpack(core: Core, uses: Sequence[SemaphoreUse]) -> dict[Semaphore, Any]:
+    unpacked: dict[Semaphore, Any] = {}
+    for use in uses if isinstance(uses, Iterable) else [uses]:
+        semaphore, value = use if isinstance(use, tuple) and len(use) == 2 else (use, None)
+        if not isinstance(semaphore, Semaphore):
+            raise ArgumentError(f"expected a binary semaphore or (timeline semaphore, value), not {show(use)}")
+        if semaphore._core is not core:
+            raise ArgumentError(f"{name_of(semaphore)} belongs to another device")
+        if semaphore in unpacked:
+            raise ArgumentError(f"{name_of(semaphore)} is named twice")
+        unpacked[semaphore] = value
+    return unpacked
+
+
+def is_outside_timeline(semaphore: object) -> TypeGuard[TimelineSemaphore]:
+    """Whether it is a timeline that other code may signal."""
+    return isinstance(semaphore, TimelineSemaphore) and semaphore._outside
+
+
+def timeline_of(semaphore: TimelineSemaphore) -> Timeline:
+    """The state behind a semaphore."""
+    return semaphore._timeline
 
 
 def own_timeline(device: Device, owner: Record, label: str, *, twin: bool) -> Timeline:

@@ -29,7 +29,7 @@ class Timeline:
     def __init__(self, core: Core, record: Record, raw: Raw, initial: int = 0) -> None:
         self.core = core
         self.record = record
-        self._raw = raw
+        self.raw = raw
         self.submitted = initial
         """The highest value that some enqueued work will signal. Changed under the device's lock."""
         self.taken = initial
@@ -55,7 +55,7 @@ class Timeline:
         """The highest value known to be reached."""
         with _lifetime.lock:  # which keeps the semaphore from being destroyed meanwhile
             if self.reached != _EVERYTHING and not self.core.lost:
-                result = self._query(self.core.raw, self._raw, self._out)
+                result = self._query(self.core.raw, self.raw, self._out)
                 if result == 0:
                     self._advance(self._out[0])
                 self.core.lost |= result == DEVICE_LOST
@@ -77,7 +77,7 @@ class Timeline:
         """One short wait. The caller keeps the semaphore alive."""
         if self.polled:
             return poll(lambda: self.has_reached(value), seconds, _SPIN)
-        info = new("VkSemaphoreWaitInfo", semaphoreCount=1, pSemaphores=[self._raw], pValues=[value])
+        info = new("VkSemaphoreWaitInfo", semaphoreCount=1, pSemaphores=[self.raw], pValues=[value])
         if self.core.call("vkWaitSemaphores", info, int(seconds * 1e9), subject=self.record):
             return False
         with _lifetime.lock:
@@ -93,7 +93,7 @@ class Timeline:
 
     def signal(self, value: int) -> None:
         """Signal from the host. The caller holds the device's lock."""
-        self.core.call("vkSignalSemaphore", new("VkSemaphoreSignalInfo", semaphore=self._raw, value=value))
+        self.core.call("vkSignalSemaphore", new("VkSemaphoreSignalInfo", semaphore=self.raw, value=value))
         self.submitted = max(self.submitted, value)
 
     def _advance(self, value: int) -> None:

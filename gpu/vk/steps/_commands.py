@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from ..._array import Operand
 from ..._errors import ArgumentError, UnsupportedError, show
@@ -16,14 +16,12 @@ from ..memory._buffer import Buffer
 from ..memory._storage import host_array, storage_of
 from ..pipelines._cuda import CudaFunction, queue_obstacle
 from ..queues._barriers import all_memory, barrier
-from ..queues._lane import SemaphoreUse
+from ..queues._lane import NativeQueue
+from ..queues._semaphore import SemaphoreUse
 from ..queues._timeline import Submission
 from ._builder import Builder
 from ._encoding import commands_for
 from ._recorder import Recorder
-
-if TYPE_CHECKING:
-    from ..queues._queue import Queue
 
 _FIXED = "a command buffer is fixed once recorded: gpu.param needs a gpu.Bridge"
 
@@ -35,9 +33,8 @@ class CommandBuffer(Recorder):
     """
 
     @creation
-    def __init__(self, queue: Queue, label: str | None) -> None:
-        self._queue = queue
-        self._lane = queue._own_lane()
+    def __init__(self, queue: NativeQueue, label: str | None) -> None:
+        self._lane = queue.own_lane()
         record = core_of(queue.device).child("VkCommandBuffer", label, needs=[record_of(self._lane)])
         super().__init__(_QueueBuilder(queue, record))
 
@@ -79,10 +76,8 @@ class CommandBuffer(Recorder):
 
     def submit(self, *, waits: Sequence[SemaphoreUse] = (), signals: Sequence[SemaphoreUse] = ()) -> Submission:
         """Enqueue this, from any thread. Each entry is a binary semaphore or a (timeline semaphore, value) pair."""
-        return self._queue._submit(self, waits, signals)
-
-    def _check_finished(self) -> None:
         self._builder.check_finished()
+        return self._lane.submit_alone([self._raw], self, waits, signals)
 
     def _finish(self) -> None:
         core = self._builder.core
@@ -95,9 +90,9 @@ class CommandBuffer(Recorder):
 class _QueueBuilder(Builder):
     """Takes what one queue can run with no bridge: its device's own buffers, and no `gpu.param`."""
 
-    def __init__(self, queue: Queue, record: Record) -> None:
+    def __init__(self, queue: NativeQueue, record: Record) -> None:
         super().__init__("CommandBuffer", core_of(queue.device), record)
-        self._device, self._engine = queue.device, queue._engine
+        self._device, self._engine = queue.device, queue.engine
 
     def bind(self, step: Step) -> Sequence[Step]:
         if step.late:
