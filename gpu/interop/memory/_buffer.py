@@ -153,15 +153,18 @@ class Buffer(BufferRange, Shared):
             return False
         if track.on_write is not None:
             written([track])
+        if self._view_closed:
+            self._check_open()
+        target = track, self._storage.raw, self._start, nbytes
         if nbytes <= _MAX_INLINE and not (self._start | nbytes) % 4:
             data = source.tobytes()
-            if not tracker.when_free((track,), tracker.uploads.add, (self, data), timeout, (), False):
+            if not tracker.when_free((track,), tracker.uploads.add, (target, data), timeout, (), False):
                 require_usage(self, "TRANSFER_DST")
                 with holding(self):
                     run_once(tracker, [Step(Update(self), [use(self, Access.TRANSFER, True)], data)], "write", timeout)
             return True
         pool = self._pool
-        return tracker.uploads.accepts(track) and pool.stages.write_later(self, source, timeout, pool.new_stage)
+        return tracker.uploads.accepts(track) and pool.stages.write_later(target, source, timeout, pool.new_stage)
 
     def _write_from_host(self, source: NDArray[Any], timeout: float | None) -> None:
         track = self._record

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._lifetime import finish
-from ...vk.memory._storage import BufferRange, Storage, host_array
+from ..._lifetime import Resource, finish
+from ...vk.memory._storage import Storage
 from ..order._track import Track
 from ..order._tracker import Tracker
+from ..order._uploads import Target
 
 MAX_REUSED = 256 << 10
 """The largest such write."""
 
 
-class Stage(BufferRange):
+class Stage(Resource):
     """A piece of mapped memory, which holds one write at a time."""
 
-    if TYPE_CHECKING:
-        _record: Track
-
     def __init__(self, track: Track, storage: Storage) -> None:
-        self._record, self._storage, self._start = track, storage, track.offset
-        self._set_layout(track.nbytes, "u1")
-        self.memory = host_array(self)
+        self._record = self.track = track
+        self.raw = storage.raw
+        self.memory = (ctypes.c_char * track.nbytes).from_address(storage.mapped + track.offset)
 
 
 class Stages:
@@ -44,7 +43,7 @@ class Stages:
         return sum(size * len(stages) for size, stages in list(self._by_size.items()))
 
     def write_later(
-        self, buffer: BufferRange, source: NDArray[Any], timeout: float | None, make: Callable[[int], Stage | None]
+        self, target: Target, source: NDArray[Any], timeout: float | None, make: Callable[[int], Stage | None]
     ) -> bool:
         """Stage a write to go along with the next submission, and say whether that could be done.
 
@@ -54,13 +53,13 @@ class Stages:
         stages = self._by_size[size]
         if (stage := _take_idle(stages) or make(size)) is None:
             return False
-        track = stage._record
+        track = stage.track
         track.calls += 1  # which keeps the memory mapped, should the bridge be closed during the copy
         try:
             if not track.owned:
                 return False
             np.ndarray(source.shape, source.dtype, stage.memory)[...] = source
-            return tracker.when_free((buffer._record,), tracker.uploads.add, (buffer, stage), timeout, (), False)  # type: ignore[arg-type]
+            return tracker.when_free(target[:1], tracker.uploads.add, (target, stage), timeout, (), False)
         finally:
             track.calls -= 1
             if track.owned:
@@ -80,7 +79,7 @@ def _take_idle(stages: deque[Stage]) -> Stage | None:
         stage = stages.popleft()
     except IndexError:
         return None
-    if stage._record.upload is None and not stage._record.running():
+    if stage.track.upload is None and not stage.track.running():
         return stage
     stages.appendleft(stage)
     return None

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Protocol, TypeAlias
 
-from ..._lifetime import Watch, check_open
+from ..._lifetime import Watch, closed_error
 from ...vk.driver._api import Raw
-from ...vk.memory._storage import storage_of
 from ...vk.queues._barriers import Barriers
 from ...work._access import Access
 from ...work._plan import Custody
 from ._track import Claim, Track
 
-Upload: TypeAlias = tuple[Any, Any]
-"""A buffer, and what goes into it: bytes that travel in the command buffer, or a staging buffer."""
+
+class Staged(Protocol):
+    """Host memory that holds the bytes of a write, from `track.offset` in the VkBuffer `raw`."""
+
+    track: Track
+    raw: Raw
+
+
+Target: TypeAlias = tuple[Track, Raw, int, int]
+"""Where a write goes: its track and VkBuffer, the offset in that, and the number of bytes."""
+Upload: TypeAlias = tuple[Target, bytes | Staged]
+"""Bytes that are not staged travel in the command buffer."""
 
 _MAX_WAITING = 64
 _WITH_VULKAN = (Custody.VULKAN, Custody.PRIVATE)
@@ -43,41 +52,40 @@ class Uploads:
 
     def add(self, upload: Upload) -> bool:
         """Take a write if it may wait, and say whether it may."""
-        buffer, source = upload
-        if not self.accepts(track := buffer._record):
+        target, source = upload
+        if not self.accepts(track := target[0]):
             return False
         try:
             # A close that comes after this line keeps the memory, and one that came before it is noticed below.
             self._claim.watch, track.upload = self._watch, self._claim
-            if buffer._view_closed or not track.owned:
-                check_open(buffer)
+            if not track.owned:
+                raise closed_error(track)
             self.tracks.add(track)
         finally:
             if not self.tracks:
                 self._claim.watch = None
-        if type(source) is not bytes:
-            source._record.upload = self._claim
+        if not isinstance(source, bytes):
+            source.track.upload = self._claim
         self._waiting.append(upload)
         return True
 
     def record(self, cmd: Raw, only: Track | None) -> None:
         """As a `Command`: make all the writes, or those to one track, with barriers between them."""
         barrier, info = self._barrier
-        chosen = self._waiting if only is None else [each for each in self._waiting if each[0]._record is only]
-        for index, (buffer, source) in enumerate(chosen):
+        chosen = self._waiting if only is None else [each for each in self._waiting if each[0][0] is only]
+        for index, ((_, raw, start, nbytes), source) in enumerate(chosen):
             if index:
                 barrier(cmd, info)
-            raw, start, nbytes = storage_of(buffer).raw, buffer._start, buffer.nbytes
-            if type(source) is bytes:
+            if isinstance(source, bytes):
                 self._update(cmd, raw, start, nbytes, source)
             else:
-                self._copy(cmd, storage_of(source).raw, raw, 1, [(source._start, start, nbytes)])
+                self._copy(cmd, source.raw, raw, 1, [(source.track.offset, start, nbytes)])
 
     def clear(self) -> None:
         """Forget them, once their submission is the last use of their tracks or will never be made."""
-        for buffer, source in self._waiting:
-            if type(source) is not bytes:
-                source._record.last, source._record.upload = buffer._record.last, None
+        for target, source in self._waiting:
+            if not isinstance(source, bytes):
+                source.track.last, source.track.upload = target[0].last, None
         self._waiting.clear()
         self._claim.watch = None
         for track in self.tracks:
