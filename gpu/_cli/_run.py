@@ -23,6 +23,7 @@ from ..interop._bridge import Bridge
 from ..interop.memory._buffer import Buffer
 from ..interop.recording._recording import Recording
 from ..testing._checked import CheckedBridge
+from ..vk.pipelines._linking import interface_of
 from ._arguments import Argument, as_elements, read_argument, read_number, read_value
 from ._files import check_writable, is_archive, read_array, same_file, split_key, write_arrays
 from ._machine import describe_route, open_bridge
@@ -235,10 +236,11 @@ def _dispatch(
         defines=macros(options),
         include_dirs=options.include_dirs,
     )
-    resources = _in_binding_order(shader._code.bindings, arguments, values)
+    code = interface_of(shader).stages["compute"]
+    resources = _in_binding_order(code.bindings, arguments, values)
     push = {each.name: value for each, value in zip(pushed, values[len(arguments) :], strict=True)}
     work.dispatch(shader, options.grid, *resources, push=push, label=_STEP)
-    return shader._code.name
+    return code.name
 
 
 def _in_binding_order(bindings: Sequence[Binding], arguments: list[Argument], values: list[Any]) -> list[Any]:

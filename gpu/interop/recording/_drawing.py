@@ -12,6 +12,7 @@ from ...vk.memory._allocation import Placement
 from ...vk.memory._image import ImageRange
 from ...vk.memory._storage import BufferRange
 from ...vk.pipelines._graphics import Pipeline, State
+from ...vk.pipelines._linking import interface_of
 from ...vk.steps import _transfers
 from ...vk.steps._counts import Gathered
 from ...vk.steps._dispatching import shader_arguments
@@ -48,7 +49,7 @@ def draw(
     builder.hold_code(pipeline, core_of(pipeline))
     builder.tracker.queues.lane(Engine.GRAPHICS)
     for name in named:
-        if name in _STATE and not pipeline._interface.takes(name):
+        if name in _STATE and not interface_of(pipeline).takes(name):
             raise ArgumentError(f"{name}= belongs to bridge.pipeline(...), not to draw")
     given = shader_arguments(builder, pipeline, f"pipeline {pipeline.label!r}", resources, named, push, _KEYWORDS)
     matched, (data, relocations, late), uses, before = given

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..._dtypes import one_of, whole_number
 from ..._lifetime import Record, creation, make_room
 from ...code.shaders.arguments._bindings import AnySampler
-from ..driver._api import new, vk
+from ..driver._api import Raw, new, vk
 from ..driver._core import Child
 
 if TYPE_CHECKING:
@@ -80,3 +80,8 @@ class Sampler(AnySampler, Child):
 
     def _details(self) -> str:
         return str(self._sampling)
+
+
+def sampler_parts(sampler: Sampler) -> tuple[Raw, Sampling]:
+    """A sampler's VkSampler, and how it reads."""
+    return sampler._raw, sampler._sampling

@@ -13,7 +13,7 @@ from ..driver._api import Raw, array, new, vk
 from ..driver._core import Core
 from ..memory._formats import buffer_features, texel_format
 from ..memory._image import ImageRange, Texture, image_of, part_of, sampling_of
-from ..memory._sampler import Sampler, Sampling
+from ..memory._sampler import Sampler, Sampling, sampler_parts
 from ..memory._storage import BufferRange, require_usage, storage_of
 
 if TYPE_CHECKING:
@@ -144,8 +144,9 @@ class DescriptorSets:
             describe = self._describe_buffer if binding.blocks else self._describe_texels
             return describe(binding, resource, what)
         if isinstance(resource, Sampler):
-            _check_comparison(binding, resource._sampling, what, "bridge.sampler(compare='less_equal')")
-            return resource._raw, vk.NULL, 0
+            raw, sampling = sampler_parts(resource)
+            _check_comparison(binding, sampling, what, "bridge.sampler(compare='less_equal')")
+            return raw, vk.NULL, 0
         assert isinstance(resource, ImageRange | Texture)
         return _describe_image(binding, resource, what)
 
@@ -228,7 +229,7 @@ def _complete_samplers(
             contents[binding] = tuple((_own_sampler(binding, each, what), vk.NULL, 0) for each in given[texture])
             continue
         read = [each for b, all in given.items() if not binding.textures.isdisjoint(b.sources) for each in all]
-        if all(sampler._sampling.linear for sampler in given[binding]):
+        if all(sampler_parts(sampler)[1].linear for sampler in given[binding]):
             for image in (image_of(each) for each in read if not part_of(each).can_filter):
                 raise ArgumentError(f"{what} filters {image!r}, which cannot be: use bridge.sampler(filter='nearest')")
 

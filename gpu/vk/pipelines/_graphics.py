@@ -11,6 +11,7 @@ from ..._errors import ArgumentError, show
 from ..._lifetime import Record, creation, make_room
 from ...code.shaders._interface import Interface
 from ..driver._api import Raw, new, vk
+from ..driver._core import Core
 from ..memory._image import ImageRange, part_of
 from ..memory._sampler import COMPARISONS
 from ..memory._storage import BufferRange
@@ -82,57 +83,32 @@ class _Shape(NamedTuple):
     vertices: VertexLayout
 
 
-class Pipeline(AnyPipeline):
-    """Shaders and state for `draw`. Made by `Bridge.pipeline`; a VkPipeline is built for each way it is drawn."""
+class GraphicsLinker(Linker):
+    """Makes a VkPipeline for each set of targets and vertex buffers that a pipeline is drawn with."""
 
-    @creation
-    def __init__(
-        self,
-        device: Device,
-        vertex: ShaderCode,
-        fragment: ShaderCode | None,
-        state: State,
-        constants: Mapping[Any, object] | None,
-        label: str | None,
-        group: Record,
-    ) -> None:
-        self._core = core = device._core
-        core.require("dynamicRendering", "drawing")
-        self._vertex, self._fragment, self._state = vertex, fragment, state
-        if state.topology == "points" and not vertex.sets_point_size:
-            raise ArgumentError(
-                f"{vertex.owner} draws points of no defined size: set gl_PointSize, or in HLSL and Slang an output "
-                "with the semantic SV_PointSize"
-            )
-        if len(set(self._state.blends(1))) > 1:
-            core.require("independentBlend", "a different blend for each target")
-        self._interface = Interface([vertex, fragment] if fragment else [vertex], constants)
+    def __init__(self, core: Core, record: Record, interface: Interface, state: State) -> None:
+        super().__init__(core, record, interface)
+        self.state, self.vertex, self._fragment = state, interface.stages["vertex"], interface.stages.get("fragment")
         self._variants: dict[object, Raw] = {}
-        make_room()
-        with core.child("VkPipeline", label or vertex.name, group=group) as record:
-            self._linker = Linker(core, record, self._interface)
-        self._record = record
 
-    def _details(self) -> str:
-        return f"{self._state.topology}, bindings {[each.name for each in self.bindings]}"
+    def lay_out(self, vertices: Sequence[BufferRange], instances: Sequence[BufferRange]) -> VertexLayout:
+        """How the vertex shader reads its inputs from those buffers."""
+        return lay_out(self.core, self.vertex, vertices, instances)
 
-    def _lay_out(self, vertices: Sequence[BufferRange], instances: Sequence[BufferRange]) -> VertexLayout:
-        return lay_out(self._core, self._vertex, vertices, instances)
-
-    def _variant(
+    def variant(
         self,
         targets: Sequence[ImageRange | None],
         depth: ImageRange | None,
         vertices: VertexLayout,
         linked: Linked,
     ) -> Raw:
-        """The VkPipeline for these targets and vertex buffers. The caller holds this pipeline."""
+        """The VkPipeline for these targets and vertex buffers. The caller keeps the pipeline alive."""
         formats = [part_of(image).native.spec.format.raw if image else 0 for image in (*targets, depth)]
         samples = next(image.samples for image in (*targets, depth) if image)
         key = linked.layout, _Shape(tuple(formats[:-1]), formats[-1], samples, vertices)
         if key not in self._variants:
             self._check_targets(targets)
-            self._variants[key] = self._create(self._record, "Graphics", self._info(linked, key[1]))
+            self._variants[key] = self.create("Graphics", self._info(linked, key[1]))
         return self._variants[key]
 
     def _check_targets(self, targets: Sequence[ImageRange | None]) -> None:
@@ -142,7 +118,7 @@ class Pipeline(AnyPipeline):
             writer = self._fragment.owner if self._fragment else "a pipeline with no fragment shader"
             written = ", ".join(f"{o.name} ({o.dtype} at location {o.location})" for o in outputs) or "no colour"
             raise ArgumentError(f"{writer} writes {written}, which does not fit the targets {list(targets)}")
-        blends = self._state.blends(len(targets))
+        blends = self.state.blends(len(targets))
         if len(blends) != len(targets):
             raise ArgumentError(f"the pipeline's blend= lists {len(blends)} targets, and the draw has {len(targets)}")
         for image, blend in zip(targets, blends, strict=True):
@@ -152,7 +128,7 @@ class Pipeline(AnyPipeline):
                 )
 
     def _info(self, linked: Linked, shape: _Shape) -> Raw:
-        state, vertices = self._state, shape.vertices
+        state, vertices = self.state, shape.vertices
         blends = list(map(_blending, state.blends(len(shape.colours)), shape.colours))
         return new(
             "VkGraphicsPipelineCreateInfo",
@@ -196,6 +172,46 @@ class Pipeline(AnyPipeline):
             ),
             layout=linked.layout.raw,
         )
+
+
+class Pipeline(AnyPipeline):
+    """Shaders and state for `draw`. Made by `Bridge.pipeline`; a VkPipeline is built for each way it is drawn."""
+
+    _linker: GraphicsLinker
+
+    @creation
+    def __init__(
+        self,
+        device: Device,
+        vertex: ShaderCode,
+        fragment: ShaderCode | None,
+        state: State,
+        constants: Mapping[Any, object] | None,
+        label: str | None,
+        group: Record,
+    ) -> None:
+        self._core = core = device._core
+        core.require("dynamicRendering", "drawing")
+        if state.topology == "points" and not vertex.sets_point_size:
+            raise ArgumentError(
+                f"{vertex.owner} draws points of no defined size: set gl_PointSize, or in HLSL and Slang an output "
+                "with the semantic SV_PointSize"
+            )
+        if len(set(state.blends(1))) > 1:
+            core.require("independentBlend", "a different blend for each target")
+        interface = Interface([vertex, fragment] if fragment else [vertex], constants)
+        make_room()
+        with core.child("VkPipeline", label or vertex.name, group=group) as record:
+            self._linker = GraphicsLinker(core, record, interface, state)
+        self._record = record
+
+    def _details(self) -> str:
+        return f"{self._linker.state.topology}, bindings {[each.name for each in self.bindings]}"
+
+
+def graphics_linker(pipeline: Pipeline) -> GraphicsLinker:
+    """What makes a pipeline's Vulkan objects."""
+    return pipeline._linker
 
 
 def _blending(blend: str | None, format: int) -> tuple[int, ...]:

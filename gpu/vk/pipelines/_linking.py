@@ -28,14 +28,14 @@ class Linked(NamedTuple):
 
 
 class Linker:
-    """Makes shader modules and layouts, which `record` destroys.
+    """Makes shader modules, layouts and pipelines, which `record` destroys.
 
     An array of descriptors with no length gets one here, and on some devices a storage image with no format gets one
     too. Such a shader is linked again for each size and format in use.
     """
 
     def __init__(self, core: Core, record: Record, interface: Interface) -> None:
-        self._core, self._record, self._interface = core, record, interface
+        self.core, self.record, self.interface = core, record, interface
         for code in interface.stages.values():
             check_shader(core, code)
         self._reports = {stage: self._reports_for(code) for stage, code in interface.stages.items()}
@@ -46,7 +46,7 @@ class Linker:
 
     def linked_for(self, matched: Matched) -> Linked:
         """The modules for those resources. The lengths of open arrays double, so that there are few versions."""
-        interface = self._interface
+        interface = self.interface
         if not (interface.open_arrays or self._untyped):
             return self.first
         given = dict(matched)
@@ -57,10 +57,21 @@ class Linker:
         fitting = {
             b: each.stored for b, each in formats.items() if each.sampled_kind == b.sampled_kind and not each.is_depth
         }
-        return self._link(exact if over_limit(self._core, counts, {}) else rounded, fitting)
+        return self._link(exact if over_limit(self.core, counts, {}) else rounded, fitting)
+
+    def create(self, kind: str, info: Raw) -> Raw:
+        """Make a "Compute" or "Graphics" VkPipeline, which `record` destroys. This compiles, so no lock is held."""
+        core, record = self.core, self.record
+        out = handle_for(record, "VkPipeline", core.fn.vkDestroyPipeline, core.raw)
+        try:
+            core.make(f"vkCreate{kind}Pipelines", vk.NULL, 1, info, vk.NULL, out, subject=record)
+        finally:
+            core.raise_messages()  # which say more than a failed call's result
+        core.name_object(out[0], vk.OBJECT_TYPE_PIPELINE, record.label)
+        return out[0]
 
     def _reports_for(self, code: ShaderCode) -> Reports:
-        core, record = self._core, self._record
+        core, record = self.core, self.record
         prints, watched = (
             code.printer.words and core.validates,
             code.has_loops and "llvmpipe" in core.physical.info.driver,
@@ -71,16 +82,16 @@ class Linker:
         )
 
     def _link(self, lengths: Mapping[Binding, int], formats: Mapping[Binding, str]) -> Linked:
-        key, interface = (*lengths.values(), *formats.items()), self._interface
+        key, interface = (*lengths.values(), *formats.items()), self.interface
         if key not in self._linked:
             bits = {stage: getattr(vk, f"SHADER_STAGE_{stage.upper()}_BIT") for stage in interface.stages}
-            layout = Layout(self._core, self._record, interface, lengths, sum(bits.values()))
+            layout = Layout(self.core, self.record, interface, lengths, sum(bits.values()))
             modules = {stage: interface.link(stage, lengths, formats, self._reports[stage]) for stage in bits}
             self._linked[key] = Linked(layout, [self._stage(stage, bit, modules[stage]) for stage, bit in bits.items()])
         return self._linked[key]
 
     def _stage(self, stage: str, bit: int, spirv: bytes) -> Raw:
-        interface, special = self._interface, self._interface.specials[stage]
+        interface, special = self.interface, self.interface.specials[stage]
         info = new("VkShaderModuleCreateInfo", codeSize=len(spirv), pCode=vk.ffi.from_buffer("uint32_t[]", spirv))
         constants = new(
             "VkSpecializationInfo",
@@ -92,7 +103,7 @@ class Linker:
         return new(
             "VkPipelineShaderStageCreateInfo",
             stage=bit,
-            module=self._core.create(self._record, "ShaderModule", info),
+            module=self.core.create(self.record, "ShaderModule", info),
             pName=interface.stages[stage].entry,
             pSpecializationInfo=constants if special.entries else None,
         )
@@ -101,14 +112,12 @@ class Linker:
 class AnyPipeline(OnDevice):
     """A compute shader or a graphics pipeline."""
 
-    _core: Core
-    _interface: Interface
     _linker: Linker
 
     @property
     def bindings(self) -> tuple[BindingInfo, ...]:
         """The resources that it takes, in the order in which they are passed."""
-        return tuple(binding.info() for binding in self._interface.bindings)
+        return tuple(binding.info() for binding in self._linker.interface.bindings)
 
     def dtype(self, name: str, *, length: int = 0) -> DType:
         """A NumPy dtype with the shader's own offsets: that of a struct, of a binding's block, or of "push".
@@ -116,15 +125,9 @@ class AnyPipeline(OnDevice):
         For a block that is just an array of open length, it is an element's. If other members come before such an
         array, `length` says how long it is.
         """
-        return self._interface.dtype(name, length)
+        return self._linker.interface.dtype(name, length)
 
-    def _create(self, record: Record, kind: str, info: Raw) -> Raw:
-        """Make a "Compute" or "Graphics" VkPipeline, which `record` destroys. This compiles, so no lock is held."""
-        core = self._core
-        out = handle_for(record, "VkPipeline", core.fn.vkDestroyPipeline, core.raw)
-        try:
-            core.make(f"vkCreate{kind}Pipelines", vk.NULL, 1, info, vk.NULL, out, subject=record)
-        finally:
-            core.raise_messages()  # which say more than a failed call's result
-        core.name_object(out[0], vk.OBJECT_TYPE_PIPELINE, record.label)
-        return out[0]
+
+def interface_of(pipeline: AnyPipeline) -> Interface:
+    """What a pipeline takes from the caller."""
+    return pipeline._linker.interface

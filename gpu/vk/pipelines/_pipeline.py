@@ -20,8 +20,25 @@ if TYPE_CHECKING:
     from .._device import Device
 
 
+class ComputeLinker(Linker):
+    """Makes a VkPipeline for each way that a compute shader is linked."""
+
+    def __init__(self, core: Core, record: Record, interface: Interface) -> None:
+        super().__init__(core, record, interface)
+        self._variants: dict[Layout, Raw] = {}
+
+    def variant(self, linked: Linked) -> Raw:
+        """The VkPipeline of those modules. The caller keeps the shader alive."""
+        if linked.layout not in self._variants:
+            info = new("VkComputePipelineCreateInfo", stage=linked.stages[0], layout=linked.layout.raw)
+            self._variants[linked.layout] = self.create("Compute", info)
+        return self._variants[linked.layout]
+
+
 class ComputePipeline(AnyPipeline, Child):
     """A compute shader, ready to dispatch. Made by `Device.shader` or `Bridge.shader`."""
+
+    _linker: ComputeLinker
 
     @creation
     def __init__(
@@ -34,16 +51,14 @@ class ComputePipeline(AnyPipeline, Child):
     ) -> None:
         self._device = device
         self._core = core = device._core
-        self._code = code
-        self._interface = Interface([code], constants)
-        special = self._interface.specials[code.stage]
+        interface = Interface([code], constants)
+        special = interface.specials[code.stage]
         self._local_size = special.local_size
         _check_size(core, code, special)
-        self._variants: dict[Layout, Raw] = {}
         make_room()
         with core.child("VkPipeline", label or code.name, group=group) as record:
-            self._linker = Linker(core, record, self._interface)
-            self._raw = self._variant(self._linker.first, record)
+            self._linker = ComputeLinker(core, record, interface)
+            self._raw = self._linker.variant(self._linker.first)
         self._record = record
 
     @property
@@ -54,12 +69,10 @@ class ComputePipeline(AnyPipeline, Child):
     def _details(self) -> str:
         return f"local size {self._local_size}, bindings {[each.name for each in self.bindings]}"
 
-    def _variant(self, linked: Linked, record: Record) -> Raw:
-        """The VkPipeline of those modules. The caller holds `record`, which is this shader's."""
-        if linked.layout not in self._variants:
-            info = new("VkComputePipelineCreateInfo", stage=linked.stages[0], layout=linked.layout.raw)
-            self._variants[linked.layout] = self._create(record, "Compute", info)
-        return self._variants[linked.layout]
+
+def compute_linker(shader: ComputePipeline) -> ComputeLinker:
+    """What makes a compute shader's Vulkan objects."""
+    return shader._linker
 
 
 def _check_size(core: Core, code: ShaderCode, special: Specialization) -> None:

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from ..._lifetime import record_of
 from ...work._actions import Dispatch, RoutedLaunch
 from ...work._counts import COUNTS
 from ..driver._api import Raw, vk
 from ..driver._core import Core
 from ..memory._storage import storage_of
 from ..pipelines._descriptors import DescriptorSets, Layout
+from ..pipelines._pipeline import compute_linker
 
 Encoder: TypeAlias = Callable[[Raw, bytes], object]
 """Records one action, given a command buffer and a filled argument block."""
@@ -20,10 +20,10 @@ Encoder: TypeAlias = Callable[[Raw, bytes], object]
 
 def prepare_dispatch(core: Core, descriptors: DescriptorSets, action: Dispatch) -> Encoder:
     """Make the pipeline and descriptor sets of a dispatch. Raises if a resource does not fit its binding."""
-    shader = action.shader
-    linked = shader._linker.linked_for(action.resources)
+    shader, linker = action.shader, compute_linker(action.shader)
+    linked = linker.linked_for(action.resources)
     sets = descriptors.get(linked.layout, action.resources, f"shader {shader.label!r}") if action.resources else None
-    bind = binder(core, vk.PIPELINE_BIND_POINT_COMPUTE, shader._variant(linked, record_of(shader)), linked.layout, sets)
+    bind = binder(core, vk.PIPELINE_BIND_POINT_COMPUTE, linker.variant(linked), linked.layout, sets)
     size = linked.layout.push_size
     fn, command = core.fn, action.command
 

@@ -20,7 +20,7 @@ from ..driver._core import core_of
 from ..memory._image import ImageRange
 from ..memory._storage import BufferRange
 from ..pipelines._descriptors import Matched
-from ..pipelines._linking import AnyPipeline
+from ..pipelines._linking import AnyPipeline, interface_of
 from ..pipelines._pipeline import ComputePipeline
 from ._builder import Builder, in_shader
 from ._counts import Gathered, as_groups, from_buffers
@@ -50,13 +50,14 @@ def dispatch(
     if not isinstance(shader, ComputePipeline):
         raise ArgumentError(f"dispatch takes a shader, not {show(shader)}")
     builder.hold_code(shader, core_of(shader))
-    plain = type(groups) is int and not named and shader._interface.is_plain
+    interface = interface_of(shader)
+    plain = type(groups) is int and not named and interface.is_plain
     key = (shader, groups, *map(id, resources)) if plain else None
     if key in builder.dispatches:  # only the push constants can differ, so the rest is not checked again
         action, uses, earlier, *_ = builder.dispatches[key][0]
         for each in uses:
             builder.hold(each.operand)
-        data, relocations, late = shader._interface.push.arguments(push)
+        data, relocations, late = interface.push.arguments(push)
         relocations = relocations and builder.hold_targets(relocations)
         return (new_step((action, uses, data + earlier[-COUNTS.size :], relocations or (), late or (), None, ())),)
     most, command = builder.core.limits.maxComputeWorkGroupCount, None
@@ -87,7 +88,7 @@ def shader_arguments(
     keywords: Sequence[str],
 ) -> ShaderArguments:
     """Match resources to bindings. A uniform block that is given as values gets a buffer."""
-    interface, before, addressed = pipeline._interface, list[Step](), list[Use]()
+    interface, before, addressed = interface_of(pipeline), list[Step](), list[Use]()
     matched, push = interface.assign(resources, named, push, what, keywords)
     data, relocations, late = interface.push.arguments(push)
     for binding, given in matched:

@@ -8,6 +8,7 @@ from ..driver._core import Core
 from ..memory._image import ImageRange, Texture, image_of
 from ..memory._storage import storage_of
 from ..pipelines._descriptors import DescriptorSets
+from ..pipelines._graphics import graphics_linker
 from ._compute import Encoder, binder
 from ._geometry import DRAW_COUNTS, INDEX_TYPES
 
@@ -15,14 +16,15 @@ from ._geometry import DRAW_COUNTS, INDEX_TYPES
 def prepare_draw(core: Core, descriptors: DescriptorSets, action: Draw) -> Encoder:
     """Make the pipeline and descriptor sets of a draw. Raises if a resource, a buffer or a target does not fit."""
     pipeline, targets, geometry = action.pipeline, action.targets, action.geometry
-    linked = pipeline._linker.linked_for(action.resources)
+    linker = graphics_linker(pipeline)
+    linked = linker.linked_for(action.resources)
     what = f"pipeline {pipeline.label!r}"
     sets = descriptors.get(linked.layout, action.resources, what) if action.resources else None
-    inputs = pipeline._lay_out(geometry.vertices, geometry.instances)
+    inputs = linker.lay_out(geometry.vertices, geometry.instances)
     given = (each for _, resources in action.resources for each in resources)
-    targets.check(pipeline, (image_of(each) for each in given if isinstance(each, ImageRange | Texture)))
-    rendering, (viewport, scissor) = targets.rendering(pipeline), targets.viewport(pipeline)
-    variant = pipeline._variant(targets.colours, targets.depth, inputs, linked)
+    targets.check(linker, (image_of(each) for each in given if isinstance(each, ImageRange | Texture)))
+    rendering, (viewport, scissor) = targets.rendering(linker), targets.viewport(linker)
+    variant = linker.variant(targets.colours, targets.depth, inputs, linked)
     bind = binder(core, vk.PIPELINE_BIND_POINT_GRAPHICS, variant, linked.layout, sets)
     fn, run, indices = core.fn, _draw_call(core, action, linked.layout.push_size), geometry.indices
     buffers = [*geometry.vertices, *geometry.instances]

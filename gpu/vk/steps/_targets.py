@@ -15,9 +15,8 @@ from ...code.shaders.arguments._values import is_sequence
 from ...work._access import Access
 from ...work._steps import Use
 from ..driver._api import Raw, new, vk
-from ..driver._core import core_of
 from ..memory._image import ImageRange, part_of
-from ..pipelines._graphics import Pipeline
+from ..pipelines._graphics import GraphicsLinker
 from ._transfers import clear_value
 from ._uses import use
 
@@ -52,9 +51,9 @@ class Targets:
                 uses += [use(self.depth, Access.COLOUR), use(resolve, Access.DEPTH, True)]
         return uses
 
-    def check(self, pipeline: Pipeline, bound: Iterable[ImageRange]) -> None:
+    def check(self, linker: GraphicsLinker, bound: Iterable[ImageRange]) -> None:
         """Raise unless the pipeline can draw into them while it reads the `bound` images."""
-        limits, images = core_of(pipeline).limits, self.attachments
+        limits, images = linker.core.limits, self.attachments
         if not images or len(self.colours) > limits.maxColorAttachments:
             raise ArgumentError(f"a draw needs a depth target, or 1 to {limits.maxColorAttachments} colour targets")
         first = images[0]
@@ -63,9 +62,9 @@ class Targets:
                 raise ArgumentError(f"{image!r} is the wrong kind: depth formats go in depth=, and others in target=")
             if image.samples != first.samples:
                 raise ArgumentError(f"{image!r} has {image.samples} samples, and {first!r} has {first.samples}")
-            if part_of(image).layers and not pipeline._vertex.chooses_layer:
+            if part_of(image).layers and not linker.vertex.chooses_layer:
                 raise ArgumentError(
-                    f"{image!r} is layered, and {pipeline._vertex.owner} does not set gl_Layer "
+                    f"{image!r} is layered, and {linker.vertex.owner} does not set gl_Layer "
                     "(SV_RenderTargetArrayIndex): set it, or draw into one layer(index) at a time"
                 )
         if (part_of(first).layers or 1) > limits.maxFramebufferLayers:
@@ -84,13 +83,13 @@ class Targets:
             if reread or any(part_of(other).overlaps(part_of(image)) for other in written[:index]):
                 raise ArgumentError(f"{image!r} is a target of this draw, so the draw cannot use it in another way too")
 
-    def rendering(self, pipeline: Pipeline) -> Raw:
+    def rendering(self, linker: GraphicsLinker) -> Raw:
         """The VkRenderingInfo. With `clear` and no `clear_depth`, depth starts as far away as its test allows."""
         clear, clear_depth = self.clear, self.clear_depth
         if clear_depth is not None and self.depth is None:
             raise ArgumentError("clear_depth= needs a depth= target")
         if clear_depth is None and clear is not None:
-            clear_depth = 0.0 if pipeline._state.comparison.startswith("greater") else 1.0
+            clear_depth = 0.0 if linker.state.comparison.startswith("greater") else 1.0
         resolves = self._resolves()
         colours = list(map(_attachment, self.colours, self._clears(clear), resolves))
         first = self.attachments[0]
@@ -103,9 +102,9 @@ class Targets:
             pDepthAttachment=self.depth and _attachment(self.depth, clear_depth, resolves[-1]),
         )
 
-    def viewport(self, pipeline: Pipeline) -> tuple[Raw, Raw]:
+    def viewport(self, linker: GraphicsLinker) -> tuple[Raw, Raw]:
         """The VkViewport, and the VkRect2D that keeps points and lines inside it."""
-        first, limits, given = self.attachments[0], core_of(pipeline).limits, self.area
+        first, limits, given = self.attachments[0], linker.core.limits, self.area
         if given is None:
             given = 0, 0, first.width, first.height
         numbers = [plain(each) for each in given[:5]] if is_sequence(given) else []
