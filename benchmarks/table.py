@@ -106,9 +106,11 @@ ROWS = [
     ], samples=7),
     Row("record", "gpu", "record one launch, whole cost", "µs", OURS.python(bridge.record_launch, "whole"), [
         Target("cuda.core.launch", CORE_LAUNCH),
+        Target("baseline", [BASELINE.python(bridge.record_launch, "whole")], "at most", 1.5),
     ]),
     Row("record-call", "gpu", "record one launch, the call alone", "µs", OURS.python(bridge.record_launch, "call"), [
         Target("cuda.core.launch", CORE_LAUNCH),
+        Target("baseline", [BASELINE.python(bridge.record_launch, "call")], "at most", 1.5),
     ]),
     Row("spin", "gpu", "launch, then spin on a mapped word", "µs", OURS.python(waits.launch_and_wait, "spin"), [
         Target("cuStreamSynchronize", [PEER.python(waits.launch_and_wait, "synchronize")]),

@@ -1,6 +1,7 @@
 """Imports point one way, and the public surface changes only on purpose."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -89,8 +90,41 @@ def test_a_wrong_import_is_noticed(tmp_path):
     assert list(wrong_way(tmp_path)) == ["_bad.py: vk imports cuda"]
 
 
+def private_names(tree):
+    """The private attributes that a file's classes define."""
+    for node in (node for each in ast.walk(tree) if isinstance(each, ast.ClassDef) for node in ast.walk(each)):
+        match node:
+            case ast.FunctionDef(name=name) | ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign([ast.Name(name)]):
+                yield name
+            case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                yield name
+
+
+def private_reads(package):
+    """Each use of another object's private attribute that the file itself does not define."""
+    trees = {path: ast.parse(path.read_text()) for path in sorted(package.rglob("*.py"))}
+    everywhere = {name for tree in trees.values() for name in private_names(tree)}
+    for path, tree in trees.items():
+        ours = everywhere - set(private_names(tree))
+        for node in ast.walk(tree):
+            private = isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr) and node.attr in ours
+            if private and ast.unparse(node.value) not in ("self", "cls", "super()"):
+                yield f"{path.name}:{node.lineno}: {ast.unparse(node)}"
+
+
+def test_few_private_attributes_are_read_from_other_files():
+    reads = list(private_reads(PACKAGE))
+    assert len(reads) < 100, "\n".join(reads)
+
+
+def test_a_private_read_is_noticed(tmp_path):
+    (tmp_path / "a.py").write_text("class A:\n    def f(self, other):\n        self._x = other._x\n")
+    (tmp_path / "b.py").write_text("def f(a):\n    return a._x, a.y, sys._getframe()\n")
+    assert list(private_reads(tmp_path)) == ["b.py:2: a._x"]
+
+
 def test_the_public_surface_is_pinned():
-    """Additions are pinned by `python -m tools.reference`. Nothing that was released may change or go."""
+    """A change is pinned by `python -m tools.reference`, so that it shows in the diff."""
     assert public_api.pins().splitlines() == public_api.PINNED.read_text().splitlines()
 
 

@@ -26,7 +26,7 @@ class Stage(Resource):
     def __init__(self, track: Track, storage: Storage) -> None:
         self._record = self.track = track
         self.raw = storage.raw
-        self.memory = (ctypes.c_char * track.nbytes).from_address(storage.mapped + track.offset)
+        self.memory = memoryview((ctypes.c_char * track.nbytes).from_address(storage.mapped + track.offset))
 
 
 class Stages:
