@@ -39,7 +39,7 @@ class _Semaphore:
     """A VkSemaphore, in the form that a lane takes."""
 
     def __init__(self, raw: Raw | int) -> None:
-        self._raw = vk.ffi.cast("VkSemaphore", raw)
+        self.raw = vk.ffi.cast("VkSemaphore", raw)
 
 
 class Surface(Resource):
@@ -140,7 +140,7 @@ class Surface(Resource):
         with holding(chain), Handoff(self.pool, [picture], None) as loan:
             chain.stale = True  # if this is cut short with an image taken, the next frame makes a new swapchain
             result = core.fn.vkAcquireNextImageKHR(
-                core.raw, chain.raw, _ACQUIRE_NANOSECONDS, acquired._raw, vk.NULL, index
+                core.raw, chain.raw, _ACQUIRE_NANOSECONDS, acquired.raw, vk.NULL, index
             )
             if result not in (0, _SUBOPTIMAL):
                 if result != _OUT_OF_DATE:
@@ -155,7 +155,7 @@ class Surface(Resource):
             info = new(
                 "VkPresentInfoKHR",
                 waitSemaphoreCount=1,
-                pWaitSemaphores=[ready._raw],
+                pWaitSemaphores=[ready.raw],
                 swapchainCount=1,
                 pSwapchains=[chain.raw],
                 pImageIndices=index,

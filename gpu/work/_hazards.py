@@ -35,10 +35,11 @@ class Batch:
         """The first of `uses` that touches what the batch has written, or writes what it has read."""
         read, written = self._read, self._written
         for use in uses:
-            record = use.operand._record
-            if record in written and _overlap(written[record], use.spans):
+            operand, _, writes, spans = use
+            record = operand._record
+            if record in written and (spans is WHOLE or _overlap(written[record], spans)):
                 return use
-            if use.writes and record in read and _overlap(read[record], use.spans):
+            if writes and record in read and (spans is WHOLE or _overlap(read[record], spans)):
                 return use
         return None
 
@@ -56,8 +57,6 @@ class Batch:
 
 
 def _overlap(bounds: Sequence[int], spans: Spans) -> bool:
-    if spans is WHOLE:
-        return True
     for start, end in spans:
         index = bisect_right(bounds, start)  # which is odd inside a range
         if index % 2 or (index < len(bounds) and bounds[index] < end):

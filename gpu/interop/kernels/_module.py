@@ -25,7 +25,7 @@ from ._weighing import Trials
 
 if TYPE_CHECKING:
     from ...code.cuda._module import ModuleCode
-    from ...code.cuda.kernels._kernel import Geometry
+    from ...code.cuda.kernels._kernel import Geometry, Kernel
 
 _NO_SAMPLERS = (
     "it samples a texture, which in a queue needs PTX that the driver can read (so an NVRTC no newer than the driver), "
@@ -232,3 +232,8 @@ class Function(Resource):
 
     def _details(self) -> str:
         return self._kernel.signature
+
+
+def kernel_of(function: Function) -> Kernel:
+    """What checks and lays out a function's arguments."""
+    return function._kernel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol, TypeAlias
 
-from ..._lifetime import Watch, closed_error
+from ..._lifetime import Watch
 from ...vk.driver._api import Raw
 from ...vk.queues._barriers import Barriers
 from ...work._access import Access
@@ -59,7 +59,7 @@ class Uploads:
             # A close that comes after this line keeps the memory, and one that came before it is noticed below.
             self._claim.watch, track.upload = self._watch, self._claim
             if not track.owned:
-                raise closed_error(track)
+                return False
             self.tracks.add(track)
         finally:
             if not self.tracks:

@@ -11,6 +11,7 @@ from ..._errors import Error
 from ..._lifetime import Record, creation
 from ...vk.queues._timeline import Point
 from ...work._steps import Step
+from ..kernels._module import kernel_of
 from ..kernels._weighing import CROSSING, Trial, weigh
 from ..memory._buffer import Buffer
 from ..memory._shared import is_shared
@@ -35,7 +36,7 @@ class Balance:
             buffers = [use.operand for use in step.uses if type(use.operand) is Buffer and is_shared(use.operand)]
             if (cut := self._router.cuts.get(step.action)) and cut.free and len(buffers) == len(step.uses):
                 launch: Any = self._unbound[index].action
-                key = launch.kernel._kernel.symbol, launch.geometry, *(each.nbytes for each in buffers)
+                key = kernel_of(launch.kernel).symbol, launch.geometry, *(each.nbytes for each in buffers)
                 self._trials[index] = launch.kernel._module._trials.get_or_start(key, cut.occupancy)
 
     def choose(self) -> tuple[Runner, bool]:

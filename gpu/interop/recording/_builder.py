@@ -36,7 +36,9 @@ class BridgeBuilder(Builder):
         self.private: set[Record] = set()
         """The tracks that steps use and the user never named: staging, scratch images and modules' variables."""
         self.router = Router(pool)
-        self._has_tables = False
+        self.launches: dict[object, Any] = {}
+        """Those that a later launch may repeat."""
+        self.has_tables = False
         record = Record("Recording", label, needs=[record_of(self.tracker.queues)], group=self.tracker.record)
         super().__init__(kind, self.tracker.core, record)
 
@@ -46,11 +48,12 @@ class BridgeBuilder(Builder):
 
     def end(self, watch: Watch) -> None:
         self.tracker.open_recordings.pop(watch, None)
+        self.launches.clear()
         super().end(watch)
 
     def bind(self, step: Step) -> Sequence[Step]:
         steps = self.router.bind(step, self) if type(step.action) is Launch else super().bind(step)
-        return [self._through_tables(each) for each in steps] if self._has_tables else steps
+        return [self._through_tables(each) for each in steps] if self.has_tables else steps
 
     def hold_targets(self, relocations: Sequence[Relocation]) -> Sequence[Relocation]:
         """An integer address inside one of the bridge's buffers becomes a pointer into that buffer."""
@@ -66,7 +69,7 @@ class BridgeBuilder(Builder):
     def admit(self, operand: Operand) -> None:
         check_open(operand)
         self.track_of(operand)
-        self._has_tables |= table_of(operand) is not None
+        self.has_tables |= table_of(operand) is not None
 
     def track_of(self, operand: Operand) -> Track:
         """Raises unless the operand is this bridge's."""

@@ -15,7 +15,7 @@ from ...work._actions import Launch
 from ...work._counts import COUNTS, counts_at, has_param, stand_in
 from ...work._steps import Step, Use, new_step
 from .._routes import QUEUE_ROUTES, ROUTES
-from ..kernels._module import Function
+from ..kernels._module import Function, kernel_of
 from ..memory._pointers import table_of
 from ._builder import BridgeBuilder
 
@@ -46,19 +46,21 @@ def launch(
         one_of(route, (None, *ROUTES), "route")
     elif has_uses:
         raise ArgumentError("stored addresses hold on one route only: give route= along with uses=")
-    kernel, late_grid = function._kernel, type(grid) is not int and has_param(grid)
+    kernel, late_grid = kernel_of(function), type(grid) is not int and has_param(grid)
     geometry = kernel.geometry(stand_in(grid, _least(kernel)) if late_grid else grid, block, shared_bytes)
     data, given, late = kernel.arguments(arguments)
     relocations, textures, reason = builder.hold_targets(given), False, ""
     uses: Sequence[Use] = ()
+    has_integers = False
     for _, target, _, _, what, table in given:
         textures |= type(target) is Texture
+        has_integers |= type(target) is int
         if table and not has_uses and not table_of(target):
             raise ArgumentError(
                 f"{what} leads to addresses whose buffers are not known, so the launch could not be ordered after "
                 "their work: pass bridge.pointers([...]), or name those buffers in uses= and their route in route="
             )
-    if relocations is not given or any(type(each.target) is int for each in given):
+    if has_integers:
         relocations, uses, needed = _with_integers(builder, kernel, given, relocations, route)
         if route is None and needed:
             route, reason = needed, "it is given an address that holds only there"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from ..._array import Operand
@@ -13,6 +14,7 @@ from ...work._actions import Launch, RoutedLaunch
 from ...work._program import bound
 from ...work._steps import Step, Use
 from .._routes import QUEUE_ROUTES
+from ..kernels._module import kernel_of
 from ..kernels._occupancy import Occupancy, cut_occupancy, describe_gpu
 from ..memory._buffer import Buffer
 from ..memory._image import cuda_half
@@ -68,6 +70,12 @@ class Router:
             steps = [each._replace(uses=[*each.uses, use]) for each in steps]
         return steps
 
+    def lasting_choice(self, launch: Launch) -> tuple[RoutedLaunch, Callable[[Buffer], int]] | None:
+        """How a launch was bound and where it finds buffers, if launches that are alike will be bound the same way."""
+        if (action := self._routed.get(launch)) is None:
+            return None
+        return action, device_address if action.route in QUEUE_ROUTES else cuda_address
+
     def on_stream(self, step: Step, reason: str) -> Step:
         """Bind a launch again, for the stream. All its operands are buffers, and are held already."""
         launch: Any = step.action
@@ -76,7 +84,7 @@ class Router:
     def _choose(self, launch: Launch) -> RoutedLaunch:
         function, geometry = launch.kernel, launch.geometry
         module, side = function._module, self._pool.tracker.side
-        loaded, reason = module._choose(function._kernel.symbol, geometry, launch.route, launch.textures)
+        loaded, reason = module._choose(kernel_of(function).symbol, geometry, launch.route, launch.textures)
         sizes: Any = geometry
         action = RoutedLaunch(
             loaded.function, launch.name, sizes, loaded.route, launch.reason or reason, launch.late_grid

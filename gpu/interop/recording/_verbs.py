@@ -15,7 +15,7 @@ from ..kernels._module import Function
 from ..memory._buffer import Buffer
 from ..memory._image import Image
 from ..networks._network import Network
-from . import _blitting, _calling, _drawing, _launching
+from . import _blitting, _calling, _drawing, _launching, _repeating
 from ._builder import BridgeBuilder
 
 
@@ -62,9 +62,15 @@ class Verbs(Recorder):
         """
         builder = self._builder
         builder.check_recording()
+        is_plain = shared_bytes is None and route is None and label is None and type(uses) is tuple and not uses
+        key = _repeating.key_of(function, grid, block) if is_plain else None
+        if (earlier := builder.launches.get(key)) and _repeating.repeat(builder, earlier, arguments):
+            return
         listed = builder.listed(uses)
         step = _launching.launch(builder, function, grid, block, arguments, shared_bytes, route, bool(listed))
         builder.add((step,), label, listed)
+        if key and not earlier:
+            _repeating.remember(builder, key, function, step.action)
 
     @creation
     def run(

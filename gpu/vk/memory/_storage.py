@@ -102,7 +102,7 @@ def device_address(buffer: BufferRange) -> int:
     """The address that shaders and in-queue kernels see."""
     if not buffer._storage.address:
         require_usage(buffer, "SHADER_DEVICE_ADDRESS")
-    return buffer._storage.address + buffer.offset
+    return buffer._storage.address + buffer._start
 
 
 def host_array(buffer: BufferRange) -> NDArray[Any]:

@@ -6,7 +6,6 @@ import math
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,7 +29,6 @@ _MAX_THREADS = 1024
 _MAX_SHARED = 1 << 20  # beyond every GPU; each route checks its own limit
 _MEMO_SIZE = 64
 _new = tuple.__new__  # makes a NamedTuple in half the time that calling its class takes
-_block: Callable[[tuple[Any, ...]], ArgumentBlock] = partial(_new, ArgumentBlock)
 
 
 class _Shortcut(NamedTuple):
@@ -114,7 +112,9 @@ class Kernel:
             data = None
         if data is None:
             return self._checked(args)
-        return self._completed(data, relocations, others, args) if others else _block((data, relocations, ()))
+        if others:
+            return self._completed(data, relocations, others, args)
+        return _new(ArgumentBlock, (data, relocations, ()))
 
     def pack(self, args: tuple[Any, ...], locate: Locate) -> Packed:
         """As `arguments`, with the addresses that `locate` gives filled in. Also raises whatever `locate` raises."""
@@ -179,7 +179,7 @@ class Kernel:
             packer.put(args[position], out)
         for index in range(done, len(relocations)):
             relocations[index] = self._distrusted(relocations[index])
-        return _block((bytes(out.data), relocations, out.late))
+        return ArgumentBlock(bytes(out.data), relocations, out.late)
 
     def _distrusted(self, relocation: Relocation) -> Relocation:
         """A `const` can be cast away, so a pointer counts as read only if the code bears that out."""

@@ -1,0 +1,75 @@
+"""A short way for a launch that repeats an earlier one of its recording with other buffers and numbers.
+
+Such a launch needs no new check of its sizes, and no choice of route. The short way never refuses: whatever it is
+unsure of goes the long way, which does the explaining.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..._lifetime import Record, record_of
+from ...code._packed import ArgumentBlock, Relocation
+from ...work._actions import Launch, RoutedLaunch
+from ...work._steps import Step, Use
+from ..kernels._module import kernel_of
+from ..memory._buffer import Buffer
+from ._builder import BridgeBuilder
+
+_new = tuple.__new__  # makes a NamedTuple in half the time that calling its class takes
+_put_address = struct.Struct("<Q").pack_into
+_only_ints = frozenset({int}).issuperset
+
+
+class _Earlier(NamedTuple):
+    launch: Launch
+    routed: RoutedLaunch
+    locate: Callable[[Buffer], int]
+    function: Record
+    lay_out: Callable[[tuple[Any, ...]], ArgumentBlock]
+    pointers: dict[Relocation, tuple[Relocation, int, Use]]
+    """Each pointer that has been seen, with its address and its use. Launches share these, which saves memory."""
+
+
+def key_of(function: object, grid: Any, block: Any) -> object:
+    """What launches that repeat one another share, or None. Only exact ints count, since True would pass for 1."""
+    if (type(grid) is int or (type(grid) is tuple and _only_ints(map(type, grid)))) and (
+        type(block) is int or block is None or (type(block) is tuple and _only_ints(map(type, block)))
+    ):
+        return id(function), grid, block  # `_Earlier` keeps the function, so its id stays its own
+    return None
+
+
+def remember(builder: BridgeBuilder, key: object, function: object, launch: Any) -> None:
+    """Note a launch that has just been added, unless its arguments had a say in its kernel or its route."""
+    is_plain = launch.kernel is function and not launch.reason and not launch.textures
+    if is_plain and (choice := builder.router.lasting_choice(launch)):
+        builder.launches[key] = _Earlier(
+            launch, *choice, record_of(launch.kernel), kernel_of(launch.kernel).arguments, {}
+        )
+
+
+def repeat(builder: BridgeBuilder, earlier: _Earlier, arguments: tuple[object, ...]) -> bool:
+    """Add the launch if all its pointers are plain buffers, and say whether they are."""
+    launch, routed, locate, function, lay_out, pointers = earlier
+    data, relocations, late = lay_out(arguments)
+    block, slots, uses = bytearray(data), [], []
+    for given in relocations:
+        if type(target := given.target) is not Buffer:
+            return False
+        builder.hold(target)
+        if (found := pointers.get(given)) is None:
+            if given.table or (address := locate(target)) % given.align:
+                return False
+            found = pointers[given] = given, address, Use(target, 0, given.writes)
+        slot, address, use = found
+        _put_address(block, slot.at, address)
+        slots.append(slot)
+        uses.append(use)
+    if builder.has_tables or not function.owned:
+        return False
+    builder.steps.append(_new(Step, (launch, (), data, slots, late, None, ())))
+    builder.bound.append(_new(Step, (routed, uses, bytes(block), (), late, None, ())))
+    return True
