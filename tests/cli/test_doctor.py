@@ -277,7 +277,7 @@ def test_nvrtc_of_a_later_generation(machine, change, detail, extra):
     machine.prepare_children(
         "import sys\n"
         "if 'nvrtc' in sys.argv:\n"
-        "    from gpu.code.cuda import _nvrtc\n"
+        "    from gpu.code.cuda.compilers import _nvrtc\n"
         f"    found = _nvrtc._usual(); {change}; _nvrtc._installed = lambda: iter([found])\n"
         "elif 'round_trip' in sys.argv:\n"
         "    sys.exit(1)\n"

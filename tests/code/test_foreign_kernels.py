@@ -22,7 +22,9 @@ def compile_with_triton(name, *source, target=90):
     from . import triton_kernels
 
     return triton.compile(
-        triton.compiler.ASTSource(getattr(triton_kernels, name), *source), GPUTarget("cuda", target, 32)
+        triton.compiler.ASTSource(getattr(triton_kernels, name), *source),
+        GPUTarget("cuda", target, 32),
+        {"ptx_version": 87},
     )
 
 

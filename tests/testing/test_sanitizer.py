@@ -109,7 +109,7 @@ def test_an_empty_buffer_may_be_read_only_where_it_was_written(bridge, module, d
 
 def test_a_stored_address_is_followed(bridge, module):
     target = bridge.zeros(4, "f4", label="target")
-    table = bridge.array([target.address()], "u8")
+    table = bridge.pointers([target])
     run(bridge, module.function("follow"), 1, 1, table, 3)
     assert target.numpy().tolist() == [0, 0, 0, 1]
     assert "at offset 16, outside Buffer 'target'" in finding(bridge, module, "follow", 1, table, 4, block=1)
