@@ -40,18 +40,23 @@ class Nvrtc:
             version = numbers[0].value, numbers[1].value
         self.name = "NVRTC {}.{}".format(*version)
         self.major = version[0]
+        # Where there is a driver, NVRTC's own cache gives a build with --use_fast_math the cubin of one without.
+        self._own_flags = ["--no-cache"] if version >= (12, 9) else []
         self.include_dirs = _find_headers(library)
         count = ctypes.c_int()
         self._call("GetNumSupportedArchs", ctypes.byref(count))
         self._call("GetSupportedArchs", targets := (ctypes.c_int * count.value)())
         self.targets: Sequence[int] = list(targets)
-        self.identity = "\n".join((self.name, *map(stamp, (library, *self.include_dirs)), *HEADERS.values()))
+        self.identity = "\n".join(
+            (self.name, *self._own_flags, *map(stamp, (library, *self.include_dirs)), *HEADERS.values())
+        )
 
     def compile(
         self, unit: Unit, options: Sequence[str], templates: Sequence[str], target: int, *, assemble: bool
     ) -> Output:
         """See `Compiler`."""
         flags = [*options, *(f"-I{folder}" for folder in (*self.include_dirs, *unit.folders, *unit.libraries))]
+        flags += [flag for flag in self._own_flags if flag not in flags]
         if not names_architecture(options):
             flags.append(architecture(self, target, assemble=assemble))
         if not any(option.lstrip("-").startswith("std") for option in options):
