@@ -2,7 +2,7 @@
 
 from ._images import HostImage
 from ._module import TARGET, HostFunction, HostModule
-from ._sanitizing import Allocation, Poisoned, Region, Watched
+from ._sanitizing import Allocation, Poisoned, Region
 from ._toolchain import find_compiler
 
 __all__ = [
@@ -13,6 +13,5 @@ __all__ = [
     "HostModule",
     "Poisoned",
     "Region",
-    "Watched",
     "find_compiler",
 ]

@@ -52,7 +52,7 @@ class Job(ctypes.Structure):
         ("views", ctypes.POINTER(View)),
         *_fields(c_uint32, "parameter_bytes image_count memory_count view_count"),
         ("geometry", c_uint32 * 7),
-        *_fields(c_uint32, "static_end dynamic_start stack_bytes is_recursive lock_step acquires"),
+        *_fields(c_uint32, "static_end dynamic_start stack_bytes is_recursive lock_step has_volatile acquires"),
         *_fields(c_uint32, "cooperative sanitize cores interruptible"),
         ("stall_seconds", ctypes.c_double),
         ("last_child", c_uint64),

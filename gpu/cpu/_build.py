@@ -14,7 +14,7 @@ from ..code.cuda.compilers._compiler import Rejected
 from ..code.cuda.kernels._kernel import Kernel
 from ._runtime import Runtime
 from ._toolchain import PACKAGE, build_folder, instruction_set, load_library, unload_library
-from .translate._kernel import Needs, translate
+from .translate._kernel import Needs, pointers_in, translate
 from .translate._syntax import Source
 
 _FLAGS = (
@@ -36,15 +36,17 @@ _LEVELS = {200_000: "-O2", 1_000_000: "-O1"}
 class BuiltKernel:
     """One kernel, loaded. It is unloaded with the last reference to this. Raises `Uncovered`; creation blocks."""
 
-    def __init__(self, runtime: Runtime, source: Source, kernel: Kernel, *, sanitize: bool) -> None:
+    def __init__(self, runtime: Runtime, source: Source, kernel: Kernel, *, sanitize: bool, optimised: Source) -> None:
         def build() -> tuple[bytes, Mapping[Path, bytes]]:
-            text, needs = translate(source, kernel, sanitize=sanitize)
+            text, needs = translate(source, kernel, sanitize=sanitize, optimised=optimised)
             image, stack_bytes = _compile(runtime, text, kernel.name)
             return json.dumps([stack_bytes, *needs]).encode() + b"\n" + image, {}
 
-        pointers = [parameter.type.kind == "pointer" for parameter in kernel.parameters]
+        pointers = [*map(pointers_in, kernel.parameters)]
         settings = repr([source.name, source.files, kernel.symbol, pointers, sanitize, instruction_set()])
-        head, _, image = cached("cpu", [runtime.name, settings, source.digest], build).partition(b"\n")
+        head, _, image = cached("cpu", [runtime.name, settings, source.digest, optimised.digest], build).partition(
+            b"\n"
+        )
         self.stack_bytes, *needs = json.loads(head)
         self.needs = Needs(*needs)
         library = load_library(image)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import re
 import threading
@@ -21,7 +22,7 @@ from . import _abi
 from ._build import BuiltKernel
 from ._images import HostImage
 from ._runtime import Launched, runtime
-from ._sanitizing import Allocation, Watched, describe
+from ._sanitizing import Allocation, Region, describe
 from ._toolchain import find_compiler, toolchain
 from ._variables import Variables
 from .translate._context import function_address
@@ -36,6 +37,8 @@ MAX_SHARED = 227 << 10
 _NEWER_TARGET = 90  # for a file that does not compile without, so that its ordinary kernels still run
 _MAX_COOPERATING = 132 * 2048  # the threads that an H100 holds at once, where a smaller block counts as 64
 _DEBUGGING = re.compile(r"--?(lineinfo|generate-line-info|G|device-debug)")  # each build chooses its own
+_LONGEST_DEBUG_BUILD = 100_000  # statements of one kernel, beyond which it takes minutes to build and to run
+_CUTE = re.compile(r"\bcute/(layout|tensor_impl|stride|numeric/\w+|arch/\w+)\.hpp$")
 _TAIL_LAUNCH = 3  # cudaStreamTailLaunch
 
 
@@ -62,12 +65,11 @@ class HostModule:
         self.binary = _with_ptx(self._code)
         """Supplies the kernels and their parameters."""
         self._lock = threading.Lock()
-        self._sources: dict[bool, Source] = {}
         self._state: tuple[Variables, dict[tuple[str, bool], _Loaded]] | None = Variables(), {}
 
     def function(self, kernel: Kernel, *, sanitize: bool = False) -> HostFunction:
         """One of the binary's kernels. Blocks to build it, as `sanitize` says; raises `UnsupportedError`."""
-        function = HostFunction(self, self.binary.kernel(kernel.name))
+        function = HostFunction(self, self.binary.kernel(kernel.symbol))
         self._load(function._kernel, sanitize)
         return function
 
@@ -99,7 +101,7 @@ class HostModule:
         variables, _ = self._open()
         symbol = self.binary.symbol(name).symbol
         with self._lock, _refusing(name):
-            if symbol not in (source := self._source(False)).variables:
+            if symbol not in (source := self._optimised).variables:
                 raise Uncovered("a variable that is not in the module's PTX")
             allocation = variables.find(source, symbol)
         yield allocation
@@ -110,33 +112,41 @@ class HostModule:
         if key not in built:
             with self._lock, _refusing(f"kernel {kernel.name} of {self.name}"):
                 if key not in built:
-                    source = self._source(sanitize)
-                    code = BuiltKernel(self._runtime, source, kernel, sanitize=sanitize)
+                    source = self._source_to_sanitize(kernel) if sanitize else self._optimised
+                    code = BuiltKernel(self._runtime, source, kernel, sanitize=sanitize, optimised=self._optimised)
                     built[key] = _Loaded(
                         code, [variables.find(source, name) for name in code.needs.variables], variables
                     )
         return built[key]
 
-    def _source(self, sanitize: bool) -> Source:
-        """The sanitizer needs unoptimised PTX: the optimiser removes accesses that race, and adds harmless ones."""
-        unoptimised = sanitize and self._code.kind == "source"
-        if unoptimised not in self._sources:
-            text = self._unoptimised_ptx() if unoptimised else self.binary.ptx
-            self._sources[unoptimised] = Source(text or "", self.name, self.binary.files)
-        return self._sources[unoptimised]
+    def _source_to_sanitize(self, kernel: Kernel) -> Source:
+        """The debug build where it will do, since the optimiser removes accesses that race.
 
-    def _unoptimised_ptx(self) -> str:
+        In a debug build, each step of CuTe's layout algebra is a call, so its kernels are always too long.
+        """
+        if self._code.kind != "source" or any(map(_CUTE.search, self._optimised.paths.values())):
+            return self._optimised
+        is_long = self._debug.is_longer(self._debug.spelling(kernel.symbol), _LONGEST_DEBUG_BUILD)
+        return self._optimised if is_long else self._debug
+
+    @functools.cached_property
+    def _optimised(self) -> Source:
+        return Source(self.binary.ptx or "", self.name, self.binary.files)
+
+    @functools.cached_property
+    def _debug(self) -> Source:
         binary = self.binary
         code = replace(self._code, options=(*self._code.options[:-1], "-G"))  # in place of -lineinfo
         code = replace(code, compiler="nvcc") if (binary.compiler or "").startswith("nvcc") else code
         try:
-            return clean(compile_source(code, binary.architecture.number, ptx_only=True).ptx)
+            text = clean(compile_source(code, binary.architecture.number, ptx_only=True).ptx)
         except CompileError as error:
             raise UnsupportedError(
                 f"the sanitizer cannot check {self.name}, which does not compile with -G ({str(error).splitlines()[0]}"
                 "). Make that line compile, or load the PTX that `nvcc -ptx -lineinfo` makes of the file, whose "
                 "optimised loads and stores are then checked"
             ) from error
+        return Source(text, self.name, binary.files)
 
 
 class HostFunction:
@@ -156,12 +166,12 @@ class HostFunction:
             )
 
     def launch(
-        self, geometry: Geometry, data: bytes, images: Sequence[HostImage] = (), watched: Watched | None = None
+        self, geometry: Geometry, data: bytes, images: Sequence[HostImage] = (), watched: Sequence[Region] | None = None
     ) -> None:
         """Run a grid, given the results of `Kernel.geometry` and `Kernel.pack`. Blocks without the GIL.
 
-        Raises `KernelError` if a thread traps, faults or can never go on, or for what the sanitizer finds in a launch
-        that is `watched`. What was written until then stays written.
+        Raises `KernelError` if a thread traps, faults or can never go on, or for what the sanitizer finds if it is
+        told, in `watched`, which memory the launch may touch. What was written until then stays written.
         """
         waiting = self._run(geometry, bytes(data), images, watched)
         while waiting:
@@ -169,7 +179,7 @@ class HostFunction:
             waiting += function._run(geometry, data, images, watched)
 
     def _run(
-        self, geometry: Geometry, data: bytes, images: Sequence[HostImage], watched: Watched | None
+        self, geometry: Geometry, data: bytes, images: Sequence[HostImage], watched: Sequence[Region] | None
     ) -> list[Launched]:
         """Returns the launches that the grid made, the last to run first."""
         module, kernel = self._module, self._kernel
@@ -177,10 +187,10 @@ class HostFunction:
         loaded = module._load(kernel, watched is not None)
         try:
             job = _job(loaded, kernel, geometry, data, images)
-            if watched:
+            if watched is not None:
                 with module._lock:
-                    watched = watched._replace(others=[*watched.others, *loaded.owner.allocations.values()])
-                memories, views = describe(watched, kernel, data, loaded.code.needs, loaded.variables, geometry[6])
+                    variables = [*loaded.variables, *loaded.owner.allocations.values()]
+                memories, views = describe(watched, kernel, data, loaded.code.needs, variables, geometry[6])
                 job.memories, job.memory_count = _abi.array(_abi.Memory, memories), len(memories)
                 job.views, job.view_count = _abi.array(_abi.View, views), len(views)
                 job.sanitize = True
@@ -220,7 +230,8 @@ def _job(loaded: _Loaded, kernel: Kernel, geometry: Geometry, data: bytes, image
     job = _abi.Job(code.entry, code.places, data, parameter_bytes=len(data), geometry=geometry)
     job.static_end, job.dynamic_start = needs.static_end, needs.dynamic_start
     job.stack_bytes, job.is_recursive = code.stack_bytes, needs.is_recursive
-    job.lock_step, job.acquires, job.cooperative = needs.lock_step, needs.acquires, kernel.cooperative
+    job.lock_step, job.has_volatile = needs.lock_step, needs.has_volatile
+    job.acquires, job.cooperative = needs.acquires, kernel.cooperative
     if loaded.variables:
         job.variables = _abi.array(ctypes.c_uint64, [variable.address for variable in loaded.variables])
     if images:

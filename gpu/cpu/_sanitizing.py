@@ -11,7 +11,7 @@ import numpy as np
 
 from ..code.cuda.kernels._kernel import Kernel
 from . import _abi
-from .translate._kernel import Needs
+from .translate._kernel import Needs, pointers_in
 
 
 class Poisoned:
@@ -43,18 +43,18 @@ class Region(NamedTuple):
     nbytes: int
 
 
-class Watched(NamedTuple):
-    """Asks for a launch to be sanitized."""
-
-    given: Sequence[Region]
-    others: Sequence[Allocation] = ()
-    """What a stored address may lead to."""
-
-
 def describe(
-    watched: Watched, kernel: Kernel, data: bytes, needs: Needs, variables: Sequence[Allocation], shared_bytes: int
+    given: Sequence[Region],
+    kernel: Kernel,
+    data: bytes,
+    needs: Needs,
+    variables: Sequence[Allocation],
+    shared_bytes: int,
 ) -> tuple[list[_abi.Memory], list[_abi.View]]:
-    """The launch's memories, and its views in the order of `Unit.origin_number`. `variables` are the kernel's."""
+    """The launch's memories, and its views in the order of `Unit.origin_number`.
+
+    `variables` are those that the kernel names, in its order, and then the module's others.
+    """
     memories: list[_abi.Memory] = []
     numbers: dict[object, int] = {}
 
@@ -77,18 +77,17 @@ def describe(
         shared.append(_abi.View(offset, memory.size, shown, number(offset, memory)))
     pointers: list[_abi.View] = []
     null = set()
-    for position, parameter in enumerate(kernel.parameters, 1):
-        if parameter.type.kind == "pointer":
-            (address,) = struct.unpack_from("<Q", data, parameter.offset)
-            regions = [region for region in watched.given if region.address == address]
+    for parameter in kernel.parameters:
+        for offset in pointers_in(parameter):
+            (address,) = struct.unpack_from("<Q", data, parameter.offset + offset)
+            regions = [region for region in given if region.address == address]
             largest = max(regions, key=lambda region: region.nbytes, default=None)
-            pointers.append(view(largest, f" (argument {position})") if largest else _abi.View(memory=-1))
+            argument = kernel.argument_at(parameter.offset + offset)
+            pointers.append(view(largest, f" ({argument})") if largest else _abi.View(memory=-1))
             if not address:
                 null.add(len(pointers))
     whole = (Region(each, each.address, each.nbytes) for each in variables)
-    views = [*pointers, *shared, *map(view, (*whole, *watched.given))]
-    for allocation in watched.others:
-        number(allocation, _memory(allocation))
+    views = [*pointers, *shared, *map(view, (*whole, *given))]
     written = {views[origin - 1].memory if origin else -1 for origin in needs.written if origin not in null}
     for index, memory in enumerate(memories):
         memory.is_only_read = not memory.is_shared and written.isdisjoint({index, -1})

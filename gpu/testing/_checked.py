@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -55,7 +54,7 @@ class CheckedBridge(Bridge):
         self.poison = poison
         self._watchman, self._sanitizer = Watchman(), Sanitizer()
         super().__init__(*arguments, **options)
-        self._pool.on_buffer = partial(_watch, self._watchman, self._sanitizer)
+        self._pool.on_buffer = self._watchman.watch
         self.guards, self.sanitize = guards, sanitize
 
     @property
@@ -154,11 +153,6 @@ class CheckedBridge(Bridge):
                 work.submit()
             finally:
                 work.close()
-
-
-def _watch(watchman: Watchman, sanitizer: Sanitizer, buffer: Buffer, margins: tuple[int, int]) -> None:
-    watchman.watch(buffer, margins)
-    sanitizer.note(buffer)
 
 
 @contextmanager

@@ -19,24 +19,18 @@ class Sanitizer:
 
     def __init__(self) -> None:
         self._lock = new_lock()
-        self._allocations: WeakKeyDictionary[Buffer, cpu.Allocation | None] = WeakKeyDictionary()
-        """Each is described when a launch first might reach it."""
+        self._allocations: WeakKeyDictionary[Buffer, cpu.Allocation] = WeakKeyDictionary()
+        """Each is described when a launch is first given it."""
 
-    def note(self, buffer: Buffer) -> None:
-        """Count a new buffer among those that a stored address may lead to."""
-        with self._lock:
-            self._allocations[buffer] = None
-
-    def __call__(self, operands: Sequence[Operand]) -> cpu.Watched:
+    def __call__(self, operands: Sequence[Operand]) -> list[cpu.Region]:
         with self._lock:
             views = [each for each in operands if isinstance(each, Buffer)]
-            given = [cpu.Region(self._allocation(each), cuda_address(each), each.nbytes) for each in views]
-            return cpu.Watched(given, [self._allocation(each) for each in list(self._allocations) if not each.closed])
+            return [cpu.Region(self._allocation(each), cuda_address(each), each.nbytes) for each in views]
 
     def _allocation(self, view: Buffer) -> cpu.Allocation:
         buffer = view._base if isinstance(view._base, Buffer) else view
-        hook, known = poison_of(buffer), self._allocations.get(buffer)
-        if known is None or (hook and not known.poisoned):  # another thread's `empty` may have been under way
+        if (known := self._allocations.get(buffer)) is None:
+            hook = poison_of(buffer)
             poisoned = (
                 cpu.Poisoned(buffer.nbytes, hook.poison.tile.tobytes(), hook.poison.telling_run) if hook else None
             )

@@ -57,3 +57,18 @@ def test_tensor_cores(bridge):
     c = bridge.empty((16, 16), "f4")
     run(bridge, load(bridge, "libraries.cu").function("tensor_cores"), 1, 32, bridge.array(a), bridge.array(b), c)
     assert_array_equal(c.numpy(), a.astype("f4") @ b.T + 1)
+
+
+def test_cub_on_tiles_that_are_not_full(bridge):
+    x, out = np.random.default_rng(1).integers(-99, 99, 150, dtype="i4"), bridge.empty(150 + 1 + 128, "i4")
+    run(bridge, load(bridge, "libraries.cu").function("partial_tiles"), 1, 48, bridge.array(x), out, len(x))
+    assert out.numpy().tolist() == [*x, x[:40].max(), *np.sort(x[:128])]
+
+
+@pytest.mark.parametrize("count", [192, 100])
+def test_cub_merge_sort(bridge, count):
+    x = np.random.default_rng(2).integers(-99, 99, count, dtype="i4")
+    keys, places = bridge.array(x), bridge.empty(count, "i4")
+    run(bridge, load(bridge, "libraries.cu").function("merge_sort"), 1, 64, keys, places, count)
+    assert keys.numpy().tolist() == sorted(x)
+    assert places.numpy().tolist() == np.argsort(x, kind="stable").tolist()

@@ -105,6 +105,66 @@ KERNEL(left_by_another_block) {
 
 KERNEL(odd_rows) { if (T < 8) ((float4*)y)[T] = *(const float4*)(x + 5 * T); }  // odd_rows
 KERNEL(shifted) { if (T < 8) ((float4*)y)[T] = ((const float4*)(x + 1))[T]; }  // shifted
+KERNEL(odd_pairs) { float2 v = ((const float2*)(x + n % 63))[T / 4]; y[T] = v.x + v.y; }  // odd_pairs
+KERNEL(odd_pairs_stored) { if (T < 8) ((int2*)(y + n % 63))[T] = make_int2(T, n); }  // odd_pairs_stored
+
+KERNEL(odd_pairs_by_member) {
+    const float2* pairs = (const float2*)(x + n % 63);
+    y[T] = pairs[T / 4].x * pairs[T / 4].y;  // odd_pairs_by_member
+}
+
+KERNEL(unwritten_sum) {
+    float sum;
+    for (int i = 0; i < n; ++i) sum += x[i];
+    y[T] = sum;  // unwritten_sum
+}
+
+KERNEL(unwritten_array) {
+    float sums[4];
+    for (int i = 0; i < n; ++i) sums[i % 4] += x[i];  // unwritten_array
+    y[T] = sums[T % 4];
+}
+
+KERNEL(unwritten_on_one_path) {
+    float limit;
+    if (T != 9) limit = x[T];
+    if (limit > 3) y[T] = 1;  // unwritten_on_one_path
+}
+
+KERNEL(unwritten_index) {
+    __shared__ unsigned char s[64];
+    y[T] = x[s[T] % 64];  // unwritten_index
+}
+
+__device__ float halved(float value, int times) { return times ? halved(value / 2, times - 1) : value; }
+
+KERNEL(unwritten_through_calls) {
+    float own[2];
+    own[0] = 1;
+    atomicAdd(y, halved(own[T / 63], 3));  // unwritten_through_calls
+}
+
+KERNEL(lanes_have_left) {
+    if (T >= 20) return;
+    float value = x[T];
+    for (int offset = 16; offset; offset /= 2) value += __shfl_down_sync(~0u, value, offset);  // lanes_have_left
+    if (T == 0) *y = value;
+}
+
+KERNEL(lanes_outside_the_mask) {
+    if (T < 16) y[T] = __shfl_sync(0xffff, x[T], 20);  // lanes_outside_the_mask
+    __syncthreads();
+}
+
+#define NEIGHBOURS(between) \
+    __shared__ float s[64]; \
+    s[T] = x[T];            \
+    between;                \
+    y[T] = s[T ^ 1]
+
+KERNEL(across_a_vote) { NEIGHBOURS(__ballot_sync(~0u, n)); }  // across_a_vote
+KERNEL(across_a_shuffle) { NEIGHBOURS(__shfl_sync(~0u, n, 0)); }  // across_a_shuffle
+KERNEL(across_an_active_mask) { NEIGHBOURS(__any_sync(__activemask(), n)); }  // across_an_active_mask
 
 // Correct. Each leaves the sum of x, times the number of blocks, in y[0].
 
@@ -206,6 +266,56 @@ KERNEL(acquires_and_releases) {
     while (turn.load(cuda::memory_order_acquire) != me) {}
     *y += x[T];
     turn.store(me + 1, cuda::memory_order_release);
+}
+
+KERNEL(scalar_pairs) {
+    struct Pair { float a, b; };
+    if (T >= 31) return;
+    float2 ends = ((const float2*)x)[T ? 31 : 0]; Pair pair = ((const Pair*)(x + 1))[T];
+    atomicAdd(y, pair.a + pair.b + (T == 0 ? ends.x : T == 1 ? ends.y : 0));
+}
+
+KERNEL(reads_a_spare_slot) {
+    __shared__ float s[65];
+    s[T] = x[T];
+    __syncthreads();
+    float next = 2 * s[T + 1];
+    atomicAdd(y, T < 63 ? next / 2 : s[0]);
+}
+
+KERNEL(shuffles_in_part_of_a_warp) {
+    if (T % 32 >= 16) return;
+    float sum = x[T] + x[T + 16], most = sum;
+    for (int offset = 8; offset; offset /= 2) {
+        sum += __shfl_down_sync(0xffff, sum, offset);
+        if (float other = __shfl_down_sync(0xffff, most, offset); other > most) most = other;
+    }
+    if (T % 32 == 0 && most > 0) atomicAdd(y, sum);
+}
+
+struct Hit { int unused; char tag; double value; };
+struct Large { char tag; double values[40]; };
+__device__ Hit hits[5 * 64];
+__device__ Large larges[5 * 64];
+
+KERNEL(stores_part_of_a_struct) {
+    Hit hit;
+    Large large;
+    int me = blockIdx.x * 64 + T;
+    hit.value = x[T], large.tag = 1;
+    hits[me] = hit, larges[me] = large;
+    atomicAdd(y, hits[me].value * larges[me].tag);
+}
+
+__device__ float parts[5 * 64];
+
+KERNEL(last_warp_finishes) {
+    parts[blockIdx.x * 64 + T] = x[T];
+    __threadfence();
+    __ballot_sync(~0u, true);
+    unsigned ticket = T % 32 ? 0 : atomicInc(&finished, 2 * gridDim.x - 1);
+    if (__shfl_sync(~0u, ticket, 0) != 2 * gridDim.x - 1) return;
+    for (int i = T % 32; i < 64 * gridDim.x; i += 32) atomicAdd(y, parts[i]);
 }
 
 // Either, as their arguments have it

@@ -33,15 +33,29 @@ FAULTY = {
     "beyond_dynamic": (1, "outside the dynamic shared memory `dynamic`, which has 100 bytes"),
     "beyond_local": (1, r"thread \(4, 0, 0\).*outside its local variables"),
     "never_cleared": (1, "an uninitialised read.* `total`"),
-    "unwritten_tail": (1, "an uninitialised read: it reads 4 bytes at offset 200 of the shared variable `s`"),
-    "unwritten_struct": (1, "an uninitialised read: it reads 4 bytes at offset 12"),
+    "unwritten_tail": (1, "an uninitialised read: it stores .* read 4 bytes at offset 200 of the shared variable `s`"),
+    "unwritten_struct": (1, "an uninitialised read: .* read 4 bytes at offset 12"),
     "left_by_another_block": (2, r"block \(1, 0, 0\).*an uninitialised read"),
     "odd_rows": (1, "a misaligned access: it reads 16 bytes at offset 20 of Buffer 'x'"),
+    "odd_pairs": (1, "a misaligned access: the address of 8 bytes"),
+    "odd_pairs_stored": (1, "a misaligned access: the address of 8 bytes"),
+    "odd_pairs_by_member": (1, "a misaligned access: the address of 8 bytes"),
+    "unwritten_sum": (1, "an uninitialised read: it stores .* a local variable"),
+    "unwritten_array": (1, "an uninitialised read: it stores .* a local variable"),
+    "unwritten_on_one_path": (1, r"thread \(9, 0, 0\).*an uninitialised read: it branches on .* a local variable"),
+    "unwritten_index": (1, "an uninitialised read: it makes an address of .* `s`"),
+    "unwritten_through_calls": (1, "an uninitialised read: it makes an atomic change with .* a local variable"),
+    "lanes_have_left": (1, r"thread \(0, 0, 0\).*an undefined shuffle: it stores .* which read lane"),
+    "lanes_outside_the_mask": (1, "an undefined shuffle: it stores .* which read lane 20"),
+    "across_a_vote": (1, SHARED_RACE),
+    "across_a_shuffle": (1, SHARED_RACE),
+    "across_an_active_mask": (1, SHARED_RACE),
     "shifted": (1, "a misaligned access: it reads 16 bytes at offset 4"),
 }
 CORRECT = [
     "shuffles", "synced_warps", "volatile_warp", "locked", "last_block_finishes", "same_value", "compare_and_swap",
     "neighbouring_bytes", "arrives_and_waits", "copies_padding", "rebased", "acquires_and_releases",
+    "scalar_pairs", "reads_a_spare_slot", "shuffles_in_part_of_a_warp", "stores_part_of_a_struct", "last_warp_finishes",
 ]  # fmt: skip
 
 
@@ -113,6 +127,18 @@ def test_a_stored_address_is_followed(bridge, module):
     run(bridge, module.function("follow"), 1, 1, table, 3)
     assert target.numpy().tolist() == [0, 0, 0, 1]
     assert "at offset 16, outside Buffer 'target'" in finding(bridge, module, "follow", 1, table, 4, block=1)
+
+
+def test_a_buffer_that_the_launch_does_not_name_is_out_of_bounds(bridge):
+    target = bridge.zeros(4, "f4")
+    function = bridge.module(source="__global__ void k(size_t* table) { *(float*)*table = 1; }").function()
+    table = bridge.array([target.address()], "u8")
+    with pytest.raises(gpu.KernelError, match=r"out of bounds.* name that in uses="):
+        run(bridge, function, 1, 1, table)
+    with bridge.record() as work:
+        work.launch(function, 1, 1, table, uses=[target], route="cpu")
+    work.submit()
+    assert target.numpy()[0] == 1
 
 
 def test_it_is_switched_between_submits(bridge, module):

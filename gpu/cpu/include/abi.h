@@ -49,9 +49,14 @@ Votes named_barrier(u32 number, u32 threads, bool waits, bool predicate);
 enum class WarpOp : u32 { sync, shuffle, ballot, match, all_equal, add, min, max, bit_and, bit_or, bit_xor };
 
 // Waits for every lane in `mask` that has not returned, and combines their values. `source` is a shuffle's lane.
+// Only `sync` orders memory.
 u64 exchange(WarpOp op, u32 mask, u64 value, u32 source = 0);
 
+// What a shuffle reads from a lane that takes no part. CUDA leaves that undefined.
+constexpr u64 absent_lane = 1ull << 63;
+
 // Notes that the thread saw `value` at `address`. If it seems to be waiting for a change, others get a turn.
+// A fence has no address.
 void poll(const void* address, u64 value);
 
 // For a kernel in lock-step: waits until no lane is behind `rank`, and returns those that go on together.
@@ -137,8 +142,7 @@ struct Window {
     bool* written = nullptr;  // For poisoned memory, a flag for each byte from `start`.
     const Cells* cells = nullptr;
     const Stamp *now = nullptr, *turn_start = nullptr;
-    const Stamp* horizon = nullptr;      // Accesses before this cannot race.
-    const Stamp* valid_since = nullptr;  // Writes before this do not count, as those of an earlier block to shared memory.
+    const Stamp* horizon = nullptr;  // Accesses before this cannot race.
 
     __attribute__((always_inline)) bool holds(u64 address, u32 bytes) const {
         return address - start < size && address - start + bytes <= size;
@@ -152,6 +156,39 @@ void add_reader(const char* address, u32 origin, Stamp stamp);
 void check_atomic(const char* address, Site site, Access access, const void* value);
 [[noreturn]] void fail_local(u32 place);
 
+// Zero for a value that is defined. Any other mark stands for the reason why its value is not.
+using Mark = u8;
+constexpr Mark never_written = 255;
+
+// A block's shared memory and stacks are followed by a mark for each of their bytes.
+struct Marks {
+    u64 start, stacks, size;
+    Mark* first;
+
+    __attribute__((always_inline)) bool cover(const char* address) const { return u64(address) - start < size; }
+    __attribute__((always_inline)) bool is_local(const char* address) const { return cover(address) && u64(address) >= stacks; }
+    __attribute__((always_inline)) Mark* of(const char* address) const { return first + (u64(address) - start); }
+};
+
+enum class Use { store, atomic, address, branch };
+
+Marks block_marks();
+Mark mark_of_read(const char* address, u32 size, u32 place);
+Mark mark_of_unwritten_local(u32 place);
+Mark mark_of_absent_lane(u32 lane, u32 place);
+void defer_undefined(Mark mark, Use use, u32 place);
+
+// Asynchronous copies
+
+// Copies `count` bytes, and fills the rest of the site's size with zeros.
+void begin_copy(char* to, Site site, const char* from, u32 count);
+void commit_copies();
+void wait_for_copies(u32 groups_left, u32 place);
+
+// The thread's copies so far end with an mbarrier's present phase, once some thread has seen that phase pass.
+void tie_copies_to(const char* barrier);
+void finish_copies_of(const char* barrier);
+
 // Numbers
 
 // To nearest even, toward zero, up and down.
@@ -163,6 +200,9 @@ double rounded(Rounding mode, Operation op, double a, double b = 0, double c = 0
 
 // The bits of a 16-bit float with `fraction` stored bits: 10 for half, 7 for bfloat16.
 u16 narrow(double value, int fraction, Rounding mode);
+
+// The same of the nearest finite 8-bit float: 3 for e4m3, 2 for e5m2.
+u8 narrow_to_byte(double value, int fraction);
 
 // A double that rounds to fewer bits just as the exact value would.
 double to_odd(long double value);
@@ -190,11 +230,12 @@ char* surface_bytes(u64 handle, Shape shape, u32 place, u32 layer, Point<i32> at
 
 // Tensor cores
 
-enum class Element { f16, bf16, tf32, f32, f64, s8, u8, s32 };
+enum class Element { f16, bf16, tf32, f32, f64, s8, u8, s32, e4m3, e5m2 };
 
 struct Fragment {
     void* elements;
     Element type;
+    Mark* marks;  // One for each register, under the sanitizer.
 };
 
 struct MatrixShape {
@@ -208,6 +249,11 @@ struct Cell {
 // Where this lane's element of that index lies in matrix 'a', 'b', 'c' or 'd', whose elements have `size` bytes.
 Cell cell_of(char matrix, MatrixShape shape, u32 size, u32 index);
 void multiply(MatrixShape shape, Fragment d, Fragment a, Fragment b, Fragment c, bool saturates);
+
+// Move `count` matrices of 8 by 8, of which each lane holds one register. Each of the first lanes names one row.
+void load_matrices(const char* row, Site site, u32 count, bool transposes, u32* registers, Mark* marks);
+void store_matrices(char* row, Site site, u32 count, bool transposes, const u32* registers, const Mark* marks);
+void transpose_matrix(u32* value, Mark* mark);
 
 }  // namespace __vkcuda
 

@@ -29,7 +29,7 @@ VKCUDA_INLINE void check_read(const Window* view, u32 thread, const char* pointe
         if (window.is_only_read) return;
         if (const Cells& cells = *window.cells; cells.bytes == site.size && cells.readers) {
             const Stamp writer = cells.writers ? cells.writers[address / site.size] : 0;
-            if (is_harmless(window, writer, thread) && writer >= *window.valid_since) {
+            if (is_harmless(window, writer, thread)) {
                 Stamp& reader = cells.readers[address / site.size];
                 if (reader < *window.horizon) return void(reader = stamp_for(window, thread, site));
                 return add_reader(pointer, site.origin, stamp_for(window, thread, site));

@@ -49,6 +49,7 @@ VKCUDA_INLINE float quick_quotient(float a, float b) { return magnitude(b) > 0x1
 template <class T> inline T lesser(T x, T y) { return x < y || y != y ? x : x == y && __builtin_signbit(x) ? x : y; }
 template <class T> inline T greater(T x, T y) { return x > y || y != y ? x : x == y && __builtin_signbit(y) ? x : y; }
 
+template <class T> VKCUDA_INLINE T with_sign_of_product(T x, T a, T b) { return x * with_sign(T(1), a) * with_sign(T(1), b); }
 template <class T> VKCUDA_INLINE T clamped_to_unit(T x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
 template <class T> VKCUDA_INLINE T rectified(T x) { return x <= 0 ? 0 : x; }
 
@@ -64,8 +65,21 @@ template <int fraction> inline float widen(u16 bits) {
     return __builtin_bit_cast(float, sign | rest) * 0x1p112f;  // Moves the exponent's bias.
 }
 
-// To nearest, and away from zero at a tie.
-inline u32 to_tf32(float x) { return x != x ? 0x7fffe000 : (__builtin_bit_cast(u32, x) + 0x1000) & ~0x1fffu; }
+// With the largest number in place of an infinity.
+template <int fraction> VKCUDA_INLINE u16 finite(u16 x) { return x - ((x & 0x7fff) == 0x7fff >> fraction << fraction); }
+
+// An 8-bit float. e5m2 is the upper byte of a half, and e4m3 has one NaN of each sign and no infinity.
+inline float widen_byte(u8 bits, int fraction) {
+    if (fraction == 2) return widen<10>(bits << 8);
+    return (bits & 0x7f) == 0x7f ? __builtin_nanf("") : widen<10>((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256;
+}
+
+inline u32 to_tf32(float x, Rounding mode, bool ties_away, bool is_finite) {
+    if (x != x) return 0x7fffe000;
+    const u32 bits = __builtin_bit_cast(u32, x), half = mode == Rounding::rz ? 0 : 0xfff + (ties_away | (bits >> 13 & 1));
+    const u32 result = (bits + half) & ~0x1fffu;
+    return is_finite && result << 1 == 0xff000000 ? result - 0x2000 : result;
+}
 
 // A GPU saturates. It turns NaN into zero, or into the top bit alone where either type has 64 bits.
 template <class To, class From> VKCUDA_INLINE To to_integer(From x, Rounding mode) {

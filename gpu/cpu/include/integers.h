@@ -16,6 +16,12 @@ template <class T> VKCUDA_INLINE T saturated(i128 x) {
     return x < lowest<T> ? lowest<T> : x > highest<T> ? highest<T> : T(x);
 }
 
+// The low bits of the nearest number that has so many.
+VKCUDA_INLINE u32 clamped_to_bits(i32 x, u32 bits, bool has_sign) {
+    const i32 most = (1 << (bits - has_sign)) - 1, least = has_sign ? ~most : 0;
+    return (x < least ? least : x > most ? most : x) & ((1 << bits) - 1);
+}
+
 // A count of the width or more shifts everything out.
 template <class T> VKCUDA_INLINE T shift_left(T x, u32 count) { return count < width<T> ? T(u64(x) << count) : 0; }
 template <class T> VKCUDA_INLINE T shift_right(T x, u32 count) { return count < width<T> ? x >> count : x < 0 ? -1 : 0; }

@@ -5,5 +5,6 @@
 #include "checks.h"
 #include "floats.h"
 #include "integers.h"
+#include "marks.h"
 #include "memory.h"
 #include "warps.h"

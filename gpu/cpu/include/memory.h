@@ -77,7 +77,9 @@ struct MemoryBarrier {
     u64 pending : 32, expected : 31, phase : 1;
 };
 
-inline bool has_passed(char* address, u32 phase) { return reinterpret_cast<MemoryBarrier*>(address)->phase != phase % 2; }
+inline bool has_passed(const char* address, u32 phase) {
+    return reinterpret_cast<const MemoryBarrier*>(address)->phase != phase % 2;
+}
 
 inline u64 arrive_at(char* address, u32 count, bool drops) {
     MemoryBarrier& barrier = *reinterpret_cast<MemoryBarrier*>(address);

@@ -16,6 +16,7 @@ void prepare(Block& b, Thread& fibre, void (*entry)()) {
     fibre.context.prepare(fibre.stack, b.stack_bytes - number * 192 % 4096, entry);
     fibre.polls = {};
     fibre.prepared = true;
+    fibre.has_fenced = false;
     fibre.position.depth = 0;
 }
 
@@ -104,6 +105,7 @@ __attribute__((noinline)) static void split(Block& b) {
         if (!thread.prepared) prepare(b, thread, run_threads);
         thread.id = id;
         thread.index = index;
+        if (id != b.first) thread.has_fenced = false;
         b.warp_of(thread).live |= bit_of(thread);
         if (id != b.first) b.ready.push(&thread);
         if (b.lock_step) thread.polls.repeats = 0;

@@ -10,9 +10,9 @@ static u64 distance(const Bound& bound, u64 address) {
     return address < bound.start ? bound.start - address : address - std::min(address, bound.start + bound.size);
 }
 
-[[noreturn]] static void fail_outside(const Bound& bound, const Event& event) {
-    fail(kernel_error, "%s: out of bounds: it %s %u bytes at offset %lld, outside %s, which has %llu bytes",
-         line_at(event.site.place), event.verb, event.site.size, i64(event.address - bound.start), bound.name, bound.size);
+[[noreturn]] static void fail_outside(const Bound& bound, const Event& event, const char* advice = "") {
+    fail(kernel_error, "%s: out of bounds: it %s %u bytes at offset %lld, outside %s, which has %llu bytes%s",
+         line_at(event.site.place), event.verb, event.site.size, i64(event.address - bound.start), bound.name, bound.size, advice);
 }
 
 void fail_misaligned(const Bound& bound, const Event& event) {
@@ -38,23 +38,16 @@ const Bound* find_bound(Watch& watch, const Event& event) {
     };
     for (size_t i = 1; i < watch.bounds.size(); ++i)
         if (watch.bounds[i].shadow && consider(watch.bounds[i])) return &(watch.bounds[0] = watch.bounds[i]);
-    // A stored address may lead to any buffer. But of one that the launch was given a slice of, it has only that.
-    for (Shadow& shadow : watch.sanitizer.shadows) {
-        const Bound whole = watch.bound(shadow.start, shadow.memory->size, shadow, shadow.memory->name);
-        if (shadow.memory->is_shared || distance(whole, address) >= near_bytes) continue;
-        bool is_given = false;
-        for (size_t i = 1; i < watch.bounds.size(); ++i) is_given |= watch.bounds[i].shadow == &shadow;
-        if (!is_given && consider(whole)) return &(watch.bounds[0] = whole);
-    }
     Bound allocation{{}, nullptr, "an allocation from malloc"};
     allocation.size = find_on_heap(address, allocation.start);
     if (allocation.start && consider(allocation)) {
         if (address & ((event.site.size & -event.site.size) - 1)) fail_misaligned(allocation, event);
         return nullptr;
     }
-    if (nearest.name) fail_outside(nearest, event);
-    fail(kernel_error, "%s: out of bounds: it %s %u bytes at address 0x%llx, which is in no buffer or variable",
-         line_at(event.site.place), event.verb, event.site.size, address);
+    const char* advice = space == Space::global ? ". If it follows a stored address to another buffer, name that in uses=" : "";
+    if (nearest.name) fail_outside(nearest, event, advice);
+    fail(kernel_error, "%s: out of bounds: it %s %u bytes at address 0x%llx, which is in no buffer or variable of this launch%s",
+         line_at(event.site.place), event.verb, event.site.size, address, advice);
 }
 
 }  // namespace __vkcuda

@@ -57,7 +57,7 @@ struct Job {
     const View* views;
     u32 parameter_bytes, image_count, memory_count, view_count;
     u32 grid[3], block[3], shared_bytes;
-    u32 static_end, dynamic_start, stack_bytes, is_recursive, lock_step, acquires;
+    u32 static_end, dynamic_start, stack_bytes, is_recursive, lock_step, has_volatile, acquires;
     u32 cooperative, sanitize, cores, interruptible;
     double stall_seconds;
 

@@ -41,7 +41,7 @@ void step_if_settled(Block& b, const Thread& member) {
     do {
         const u32 group = furthest_behind(b, member, warp.parked);
         warp.parked &= ~group;
-        if (b.watch) on_warp_sync(*b.watch, member.id / 32, group, group == warp.live);
+        if (b.watch && b.launch->job.has_volatile) on_warp_sync(*b.watch, member.id / 32, group, group == warp.live);
         for (u32 lane : Lanes{group}) {
             Thread& thread = b.neighbour(member, lane);
             thread.result = group;

@@ -34,25 +34,34 @@ static double round_to_odd(double nearest, long double missing) {
     return __builtin_nextafter(nearest, missing > 0 ? __builtin_inf() : -__builtin_inf());
 }
 
-u16 narrow(double value, int fraction, Rounding mode) {
-    if (value != value) return 0x7fff;
-    const u32 sign = bits_of(value) >> 63 << 15, infinity = 0x7fff >> fraction << fraction;
-    if (value == 0) return sign;
-    if (__builtin_isinf(value)) return sign | infinity;
-
-    const int bias = (1 << (14 - fraction)) - 1;
+// The bits of a magnitude that is not zero, as if the exponent had no upper limit. `away` is from zero.
+static u64 narrow_magnitude(double value, int width, int fraction, bool to_nearest, bool away) {
+    const int bias = (1 << (width - 2 - fraction)) - 1;
     const int exponent = int(bits_of(value) >> 52 & 0x7ff) - 1023 + bias;
     const u64 significand = bits_of(value) << 12 >> 12 | 1ull << 52;
     const int excess = 52 - fraction + (exponent < 1 ? 1 - exponent : 0), dropped = excess < 63 ? excess : 63;
     const u64 rest = significand & ((1ull << dropped) - 1), half = 1ull << (dropped - 1);
     // The significand's leading bit adds the last one to the exponent, and so does a carry out of the fraction.
     u64 result = (u64(exponent < 1 ? 0 : exponent - 1) << fraction) + (significand >> dropped);
+    if (to_nearest) result += rest > half || (rest == half && result & 1);
+    return result + (away && rest != 0);
+}
 
+u16 narrow(double value, int fraction, Rounding mode) {
+    if (value != value) return 0x7fff;
+    const u32 sign = bits_of(value) >> 63 << 15, infinity = 0x7fff >> fraction << fraction;
+    if (value == 0) return sign;
+    if (__builtin_isinf(value)) return sign | infinity;
     const bool away = mode == (sign ? Rounding::rd : Rounding::ru);
-    if (mode == Rounding::rn) result += rest > half || (rest == half && result & 1);
-    if (away) result += rest != 0;
+    u64 result = narrow_magnitude(value, 16, fraction, mode == Rounding::rn, away);
     if (result >= infinity) result = mode == Rounding::rn || away ? infinity : infinity - 1;
     return sign | result;
+}
+
+u8 narrow_to_byte(double value, int fraction) {
+    if (value != value) return 0x7f;
+    const u64 largest = fraction == 3 ? 0x7e : 0x7b, result = value ? narrow_magnitude(value, 8, fraction, true, false) : 0;
+    return bits_of(value) >> 63 << 7 | (result < largest ? result : largest);
 }
 
 double to_odd(long double value) {

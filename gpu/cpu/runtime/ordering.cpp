@@ -30,13 +30,17 @@ void Ordering::pass_barrier() {
     of_all = of_any;
 }
 
+// One lane may take a lock or a ticket for its warp, and tell the others by a shuffle.
+void Ordering::pool_knowledge(u32 warp, u32 lanes) {
+    if (!has_knowledge) return;
+    Knowledge pooled;
+    for (u32 lane : Lanes{lanes}) pooled.join(threads[32 * warp + lane].known);
+    for (u32 lane : Lanes{lanes}) threads[32 * warp + lane].known = pooled;
+}
+
 void Ordering::sync_lanes(u32 warp, u32 lanes, bool is_whole_warp) {
     Member* members = &threads[32 * warp];
-    if (has_knowledge) {
-        Knowledge pooled;
-        for (u32 lane : Lanes{lanes}) pooled.join(members[lane].known);
-        for (u32 lane : Lanes{lanes}) members[lane].known = pooled;
-    }
+    pool_knowledge(warp, lanes);
     if (is_whole_warp) {
         warp_synced[warp] = advance();
     } else if (lanes & (lanes - 1)) {

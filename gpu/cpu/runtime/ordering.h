@@ -1,7 +1,7 @@
 // For the sanitizer: whether an earlier access happens before what the running thread does now, by CUDA's rules.
 //
-// A sanitized launch has one worker, and one clock that moves at each barrier, warp function and release. So an access
-// needs only a stamp of its time and thread, and the time tells its block. Barriers and warp functions are followed
+// A sanitized launch has one worker, and one clock that moves at each barrier, __syncwarp and release. So an access
+// needs only a stamp of its time and thread, and the time tells its block. Barriers and __syncwarp are followed
 // exactly. Atomics and volatile accesses are followed by the channel that their address hashes to, which can hide a race
 // and never invents one.
 #pragma once
@@ -68,6 +68,7 @@ public:
     void resume_block();
     void pass_barrier();
     void sync_lanes(u32 warp, u32 lanes, bool is_whole_warp);
+    void pool_knowledge(u32 warp, u32 lanes);
     void acquire(u32 thread, u32 channel);
     void release(u32 thread, u32 channel);
 

@@ -79,15 +79,9 @@ public:
     }
 
     __attribute__((always_inline)) void require_written() const {
-        if (event.site.may_be_padding) return;
         const Memory& memory = *shadow->memory;
-        if (memory.poison && !memory.written[event.address - memory.start]) check_against_poison(*bound, Event(event));
-        if (!memory.is_shared) return;
-        // A part is enough: a struct is read together with its padding.
-        for (u64 cell = first; cell < end; ++cell)
-            for (const Stamp* writes : {shadow->writers, shadow->atomics.first})
-                if (writes && writes[cell] >= watch.block_start) return;
-        defer_unwritten(*bound, Event(event));
+        if (memory.poison && !event.site.may_be_padding && !memory.written[event.address - memory.start])
+            check_against_poison(*bound, Event(event));
     }
 
     __attribute__((always_inline)) void note_written() const {

@@ -52,7 +52,7 @@ static void give_back(Block* b) {
 
 void give_back_blocks(Worker& w) {
     for (Block* list : {w.blocks, w.finished})
-        while (Block* b = list) list = b->later, give_back(b);
+        while (Block* b = list) list = b->later, drop_copies(*b), give_back(b);
 }
 
 static u32 shared_end(const Job& job) {
@@ -63,6 +63,9 @@ static u32 shared_end(const Job& job) {
 static void wipe_shared(Block& b, u32 end) {
     memset(b.shared.start, 0, reserved_shared);
     memset(b.shared.start + reserved_shared, 0xff, end - reserved_shared);
+    if (!b.watch) return;
+    memset(b.marks.of(b.shared.start), 0, reserved_shared);
+    memset(b.marks.of(b.shared.start) + reserved_shared, never_written, end - reserved_shared);
 }
 
 static void switch_block(Block& to, Context& from) {
@@ -86,6 +89,7 @@ static void run_blocks() {
         if (b.watch) on_block_start(*b.watch);
         run_block(b);
         if (b.watch) on_block_end(*b.watch);
+        if (b.copies) drop_copies(b);
         w.progressed = true;
         w.waiting_since = 0;
     }
@@ -106,7 +110,8 @@ static Block& new_block(Worker& w) {
     // The odd page spreads the stacks over the sets of the TLB.
     const size_t stack = round_up(job.stack_bytes + runtime_stack_bytes + job.is_recursive * recursion_bytes, 64 << 10) + 4096;
     const size_t shared_at = round_up(sizeof(Block) + margin_bytes, 4096), stacks_at = shared_at + (256 << 10) + margin_bytes;
-    Block* b = take_block(stacks_at + stack * launch.block_size);
+    const size_t stacks_end = stacks_at + stack * launch.block_size, marked = launch.sanitizer ? stacks_end - shared_at : 0;
+    Block* b = take_block(stacks_end + marked);
     if (!b) fail(out_of_memory, "no memory is left for its stack");
     b->launch = &launch;
     b->current = &b->pilot();
@@ -116,6 +121,8 @@ static Block& new_block(Worker& w) {
     b->stack_bytes = stack;
     b->shared = {reinterpret_cast<char*>(b) + shared_at, readable, writable};
     b->stacks = reinterpret_cast<char*>(b) + stacks_at;
+    b->marks = {u64(b->shared.start), u64(b->stacks), marked, reinterpret_cast<Mark*>(b) + stacks_end};
+    b->copies = nullptr;
     b->watch = launch.sanitizer ? new_watch(*b) : nullptr;
     wipe_shared(*b, end > reserved_shared || job.dynamic_start ? readable : end);
     // Fibres of an earlier launch stand in its code, and may have belonged to another thread of the host.

@@ -20,6 +20,8 @@ Sanitizer* start_sanitizer(Launch& launch) {
 void stop_sanitizer(Sanitizer* sanitizer) {
     sanitizer->watches.clear();
     sanitizer->shadows.clear();
+    sanitizer->causes.clear();
+    sanitizer->marks.clear();
     sanitizer->planes.take_all_back();
     sanitizer->history = {sanitizer->history.now};
     const bool clock_runs_out = sanitizer->history.now >> 63;
@@ -42,11 +44,9 @@ Watch::Watch(Sanitizer& sanitizer, Block& b)
 }
 
 Bound Watch::bound(u64 start, u64 size, Shadow& shadow, const char* name) const {
-    static const Stamp ever = 0;
     const Memory& memory = *shadow.memory;
     bool* written = memory.poison ? memory.written + (start - memory.start) : nullptr;
-    const Stamp* valid_since = memory.is_shared ? &block_start : &ever;
-    const Window window{start, size, bool(memory.is_only_read), written, &shadow.for_kernel, &history.now, &turn_start, shadow.horizon, valid_since};
+    const Window window{start, size, bool(memory.is_only_read), written, &shadow.for_kernel, &history.now, &turn_start, shadow.horizon};
     return {window, &shadow, name};
 }
 
@@ -76,6 +76,7 @@ void on_barrier(Watch& watch) {
 }
 
 void on_warp_sync(Watch& watch, u32 warp, u32 lanes, bool is_whole_warp) { watch.sync_lanes(warp, lanes, is_whole_warp); }
+void on_warp_exchange(Watch& watch, u32 warp, u32 lanes) { watch.pool_knowledge(warp, lanes); }
 void on_block_end(Watch& watch) { report_deferred(watch); }
 
 }  // namespace __vkcuda

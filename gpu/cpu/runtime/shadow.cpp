@@ -35,15 +35,13 @@ void Planes::take_all_back() {
 
 void Shadow::refine(u32 finer, Planes& planes) {
     const Shadow coarse = *this;
-    // An old write to shared memory cannot race, and still shows that there was one.
-    const Stamp oldest = memory->is_shared ? 0 : *horizon;
     shift = finer;
     for (Stamp** plane : {&writers, &readers.first, &readers.second, &atomics.first, &atomics.second}) {
         const Stamp* old = *plane;
         if (!old) continue;
         *plane = planes.take(cells());
         for (u64 cell = 0; cell < cells(); ++cell)
-            if (const Stamp stamp = old[coarse.cell_at(start + (cell << shift))]; stamp > oldest) (*plane)[cell] = stamp;
+            if (const Stamp stamp = old[coarse.cell_at(start + (cell << shift))]; stamp >= *horizon) (*plane)[cell] = stamp;
     }
 }
 

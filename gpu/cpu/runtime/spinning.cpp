@@ -36,6 +36,7 @@ void poll(const void* address, u64 value) {
     Worker& w = *worker;
     Block& b = *block;
     Polls& polls = b.current->polls;
+    b.current->has_fenced |= !address;
     if (is_new(polls, address, value)) {
         polls.repeats = 0;
         b.progressed = true;

@@ -23,8 +23,8 @@ static u32 lanes_holding(Block& b, const Thread& member, u32 group, u64 value) {
 // The result of an operation that gives every lane the same one.
 static u64 common_result(Block& b, const Thread& member, u32 group) {
     switch (member.op) {
+        case WarpOp::shuffle: return absent_lane;
         case WarpOp::sync:
-        case WarpOp::shuffle:
         case WarpOp::match: return 0;
         case WarpOp::ballot: return lanes_holding(b, member, group, 1);
         case WarpOp::all_equal: return lanes_holding(b, member, group, member.value) == group ? group : 0;
@@ -44,17 +44,24 @@ static void finish_if_complete(Block& b, const Thread& member) {
         if ((other.mask & warp.live) != group || other.op != member.op) return;
     }
     const u64 common = common_result(b, member, group);
+    bool all_have_fenced = true;
     for (u32 lane : Lanes{group}) {
         Thread& thread = b.neighbour(member, lane);
         thread.result = common;
-        // CUDA leaves it undefined what a shuffle reads from a lane that takes no part.
         if (thread.op == WarpOp::shuffle && group >> thread.source & 1)
             thread.result = b.neighbour(member, thread.source).value;
         if (thread.op == WarpOp::match) thread.result = lanes_holding(b, member, group, thread.value);
+        all_have_fenced &= thread.has_fenced;
+        thread.has_fenced = false;
         b.ready.push(&thread);
     }
     warp.exchanging &= ~group;
-    if (b.watch) on_warp_sync(*b.watch, member.id / 32, group, group == warp.live);
+    if (!b.watch) return;
+    // A vote or a shuffle orders no memory by itself. After a fence, it tells the lanes that all have passed that fence.
+    if (member.op == WarpOp::sync || all_have_fenced)
+        on_warp_sync(*b.watch, member.id / 32, group, group == warp.live);
+    else
+        on_warp_exchange(*b.watch, member.id / 32, group);
 }
 
 // `member` has returned, and may have been the last one that others were waiting for.

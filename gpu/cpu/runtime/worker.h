@@ -18,6 +18,7 @@ constexpr u32 max_workers = 32;
 constexpr u32 lookahead = 2;
 constexpr size_t max_parameter_bytes = 32 << 10;
 
+class Copies;
 class Sanitizer;
 class Watch;
 
@@ -57,6 +58,7 @@ struct alignas(64) Thread {
     uint3 index;
     u32 id;
     bool prepared;
+    bool has_fenced;  // Since its last warp function.
     Context context;
 
     WarpOp op;
@@ -100,6 +102,14 @@ struct NamedBarrier {
     u32 lanes[max_threads / 32];
 };
 
+// Where the lanes of a warp put their parts of a matrix together.
+struct Matrices {
+    double left[512], right[512];
+    Mark left_marks[32][4], right_marks[32][4];  // For each row or column, from each of the lanes that hold it.
+    u16 rows[32][8];
+    Mark row_marks[32][8];
+};
+
 // It begins a mapping, which goes on with its shared memory and its stacks. Nothing is touched until it is needed.
 struct Block {
     Launch* launch;
@@ -110,17 +120,19 @@ struct Block {
     u32 live, arrived, spins;
     u32 named_in_use;  // A bit for each.
     Watch* watch;      // Null without the sanitizer.
+    Copies* copies;    // Null until a thread begins one.
 
     uint3 index;
     Block* later;
     size_t mapped_bytes, stack_bytes;
     SharedWindow shared;
     char* stacks;
+    Marks marks;
 
     Warp warps[max_threads / 32];
     NamedBarrier named[16];
     Thread fibres[max_threads + 2 * lookahead];
-    double matrices[max_threads / 32][2][512];
+    Matrices matrices[max_threads / 32];
 
     Thread& pilot() { return fibres[0]; }
     Warp& warp_of(const Thread& thread) { return warps[thread.id / 32]; }
@@ -180,6 +192,9 @@ void open_named_barriers(Block& b);
 // warp.cpp
 void finish_exchanges(Block& b, const Thread& member);
 
+// copies.cpp
+void drop_copies(Block& b);
+
 // lock_step.cpp
 void step_if_settled(Block& b, const Thread& member);
 
@@ -194,6 +209,7 @@ void on_block_start(Watch& watch);
 void on_block_resumed(Watch& watch);
 void on_barrier(Watch& watch);
 void on_warp_sync(Watch& watch, u32 warp, u32 lanes, bool is_whole_warp);
+void on_warp_exchange(Watch& watch, u32 warp, u32 lanes);
 void on_block_end(Watch& watch);
 
 }  // namespace __vkcuda

@@ -126,9 +126,8 @@ class CallGraph:
         body = copies(callee.parameters, call.arguments, 1)
         for each in callee.body:
             opcode, args = ("bra", [end]) if each.op == "ret" else (each.opcode, [*map(renamed, each.args)])
-            body.append(
-                Instruction(opcode, [*args], each.guard and rename(each.guard), each.place or instruction.place)
-            )
+            guard = each.guard and rename(each.guard)
+            body.append(Instruction(opcode, [*args], guard, each.place or instruction.place, each.spot))
         return [*body, Instruction("label", [end]), *copies(callee.results, call.results, -1)]
 
 

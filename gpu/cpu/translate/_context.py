@@ -14,7 +14,8 @@ from ...code.cuda.binaries._declarations import integer
 from ...code.cuda.binaries._mangling import same_in_every_build
 from ._calls import CallGraph
 from ._dataflow import Dataflow
-from ._syntax import BITS, Address, Function, Instruction, Operand, Source, Uncovered
+from ._marks import MARKS_ITSELF, combined, marked_registers, unwritten_registers
+from ._syntax import BITS, Address, Function, Instruction, Operand, Source, Spot, Uncovered, names
 
 Translator: TypeAlias = "Callable[[Context, Instruction], str]"
 
@@ -57,14 +58,19 @@ def uncovered(instruction: Instruction) -> Uncovered:
 
 @functools.cache
 def c_type(kind: str) -> str:
-    """How C++ holds a PTX type. Narrow floats are their bits."""
+    """How C++ holds a PTX type. Narrow floats and pairs are their bits."""
     named = {"pred": "bool", "f32": "float", "f64": "double"}
-    return named.get(kind) or f"{'i' if kind[0] == 's' else 'u'}{BITS[kind]}"
+    return named.get(kind) or f"{'i' if kind[0] == 's' and 'x' not in kind else 'u'}{BITS[kind]}"
 
 
 def c_name(name: str) -> str:
     """The C++ name of a function's own register, variable or label."""
     return "v" + name[1:]
+
+
+def mark_name(name: str) -> str:
+    """The C++ name of a register's mark."""
+    return "m" + name[1:]
 
 
 def function_address(symbol: str) -> int:
@@ -82,13 +88,15 @@ class Unit:
     parameters: dict[str, int]
     """The offset of each of the kernel's."""
     pointers: list[str]
-    """Those of them that are pointers."""
+    """The pointers among and within them, each as its parameter's name, a plus sign and its offset in that."""
     shared: dict[str, int] = field(default_factory=dict)
     """The offset of each shared variable."""
     variables: list[str] = field(default_factory=list)
     places: dict[str, int] = field(default_factory=dict)
     written: set[int] = field(default_factory=set)
     """The origins of the addresses that it writes to, for the sanitizer."""
+    widths: dict[tuple[str, Spot | None], int] = field(default_factory=dict)
+    """For a debug build: the fewest bytes that the optimised one loads or stores at once for each line."""
     inlines_checks: bool = False
     lock_step: bool = False
     has_fences: bool = False
@@ -111,6 +119,9 @@ class Context:
         """Expressions that are the same throughout a call, and the names under which they are worked out once."""
         self.mentioned: set[str] = set()
         self.after_fence = False
+        self.unwritten = unwritten_registers(function) if unit.sanitize else {}
+        seeds = [*self.unwritten, *function.parameters, *function.results]
+        self.marked = marked_registers(function, seeds, self._may_bring_mark) if unit.sanitize else set()
 
     def once(self, expression: str) -> str:
         """The name of an expression that stores and barriers cannot change."""
@@ -154,6 +165,31 @@ class Context:
         return (
             f"{c_name(operand)} = {_converted(f'{given}({value})', given, c_type(self.function.registers[operand]))};"
         )
+
+    def mark(self, operand: Operand) -> str:
+        """The mark of an operand: see _marks.py. A list is undefined only if all of it is."""
+        return combined("all", (mark_name(name) if name in self.marked else "0" for name in names(operand)))
+
+    def put_mark(self, operand: Operand, mark: str) -> str:
+        """The statement that marks the registers of an operand."""
+        marks = [mark_name(name) for name in names(operand) if name in self.marked]
+        return " = ".join([*marks, f"{mark};"]) if marks else ""
+
+    def require_defined(self, i: Instruction, mark: str, use: str) -> str:
+        """The statement that reports an undefined value. `use` is one of abi.h's."""
+        return "" if mark == "0" else f"require_defined({mark}, Use::{use}, {self.place(i)});"
+
+    def is_unmarked(self, i: Instruction, address: Operand) -> bool:
+        """Whether an access is surely to memory that has no marks: any but shared and local."""
+        if not self.unit.sanitize or i.flags & {"global", "const"}:
+            return True
+        origin = self.flow.origin(address)
+        if self.function.is_entry and (origin in self.unit.pointers or next(names(address)) in self.unit.parameters):
+            return True
+        return origin in self.unit.variables
+
+    def _may_bring_mark(self, i: Instruction) -> bool:
+        return not self.is_unmarked(i, i.args[1]) if i.op in ("ld", "ldu", "atom") else i.op in MARKS_ITSELF
 
     def _symbol(self, name: str) -> str:
         unit, function = self.unit, self.function

@@ -49,7 +49,8 @@ def _jump(c: Context, i: Instruction) -> str:
 def _jump_by_index(c: Context, i: Instruction) -> str:
     table = next(after for each, after in pairwise(c.function.body) if each.op == "label" and each.args[0] == i.args[1])
     cases = " ".join(f"case {at}: goto {c_name(label)};" for at, label in enumerate(names(table.args)))
-    return f"switch ({c.get(i.args[0], 'u32')}) {{ {cases} default: trap({c.place(i)}); }}"
+    defined = c.require_defined(i, c.mark(i.args[0]), "branch")
+    return f"{defined} switch ({c.get(i.args[0], 'u32')}) {{ {cases} default: trap({c.place(i)}); }}"
 
 
 @translates("branchtargets calltargets callprototype")
@@ -79,12 +80,15 @@ def _call(c: Context, i: Instruction) -> str:
     if name not in _OUTSIDE:
         raise Uncovered(f"a call of {demangle(name).name}, which the module does not define")
     value = _OUTSIDE[name].format(c.place(i), *(c.get(argument, "u64") for argument in call.arguments))
-    return c.put(call.results[0] if call.results else "_", "u64", value)
+    marks = c.put_mark([*call.results], "0")
+    if c.unit.sanitize and "(u64*){1} =" in _OUTSIDE[name]:
+        marks += f"set_marks({c.once('block_marks()')}, (char*){c.get(call.arguments[0], 'u64')}, 8, 0);"
+    return marks + c.put(call.results[0] if call.results else "_", "u64", value)
 
 
 def _direct(c: Context, i: Instruction, call: CallSite, callee: Function) -> str:
-    """A struct goes by its address, and a scalar result by a reference."""
-    before, arguments, after = [], [c.place(i)], []
+    """A struct goes by its address, and a scalar result by a reference. The sanitizer adds a mark to each scalar."""
+    before, arguments, after = [], [c.place(i)], list[str]()
     for at, (name, formal) in enumerate(
         zip((*call.results, *call.arguments), (*callee.results, *callee.parameters), strict=True)
     ):
@@ -92,9 +96,9 @@ def _direct(c: Context, i: Instruction, call: CallSite, callee: Function) -> str
         if kind is None:
             arguments.append(f"(char*){c.get(name, 'u64')}")
         elif formal in callee.results:
-            before.append(f"{c_type(kind)} r{at} = 0;")
-            arguments.append(f"r{at}")
-            after.append(c.put(name, kind, f"r{at}"))
+            before.append(f"{c_type(kind)} r{at} = 0; Mark mark{at} = 0;")
+            arguments += [f"r{at}", f"mark{at}"][: 1 + c.unit.sanitize]
+            after += c.put(name, kind, f"r{at}"), c.put_mark(name, f"mark{at}")
         else:
-            arguments.append(c.get(name, kind))
+            arguments += [c.get(name, kind), c.mark(name)][: 1 + c.unit.sanitize]
     return " ".join(["{", *before, f"{function_name(c.unit, callee)}({', '.join(arguments)});", *after, "}"])

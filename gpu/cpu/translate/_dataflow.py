@@ -13,12 +13,15 @@ _WRITE_NO_REGISTER = frozenset(
     "label bra brx branchtargets ret exit trap st red sust cp prefetch fence membar nanosleep".split()  # noqa: SIM905
 )
 _COPIES = ("mov", "cvta")
+_DEEPEST = 60  # definitions that are followed back from a register
+_SHORT_LOOP = 30  # instructions
+_COPYING = frozenset({"label", "mov", "cvt", "shl", "mul", "add", "ld", "st", "setp"})
 _NO_ORIGIN = ""
 _DISTANCE = "-"  # the difference of two pointers, which can move a third into any other variable
 
 
 class Dataflow:
-    """The analyses of one function. `roots` are the symbols that have an address, and the kernel's pointers."""
+    """The analyses of one function. `roots` are the symbols that have an address, and `Unit.pointers`."""
 
     def __init__(self, function: Function, roots: Collection[str]) -> None:
         self._function = function
@@ -52,6 +55,50 @@ class Dataflow:
     def may_be_padding(self, load: Instruction) -> bool:
         """Whether a load copies a later part of a struct. Only the first part is sure to have been written."""
         return load in self._later_parts
+
+    def parts_of_access(self, access: Instruction) -> dict[int, Instruction]:
+        """By their offsets, the loads or stores that one line makes at one address, as for a struct's members."""
+        return self._parts.get(access, {0: access})
+
+    def is_in_copy_loop(self, store: Instruction) -> bool:
+        """Whether a store is in the loop with which a debug build copies a large struct, padding and all."""
+        return store in self._copy_loops
+
+    @functools.cached_property
+    def _parts(self) -> dict[Instruction, dict[int, Instruction]]:
+        groups: dict[object, dict[int, Instruction]] = defaultdict(dict)
+        found = {}
+        for each in self._function.body:
+            if each.op in ("ld", "st") and each.spot and "param" not in each.flags:
+                base, offset = self._base_and_offset(each.args[each.op == "ld"])
+                found[each] = group = groups[each.op, each.spot, self._number(base)]
+                group[offset] = each
+        return found
+
+    def _base_and_offset(self, address: Operand) -> Address:
+        base, offset = address if isinstance(address, Address) else (str(address), 0)
+        for _ in range(_DEEPEST):
+            if len(definitions := self._definitions.get(base, [])) != 1:
+                break
+            op, result, sources = definitions[0].op, definitions[0].args[0], definitions[0].args[1:]
+            step = str(sources[-1]) if op == "add" else "0" if op == "mov" else ""
+            if not step.isdecimal() or result != base or not isinstance(sources[0], str):
+                break
+            base, offset = sources[0], offset + int(step)
+        return Address(base, offset)
+
+    @functools.cached_property
+    def _copy_loops(self) -> set[Instruction]:
+        body, labels, found = self._function.body, {}, set[Instruction]()
+        for at, each in enumerate(body):
+            if each.op == "label":
+                labels[str(each.args[0])] = at
+            elif (
+                each.op == "bra" and each.guard and 0 < at - (head := labels.get(str(each.args[0]), at)) <= _SHORT_LOOP
+            ):
+                loop = body[head:at]
+                found.update(loop if _COPYING.issuperset(other.op for other in loop) else ())
+        return found
 
     @functools.cached_property
     def _later_parts(self) -> set[Instruction]:
@@ -108,10 +155,13 @@ class Dataflow:
         if any(isinstance(operand, list) for operand in instruction.args):
             return _NO_ORIGIN
         if instruction.op == "ld" and "param" in instruction.flags:
-            return next((name for name in names(sources) if name in self._roots), _NO_ORIGIN)
+            root = "{}+{}".format(*self._base_and_offset(sources[0]))
+            return root if root in self._roots else _NO_ORIGIN
         if instruction.op == "sub":
             subtracted = self._origin(next(names(sources[-1])), origins)
             return subtracted and _DISTANCE
+        if instruction.op == "mad":  # an index times a size, plus an address
+            return self._origin(next(names(sources[-1])), origins)
         # A shared address has 32 bits until it is made generic.
         if instruction.op not in (*_COPIES, "add") and instruction.opcode != "cvt.u64.u32":
             return _NO_ORIGIN
@@ -138,7 +188,7 @@ class Dataflow:
             key = self._number(operand.base, depth), operand.offset
         elif operand in self._known:
             return self._known[operand]
-        elif len(definitions := self._definitions.get(operand, [])) == 1 and depth < 60:
+        elif len(definitions := self._definitions.get(operand, [])) == 1 and depth < _DEEPEST:
             only = definitions[0]
             if only.args[0] == operand:
                 sources = [self._number(item, depth + 1) for item in only.args[1:]]

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ._context import Context, c_type, translates, uncovered
-from ._integers import COMPARISONS, FLOATS, arithmetic, formula
+from ._integers import COMPARISONS, FLOATS, arithmetic, formula, pack
 from ._syntax import BITS, Instruction, Operand
 
 _FORMULAS = {
@@ -26,6 +26,8 @@ _DIRECTED = {
 }  # fmt: skip
 _MODES = {"rn": "rn", "rz": "rz", "rm": "rd", "rp": "ru"}
 _FRACTIONS = {"f16": 10, "bf16": 7}
+_QUARTERS = {"e4m3x2": 3, "e5m2x2": 2}
+"""The pairs of 8-bit floats, and how many bits of fraction each stores."""
 _TESTS = {
     **{name: f"{{0}} {symbol} {{1}}" for name, symbol in COMPARISONS.items()},
     "lo": "{0} < {1}", "ls": "{0} <= {1}", "hi": "{0} > {1}", "hs": "{0} >= {1}",
@@ -41,7 +43,7 @@ _CLASSES = {
 }  # fmt: skip
 
 
-@translates(" ".join(_FORMULAS), "rn rz rm rp approx full ftz sat relu NaN lo hi wide cc")
+@translates(" ".join(_FORMULAS), "rn rz rm rp approx full ftz sat relu NaN xorsign abs lo hi wide cc")
 def _arithmetic(c: Context, i: Instruction) -> str:
     (kind,) = i.types
     if kind not in FLOATS:
@@ -54,6 +56,8 @@ def _arithmetic(c: Context, i: Instruction) -> str:
         template = f"fused(Rounding::{mode}, {{0}}, {{1}}, {{2}})"
     if i.op == "div" and "approx" in i.flags:
         template = "quick_quotient({0}, {1})"
+    if "xorsign" in i.flags:
+        template = f"with_sign_of_product({template.format('magnitude({0})', 'magnitude({1})')}, {{0}}, {{1}})"
     if "NaN" in i.flags:
         template = f"{{0}} != {{0}} || {{1}} != {{1}} ? {{0}} + {{1}} : {template}"
     if element in _FRACTIONS and i.op == "fma":
@@ -92,10 +96,15 @@ def _classify(c: Context, i: Instruction) -> str:
     return formula(c, i, _CLASSES[min(i.flags)], "pred T")
 
 
-@translates("cvt", "rn rz rm rp rni rzi rmi rpi rna ftz sat relu")
+@translates("cvt", "rn rz rm rp rni rzi rmi rpi rna ftz sat relu satfinite pack s4 u4 s2 u2")
 def _convert(c: Context, i: Instruction) -> str:
+    if "pack" in i.flags:
+        return pack(c, i)
     to, source = i.types
     mode, element = _mode(i), to.removesuffix("x2")
+    if fraction := _QUARTERS.get(source):
+        pair = [f"widen_byte({c.get(i.args[1], source)} >> {shift}, {fraction})" for shift in (0, 8)]
+        return c.put(i.args[0], to, _joined([_finished(value, element, i, mode) for value in pair]))
     if source not in FLOATS:
         value = c.get(i.args[1], source)
         if to not in FLOATS:
@@ -104,9 +113,11 @@ def _convert(c: Context, i: Instruction) -> str:
     else:  # of two sources, the first goes to the upper half
         values = [row[0] for operand in reversed(i.args[1:]) for row in _elements(c, i, [operand], source)]
     if to == "tf32":
-        if i.flags != {"rna"}:
-            raise uncovered(i)
-        return c.put(i.args[0], to, f"to_tf32({values[0]})")
+        rounding = f"Rounding::{mode}, {int('rna' in i.flags)}, {int('satfinite' in i.flags)}"
+        return c.put(i.args[0], to, f"to_tf32({_limited(values[0], i)}, {rounding})")
+    if fraction := _QUARTERS.get(to):
+        low, high = (f"narrow_to_byte({_limited(value, i)}, {fraction})" for value in values)
+        return c.put(i.args[0], to, f"{low} | {high} << 8")
     if to not in FLOATS:
         value = f"float({values[0]})" if source in _FRACTIONS else values[0]  # a double's NaN converts differently
         return c.put(i.args[0], to, f"to_integer<{c_type(to)}>({value}, Rounding::{mode})")
@@ -141,13 +152,17 @@ def _elements(c: Context, i: Instruction, operands: Sequence[Operand], kind: str
     return [[widen.format(flush(f"u16({value} >> {shift})")) for value in values] for shift in range(0, BITS[kind], 16)]
 
 
-def _finished(value: str, element: str, i: Instruction, mode: str) -> str:
+def _limited(value: str, i: Instruction) -> str:
     if "sat" in i.flags:
         value = f"clamped_to_unit({value})"
-    if "relu" in i.flags:
-        value = f"rectified({value})"
-    if element in _FRACTIONS:
-        return _flush(element, i)(f"narrow({value}, {_FRACTIONS[element]}, Rounding::{mode})")
+    return f"rectified({value})" if "relu" in i.flags else value
+
+
+def _finished(value: str, element: str, i: Instruction, mode: str) -> str:
+    value = _limited(value, i)
+    if fraction := _FRACTIONS.get(element):
+        bits = f"narrow({value}, {fraction}, Rounding::{mode})"
+        return f"finite<{fraction}>({bits})" if "satfinite" in i.flags else _flush(element, i)(bits)
     return _flush(element, i)(f"{c_type(element)}({value})")
 
 

@@ -62,6 +62,7 @@ def _surface(c: Context, i: Instruction) -> str:
     vector = f"{c_type(kind)}, {len(parts)}"
     find = f"char* p = surface_bytes({image}, {layer}, {point}, {len(parts) * BITS[kind] // 8}, Beyond::{beyond});"
     if i.op == "sust":
-        return f"{{ {find} if (p) store(p, Elements<{vector}>{_braced(c, parts, kind)}); }}"
+        defined = c.require_defined(i, c.mark(parts), "store")
+        return f"{{ {find} {defined} if (p) store(p, Elements<{vector}>{_braced(c, parts, kind)}); }}"
     loads = (c.put(each, kind, f"p ? load<{vector}>(p)[{at}] : 0") for at, each in enumerate(parts))
     return f"{{ {find} {' '.join(loads)} }}"

@@ -22,6 +22,11 @@ _ARITHMETIC = {
     "add": "{0} + {1}", "sub": "{0} - {1}", "div": "{0} / {1}", "neg": "-{0}", "abs": "{0} < 0 ? -{0} : {0}",
     "min": "{0} < {1} ? {0} : {1}", "max": "{0} > {1} ? {0} : {1}",
 }  # fmt: skip
+# For each mode of `prmt`, the selectors that the last two bits of its operand choose among, the first lowest.
+_SELECTORS = {
+    "f4e": 0x6543_5432_4321_3210, "b4e": 0x0123_7012_6701_5670, "rc8": 0x3333_2222_1111_0000,
+    "ecl": 0x3333_3222_3211_3210, "ecr": 0x3210_2210_1110_0000, "rc16": 0x3232_1010_3232_1010,
+}  # fmt: skip
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _VIDEO = {
     "vadd": "a + b", "vsub": "a - b", "vabsdiff": "a < b ? b - a : a - b", "vmin": "a < b ? a : b",
@@ -42,6 +47,11 @@ def _plain(c: Context, i: Instruction) -> str:
     return formula(c, i, *_PLAIN[i.op])
 
 
+@translates("prmt", " ".join(_SELECTORS))
+def _permute_by_mode(c: Context, i: Instruction) -> str:
+    return formula(c, i, f"permute({{0}}, {{1}}, {_SELECTORS[min(i.flags)]}ull >> {{2}} % 4 * 16)", "T T T T")
+
+
 @translates("not")
 def _not(c: Context, i: Instruction) -> str:
     return formula(c, i, "!{0}" if i.types == ("pred",) else "~{0}", "T T")
@@ -55,9 +65,14 @@ def arithmetic(c: Context, i: Instruction) -> str:
         return _with_carry(c, i)
     if i.op in ("add", "sub") and i.flags == {"sat"}:
         return formula(c, i, f"saturated<i32>({_ARITHMETIC[i.op].replace('{0}', 'i64({0})')})", "T T T")
-    if i.flags or i.op not in _ARITHMETIC:
+    if i.flags - {"relu"} or i.op not in _ARITHMETIC:
         raise uncovered(i)
-    return formula(c, i, _ARITHMETIC[i.op], "T " * (2 if i.op in ("neg", "abs") else 3))
+    template = _ARITHMETIC[i.op].join(("rectified(", ")")) if i.flags else _ARITHMETIC[i.op]
+    if i.types[0].endswith("x2"):
+        half = c_type(i.types[0].removesuffix("x2"))
+        operation = f"[](int a, int b) {{{{ return {template.format('a', 'b')}; }}}}"
+        template = f"each_element<{half}, {half}, false>({{0}}, {{1}}, 0, {operation})"
+    return formula(c, i, template, "T " * (2 if i.op in ("neg", "abs") else 3))
 
 
 @translates("mul24 mad24 madc", "lo hi cc")
@@ -123,6 +138,14 @@ def _packed(c: Context, i: Instruction) -> str:
     operation = f"[](int a, int b) -> int {{{{ return {each}; }}}}"
     call = f"each_element<{a}, {b}, {int('add' in i.flags)}>({{0}}, {{1}}, {{2}}, {operation})"
     return formula(c, i, call, "u32 u32 u32 u32")
+
+
+def pack(c: Context, i: Instruction) -> str:
+    """Two integers are clamped and packed, below what is left of a third operand."""
+    kind = min(i.flags - {"pack", "sat"}, default=i.types[0])
+    bits, rest = int(kind[1:]), len(i.args) - 3
+    a, b = (f"clamped_to_bits({{{at}}}, {bits}, {int(kind[0] == 's')})" for at in range(2))
+    return formula(c, i, f"{a} << {bits} | {b}" + f" | {{2}} << {2 * bits}" * rest, "u32 s32 s32" + " u32" * rest)
 
 
 @translates("vshl vshr", "clamp add")

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...code.cuda.binaries._contents import Parameter
 from ...code.cuda.binaries._declarations import Variable
 from ...code.cuda.binaries._mangling import variable_name
 from ...code.cuda.kernels._kernel import Kernel
 from . import _control, _floats, _images, _integers, _matrices, _memory, _threads  # noqa: F401 (they fill TRANSLATORS)
 from ._calls import CallGraph, CallSite
-from ._context import RESERVED_SHARED, TRANSLATORS, Context, Unit, c_name, c_type, uncovered
+from ._context import RESERVED_SHARED, TRANSLATORS, Context, Unit, c_name, c_type, mark_name, uncovered
 from ._control import function_name
+from ._dataflow import written
 from ._fusing import fuse
-from ._memory import is_local, polls
+from ._marks import MARKS_ITSELF, passed_on
+from ._memory import is_local, polls, size_of
 from ._order import Order, order
-from ._syntax import Function, Instruction, Source, Uncovered, names
+from ._syntax import Function, Instruction, Source, Spot, Uncovered, names
 
 _GAP = 1024  # between shared variables under the sanitizer, so that an overrun lands in none of them
 _SHORT = 2000  # instructions, beyond which the sanitizer's inlined checks would take too long to build
@@ -34,19 +37,21 @@ class Needs(NamedTuple):
     """Zero if the kernel has no dynamic shared memory."""
     is_recursive: bool
     lock_step: bool
+    has_volatile: bool
+    """Whether it may rely on the lock-step to order its lanes' accesses."""
     acquires: bool
     """Whether a thread can learn from an atomic or volatile read that another has got somewhere."""
     written: list[int]
     """The origins of the addresses that it writes to. Zero stands for any."""
 
 
-def translate(source: Source, kernel: Kernel, *, sanitize: bool) -> tuple[str, Needs]:
-    """The C++ for a kernel. Raises `Uncovered`."""
+def translate(source: Source, kernel: Kernel, *, sanitize: bool, optimised: Source) -> tuple[str, Needs]:
+    """The C++ for a kernel. `optimised` is the build that a GPU would run, perhaps `source`. Raises `Uncovered`."""
     graph = CallGraph(source, source.spelling(kernel.symbol))
     if kernel.needs_cluster:
         raise Uncovered("thread block clusters", next((each.place for each in graph.entry.body if each.place), None))
     slots = dict(zip(graph.entry.parameters, kernel.parameters, strict=True))
-    pointers = [name for name, slot in slots.items() if slot.type.kind == "pointer"]
+    pointers = [f"{name}+{offset}" for name, slot in slots.items() for offset in pointers_in(slot)]
     unit = Unit(
         source, graph, sanitize, {name: slot.offset for name, slot in slots.items()}, pointers, places={source.name: 0}
     )
@@ -56,6 +61,7 @@ def translate(source: Source, kernel: Kernel, *, sanitize: bool) -> tuple[str, N
     unit.variables = [name for name, each in variables.items() if each.space != "shared" and not each.is_extern]
     shared = {name: each for name, each in variables.items() if each.space == "shared"}
     static_end, dynamic_start = _lay_out(unit, shared)
+    unit.widths = {} if optimised is source else _widths(CallGraph(optimised, kernel.symbol))
     unit.inlines_checks = len(everything) <= _SHORT
     unit.has_fences = any(instruction.op in ("fence", "membar") for instruction in everything)
 
@@ -79,9 +85,15 @@ def translate(source: Source, kernel: Kernel, *, sanitize: bool) -> tuple[str, N
         (variable_name(each.name), unit.shared[name], 0 if each.is_extern else each.size)
         for name, each in shared.items()
     ]
-    behaviour = graph.is_recursive, unit.lock_step, unit.acquires, sorted(unit.written)
+    has_volatile = any(_is_volatile(c, instruction) for c in contexts for instruction in c.function.body)
+    behaviour = graph.is_recursive, unit.lock_step, has_volatile, unit.acquires, sorted(unit.written)
     needs = Needs(unit.variables, layout, static_end, dynamic_start, *behaviour)
     return "\n".join(lines), needs
+
+
+def pointers_in(parameter: Parameter) -> list[int]:
+    """The offsets of the pointers that a parameter is or holds."""
+    return [0] if parameter.type.kind == "pointer" else [offset for offset, _ in parameter.type.pointers()]
 
 
 def _lay_out(unit: Unit, shared: dict[str, Variable]) -> tuple[int, int]:
@@ -97,9 +109,22 @@ def _lay_out(unit: Unit, shared: dict[str, Variable]) -> tuple[int, int]:
     return end, dynamic
 
 
+def _widths(graph: CallGraph) -> dict[tuple[str, Spot | None], int]:
+    widths: dict[tuple[str, Spot | None], int] = {}
+    for function in graph.functions.values():
+        for i in function.body:
+            if i.op in ("ld", "st") and i.spot and len(i.types) == 1 and i.flags.isdisjoint({"param", "local"}):
+                widths[i.op, i.spot] = min(size_of(i), widths.get((i.op, i.spot), 16))
+    return widths
+
+
+def _is_volatile(c: Context, i: Instruction) -> bool:
+    return "volatile" in i.flags and not is_local(c, i)
+
+
 def _sees_lanes(c: Context, i: Instruction) -> bool:
     """Whether an instruction can tell if the lanes of a warp move together."""
-    return i.op == "activemask" or ("volatile" in i.flags and not is_local(c, i))
+    return i.op == "activemask" or _is_volatile(c, i)
 
 
 def _parks(c: Context, i: Instruction) -> bool:
@@ -114,8 +139,10 @@ def _own_memory(c: Context) -> dict[str, int]:
 
 def _head(unit: Unit, function: Function) -> str:
     def declared(name: str) -> str:
-        kind = function.registers.get(name)
-        return f"{c_type(kind) + '&' * (name in function.results) if kind else 'char*'} {c_name(name)}"
+        if not (kind := function.registers.get(name)):
+            return f"char* {c_name(name)}"
+        reference = "&" * (name in function.results)
+        return f"{c_type(kind)}{reference} {c_name(name)}" + f", Mark{reference} {mark_name(name)}" * unit.sanitize
 
     formals = map(declared, (*function.results, *function.parameters))
     return f"static void {function_name(unit, function)}({', '.join(['u32 at', *formals])})"
@@ -132,6 +159,7 @@ def _definition(c: Context, waiting: set[str]) -> str:
             f"alignas({max(function.memory[name].align, 1)}) char {c_name(name)}[{size}];"
             for name, size in _own_memory(c).items()
         ),
+        *(_first_marks(c) if unit.sanitize else ()),
     ]
     constants = "\n".join(f"const auto {name} = {expression};" for expression, name in c.constants.items())
     code = "\n".join(["{", *declarations, body, "}", "done:;"])
@@ -143,6 +171,15 @@ def _definition(c: Context, waiting: set[str]) -> str:
         f"for (u32 thread_x = threadIdx.x;; threadIdx.x = thread_x) {{\n{code}\n"
         "if (++thread_x >= row_end) return;\n}\n}"
     )
+
+
+def _first_marks(c: Context) -> Iterator[str]:
+    """A function's own variables begin undefined."""
+    for name in sorted(c.marked - {*c.function.parameters, *c.function.results}):
+        first = f"mark_of_unwritten_local({c.place(c.unwritten[name])})" if name in c.unwritten else "0"
+        yield f"Mark {mark_name(name)} = {first};"
+    for name, size in _own_memory(c).items():
+        yield f"set_marks({c.once('block_marks()')}, {c_name(name)}, {size}, never_written);"
 
 
 def _statements(c: Context, waiting: set[str]) -> Iterator[str]:
@@ -167,17 +204,29 @@ def _statements(c: Context, waiting: set[str]) -> Iterator[str]:
             # No lane may touch memory again before the others have made this access.
             after = f"park({ranks[instruction] + 1});" * ("volatile" in instruction.flags)
             statement = f"together = park({ranks[instruction]}); {statement} {after}"
-        yield f"if ({c.get(instruction.guard, 'pred')}) {{ {statement} }}" if instruction.guard else statement
+        yield _guarded(c, instruction, instruction.guard, statement) if instruction.guard else statement
+
+
+def _guarded(c: Context, i: Instruction, guard: str, statement: str) -> str:
+    # A library may compare what lies in a spare slot, and then drop the result.
+    defined = "" if i.spot and i.spot.is_library else c.require_defined(i, c.mark(guard), "branch")
+    return f"{defined} if ({c.get(guard, 'pred')}) {{ {statement} }}"
 
 
 def _translated(c: Context, i: Instruction) -> str:
     for flags, translator in TRANSLATORS.get(i.op, ()):
         if i.flags <= flags:
             try:
-                return translator(c, i)
+                return _marking(c, i) + translator(c, i)
             except (ValueError, LookupError, StopIteration):  # it has other types or operands than the form expects
                 break
     raise uncovered(i)
+
+
+def _marking(c: Context, i: Instruction) -> str:
+    if i.op in MARKS_ITSELF or not c.marked or c.marked.isdisjoint(written(i)):
+        return ""
+    return c.put_mark(i.args[0], passed_on(i, c.mark, lambda: c.get(i.args[3], "pred")))
 
 
 def _quoted(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ._context import Context, translates, uncovered
-from ._memory import check, shared_pointer
+from ._memory import check, mark_loaded, marks_stored, pointer, require_storable, shared_pointer, site
 from ._syntax import BITS, Instruction, Operand
 
 _SHAPES = "m16n16k16 m32n8k16 m8n32k16 m16n16k8 m8n8k4 m8n8k16 m16n8k4 m16n8k8 m16n8k16 m16n8k32"
@@ -25,12 +25,17 @@ def _registers(operand: Operand, kind: str) -> tuple[list[Operand], str]:
 def _array(c: Context, name: str, operand: Operand, kind: str, *, filled: bool = True) -> str:
     registers, held = _registers(operand, kind)
     values = ", ".join(c.get(each, held) for each in registers) if filled else ""
-    return f"u{BITS[held]} {name}[{len(registers)}] = {{{values}}};"
+    marks = ", ".join(map(c.mark, registers)) if filled else ", ".join(["never_written"] * len(registers))
+    marks = f"Mark {name}_marks[] = {{{marks}}};" if c.unit.sanitize else f"Mark* {name}_marks = nullptr;"
+    return f"u{BITS[held]} {name}[{len(registers)}] = {{{values}}}; {marks}"
 
 
 def _assigned(c: Context, name: str, operand: Operand, kind: str) -> str:
     registers, held = _registers(operand, kind)
-    return " ".join(c.put(each, held, f"{name}[{at}]") for at, each in enumerate(registers))
+    return " ".join(
+        c.put(each, held, f"{name}[{at}]") + c.put_mark(each, f"{name}_marks[{at}]")
+        for at, each in enumerate(registers)
+    )
 
 
 @translates("wmma mma", f"{_SHAPES} mma sync aligned row col rn satfinite")
@@ -40,7 +45,7 @@ def _multiply(c: Context, i: Instruction) -> str:
         raise uncovered(i)
     kinds = {"d": d, "a": a, "b": b, "c": addend}
     arrays = (_array(c, name, each, kinds[name], filled=name != "d") for name, each in zip("dabc", i.args, strict=True))
-    fragments = ", ".join(f"{{{name}, Element::{kind}}}" for name, kind in kinds.items())
+    fragments = ", ".join(f"{{{name}, Element::{kind}, {name}_marks}}" for name, kind in kinds.items())
     call = "multiply({{{}, {}, {}}}, {}, {});".format(*_shape(i), fragments, int("satfinite" in i.flags))
     return f"{{ {' '.join(arrays)} {call} {_assigned(c, 'd', i.args[0], d)} }}"
 
@@ -56,6 +61,11 @@ def _move_fragment(c: Context, i: Instruction) -> str:
     start = shared_pointer(c, i, f"u32({place})", size, writes=stores) if "shared" in i.flags else f"(char*)({place})"
     own = f"(char*)x + e * {size}"
     copy = f"__builtin_memcpy(p, {own}, {size});" if stores else f"__builtin_memcpy({own}, p, {size});"
+    mark = f"x_marks[e * {size} / sizeof *x]"
+    if c.unit.sanitize and stores:
+        copy += marks_stored(c, i, address, size, [mark]) + require_storable(c, i, address, mark)
+    elif c.unit.sanitize:
+        copy += f"{mark} = all_of({mark}, {mark_loaded(c, i, address, size)});"
     return (
         f"{{ {_array(c, 'x', fragment, kind, filled=stores)} {_MEET} for (u32 e = 0; e < sizeof x / {size}; ++e) {{ "
         f"const Cell cell = cell_of('{matrix}', {{{m}, {n}, {k}}}, {size}, e); char* p = {start}; "
@@ -64,14 +74,21 @@ def _move_fragment(c: Context, i: Instruction) -> str:
     )
 
 
-@translates("ldmatrix", "sync aligned m8n8 x1 x2 x4 trans shared")
-def _load_matrices(c: Context, i: Instruction) -> str:
-    """Each lane names one row of 8 elements, and gets two elements of each matrix."""
-    row, column = ("lane() % 4 * 2 + e % 2", "lane() / 4")[:: 1 if "trans" in i.flags else -1]
-    place = f"exchange(WarpOp::shuffle, ~0u, {c.get(i.args[1], 'u64')}, e / 2 * 8 + {row}) + ({column}) * 2"
-    start = shared_pointer(c, i, f"u32({place})", 2, writes=False) if "shared" in i.flags else f"(char*)({place})"
+@translates("ldmatrix stmatrix", "sync aligned m8n8 x1 x2 x4 trans shared")
+def _move_matrices(c: Context, i: Instruction) -> str:
+    stores = i.op == "stmatrix"
+    address, fragment = i.args if stores else i.args[::-1]
+    count = len(_registers(fragment, "f16")[0])
+    if i.types != ("b16",) or f"x{count}" not in i.flags:
+        raise uncovered(i)
+    row = f"lane() < {8 * count} ? {pointer(c, i, address, 16, writes=stores)} : nullptr"
+    call = f"({row}, {site(c, i, address, 16)}, {count}, {int('trans' in i.flags)}, x, x_marks);"
+    move = f"store_matrices{call}" if stores else f"load_matrices{call} {_assigned(c, 'x', fragment, 'f16')}"
+    return f"{{ {_array(c, 'x', fragment, 'f16', filled=stores)} {move} }}"
+
+
+@translates("movmatrix", "sync aligned m8n8 trans")
+def _transpose(c: Context, i: Instruction) -> str:
     return (
-        f"{{ {_array(c, 'x', i.args[0], 'f16', filled=False)} for (u32 e = 0; e < sizeof x / 2; ++e) {{ "
-        f"char* p = {start}; {check(c, i, i.args[1], 2, 'read')} __builtin_memcpy((char*)x + e * 2, p, 2); }} "
-        f"{_MEET} {_assigned(c, 'x', i.args[0], 'f16')} }}"
+        f"{{ {_array(c, 'x', i.args[1], 'f16')} transpose_matrix(x, x_marks); {_assigned(c, 'x', i.args[0], 'f16')} }}"
     )

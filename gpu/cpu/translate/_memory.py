@@ -5,9 +5,12 @@ A shared address is an offset into the block's memory, as on a GPU. Every other 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ._context import Context, c_type, translates, uncovered
 from ._floats import sum_of
 from ._integers import FLOATS
+from ._marks import combined
 from ._syntax import BITS, Address, Instruction, Operand
 
 _SPACES = "global shared local const param"
@@ -24,11 +27,9 @@ _UPDATES = {
 }  # fmt: skip
 
 
-def pointer(
-    c: Context, i: Instruction, address: Operand, size: int, *, writes: bool, shared: bool | None = None
-) -> str:
+def pointer(c: Context, i: Instruction, address: Operand, size: int, *, writes: bool) -> str:
     """The host's pointer for an address operand. Without the sanitizer, this checks its alignment."""
-    if "shared" in i.flags if shared is None else shared:
+    if "shared" in i.flags:
         start = shared_pointer(c, i, c.get(address, "u32"), size, writes=writes)
     else:
         start = f"reinterpret_cast<char*>({c.get(address, 'u64')})"
@@ -43,26 +44,73 @@ def shared_pointer(c: Context, i: Instruction, offset: str, size: int, *, writes
     return f"{window}.{'for_writing' if writes else 'for_reading'}({offset}, {size}, {c.place(i)})"
 
 
+def site(c: Context, i: Instruction, address: Operand, size: int | str) -> str:
+    """The description of an access for the sanitizer."""
+    if not c.unit.sanitize:
+        return f"Site{{{size}}}"
+    origin = c.unit.origin_number(c.flow.origin(address))
+    return f"Site{{{size}, {origin}, u16({c.place(i)}), {int(c.flow.may_be_padding(i))}}}"
+
+
 def check(c: Context, i: Instruction, address: Operand, size: int | str, access: str, value: str = "nullptr") -> str:
-    """The sanitizer's call before an access at `p`, which came from `address`. `access` is one of abi.h's."""
+    """The sanitizer's calls before an access at `p`, which came from `address`. `access` is one of abi.h's."""
     if not c.unit.sanitize or "param" in i.flags:
         return ""
+    defined = c.require_defined(i, c.mark(address), "address")
     if local := c.flow.local(address):
-        return f"check_local(p, {size}, {c.place(i)}, {c.get(local, 'u64')}, {c.function.size_of(local)});"
+        return f"{defined} check_local(p, {size}, {c.place(i)}, {c.get(local, 'u64')}, {c.function.size_of(local)});"
     c.unit.acquires |= "acquire" in access
-    origin = c.unit.origin_number(c.flow.origin(address))
-    if access not in ("read", "peek", "acquire"):
+    origin, where = c.unit.origin_number(c.flow.origin(address)), site(c, i, address, size)
+    if access not in ("read", "peek", "acquire") and "shared" not in i.flags:
         c.unit.written.add(origin)
-    site = f"Site{{{size}, {origin}, u16({c.place(i)}), {int(c.flow.may_be_padding(i))}}}"
-    if access in ("read", "write"):
-        rest = f"p, {site}, {value}" if access == "write" else f"p, {site}"
-        if not c.unit.inlines_checks:
-            return f"check_any_{access}({rest});"
-        thread = (
-            f"thread_x + {c.once('thread_rank() - threadIdx.x')}" if c.function.is_entry else c.once("thread_rank()")
-        )
-        return f"check_{access}({c.once(f'window({origin})')}, {thread}, {rest});"
-    return f"check_atomic(p, {site}, Access::{access}, {value});"
+    rest = f"p, {where}, {value}" if access == "write" else f"p, {where}"
+    if access not in ("read", "write"):
+        call = f"check_atomic(p, {where}, Access::{access}, {value});"
+    elif c.unit.inlines_checks:
+        rank = f"thread_x + {c.once('thread_rank() - threadIdx.x')}" if c.function.is_entry else c.once("thread_rank()")
+        call = f"check_{access}({c.once(f'window({origin})')}, {rank}, {rest});"
+    else:
+        call = f"check_any_{access}({rest});"
+    if not origin and not i.flags & {"global", "shared"}:  # Most of a debug build's pointers lead to local variables.
+        call = f"if (!{c.once('block_marks()')}.is_local(p)) {call}"
+    return f"{defined} {call} {_check_as_optimised(c, i)}"
+
+
+def _check_as_optimised(c: Context, i: Instruction) -> str:
+    """A debug build moves a `float2` as two floats. A GPU runs the optimised build, which needs it aligned as one."""
+    width, parts = c.unit.widths.get((i.op, i.spot), 0), c.flow.parts_of_access(i)
+    if not width or len(parts) == 1:
+        return ""
+    size, first = size_of(i), min(parts)
+    is_whole = sorted(parts) == list(range(first, first + size * len(parts), size)) and size * len(parts) % width == 0
+    return f"aligned(p, {width}, {c.place(i)});" * (is_whole and size < width and parts[first] is i)
+
+
+def mark_loaded(c: Context, i: Instruction, address: Operand, size: int, offset: int = 0) -> str:
+    """The mark of the bytes at `p + offset`."""
+    if c.is_unmarked(i, address):
+        return "0"
+    return f"mark_at({c.once('block_marks()')}, p + {offset}, {size}, {c.place(i)})"
+
+
+def marks_stored(c: Context, i: Instruction, address: Operand, size: int, marks: Sequence[str] = ("0",)) -> str:
+    """The statements that give the elements at `p`, of `size` bytes each, their marks."""
+    if c.is_unmarked(i, address):
+        return ""
+    window = c.once("block_marks()")
+    return " ".join(f"set_marks({window}, p + {at * size}, {size}, {mark});" for at, mark in enumerate(marks))
+
+
+def require_storable(c: Context, i: Instruction, address: Operand, mark: str) -> str:
+    """The statement that reports an undefined value if `p` is in global memory."""
+    if mark == "0" or i.flags & {"shared", "local", "param"} or c.flow.local(address):
+        return ""
+    return f"require_storable({c.once('block_marks()')}, p, {mark}, {c.place(i)});"
+
+
+def size_of(i: Instruction) -> int:
+    """The bytes that a load or store moves."""
+    return _parts(i, i.args[i.op == "st"])[2]
 
 
 def is_local(c: Context, i: Instruction) -> bool:
@@ -94,15 +142,18 @@ def _load(c: Context, i: Instruction) -> str:
     if c.function.is_entry and isinstance(address, Address) and address.base in c.unit.parameters:
         start = c.unit.parameters[address.base] + address.offset
         loads = (f"load<{c_type(kind)}, 1>(parameters + {start + at * BITS[kind] // 8})[0]" for at in range(len(parts)))
-        return " ".join(c.put(part, kind, c.once(load)) for part, load in zip(parts, loads, strict=True))
+        values = (c.put(part, kind, c.once(load)) for part, load in zip(parts, loads, strict=True))
+        return " ".join([*values, c.put_mark(parts, "0")])
     waits = polls(c, i)
     # Code that is older than CUDA's memory model reads a flag with `ld.cg`, between fences.
     if waits and (c.unit.has_fences or not i.flags.isdisjoint(_STRONG)):
         access = "acquire"
     else:
         access = "peek" if c.unit.sanitize and c.flow.is_peek(i) else "read"
+    step = BITS[kind] // 8
+    marks = " ".join(c.put_mark(part, mark_loaded(c, i, address, step, at * step)) for at, part in enumerate(parts))
     return (
-        f"{{ char* p = {pointer(c, i, address, size, writes=False)}; {check(c, i, address, size, access)} "
+        f"{{ char* p = {pointer(c, i, address, size, writes=False)}; {check(c, i, address, size, access)} {marks} "
         f"const auto x = {'load_afresh' if waits else 'load'}<{shape}>(p); "
         f"{' '.join(c.put(part, kind, f'x[{at}]') for at, part in enumerate(parts))} {'poll(p, digest(x));' * waits} }}"
     )
@@ -116,35 +167,47 @@ def _store(c: Context, i: Instruction) -> str:
     access = "release" if strong or c.after_fence else "write"
     if c.after_fence and not is_local(c, i):
         c.after_fence = False
+    marks = marks_stored(c, i, address, BITS[kind] // 8, [*map(c.mark, parts)])
+    if c.unit.sanitize and not (c.unit.source.is_debug and c.flow.is_in_copy_loop(i)):
+        # A struct may be stored with its padding, or with a member that nobody needs.
+        members = c.flow.parts_of_access(i).values() if c.unit.source.is_debug else ()
+        marks += require_storable(c, i, address, c.mark([each.args[1] for each in (i, *members)]))
     return (
         f"{{ char* p = {pointer(c, i, address, size, writes=True)}; "
         f"const Elements<{c_type(kind)}, {len(parts)}> x = {{{', '.join(c.get(part, kind) for part in parts)}}}; "
-        f"{check(c, i, address, size, access, '&x')} {'store_at_once' if strong else 'store'}(p, x); }}"
+        f"{check(c, i, address, size, access, '&x')} {marks} {'store_at_once' if strong else 'store'}(p, x); }}"
     )
 
 
-@translates("atom red", f"global shared {_ORDERS} {' '.join(_UPDATES)} noftz L2::cache_hint")
+@translates("atom red", f"global shared {_ORDERS} {' '.join(_UPDATES)} noftz L2::cache_hint v2 v4")
 def _atomic(c: Context, i: Instruction) -> str:
-    (kind,), (operation,) = i.types, i.flags & _UPDATES.keys()
+    (operation,) = i.flags & _UPDATES.keys()
     result, address, *operands = i.args if i.op == "atom" else ["_", *i.args]
+    operands = operands[: 1 + (operation == "cas")]
+    kind, parts, size = _parts(i, operands[0])
     if kind == "b128" or (operation != "add" and kind in FLOATS):
         raise uncovered(i)
     c.after_fence = False
-    size, waits = BITS[kind] // 8, polls(c, i)
+    waits, step = polls(c, i), BITS[kind] // 8
     access = "update_and_acquire" if waits else "release" if operation == "exch" else "update"
-    values = ", ".join(
-        f"{name} = {c.get(operand, kind)}"
-        for name, operand in zip("ab", operands[: 1 + (operation == "cas")], strict=False)
-    )
     change = _UPDATES[operation] or sum_of(kind, "old", "a")
     if kind == "f32" and "shared" not in i.flags:  # The adder in a GPU's global memory has no denormals.
         is_shared = "false" if "global" in i.flags else "space_of(u64(p)) == Space::shared"
         change = f"{is_shared} ? old + a : flushed(flushed(old) + flushed(a))"
+    old = mark_loaded(c, i, address, size)
+    given = combined("any", [*map(c.mark, operands), "0" if operation == "exch" else old])
+    marks = f"{c.require_defined(i, given, 'atomic')} {c.put_mark(result, old)} {marks_stored(c, i, address, size)}"
+    # Each element of a vector is changed by itself.
+    updates = (
+        f"update<T, {int('shared' in i.flags)}>(p + {at * step}, [=](T old) -> T {{ const T a = {c.get(part, kind)}, "
+        f"b = {c.get(operands[1], kind) if operands[1:] else 0}; return {change}; }})"
+        for at, part in enumerate(parts)
+    )
+    results = " ".join(c.put(part, kind, f"x[{at}]") for at, part in enumerate(_parts(i, result)[1]))
     return (
-        f"{{ using T = {c_type(kind)}; char* p = {pointer(c, i, address, size, writes=True)}; const T {values}; "
-        f"{check(c, i, address, size, access)} "
-        f"const T x = update<T, {int('shared' in i.flags)}>(p, [=](T old) -> T {{ return {change}; }}); "
-        f"{c.put(result, kind, 'x')} {'poll(p, digest(x));' * waits} }}"
+        f"{{ using T = {c_type(kind)}; char* p = {pointer(c, i, address, size, writes=True)}; "
+        f"{check(c, i, address, size, access)} {marks} const T x[] = {{{', '.join(updates)}}}; "
+        f"{results} {'poll(p, digest(x));' * waits} }}"
     )
 
 
@@ -186,19 +249,21 @@ def _policy(c: Context, i: Instruction) -> str:
 
 @translates("cp", f"async shared global commit_group wait_group wait_all {_HINTS}")
 def _copy(c: Context, i: Instruction) -> str:
-    """An asynchronous copy ends at once, so there is never one to wait for."""
+    """runtime/copies.cpp keeps a copy's destination undefined until it is waited for."""
     if "global" not in i.flags:
-        return ""
+        commit = "commit_copies();" * ("wait_group" not in i.flags)
+        left = c.get(i.args[0], "u32") if i.args else 0
+        return commit + f"wait_for_copies({left}, {c.place(i)});" * ("commit_group" not in i.flags)
     to, source, size, *more = i.args[: len(i.args) - ("L2::cache_hint" in i.flags)]
-    whole = int(str(size))
+    if (whole := int(str(size))) not in (4, 8, 16):
+        raise uncovered(i)
     count = str(whole)
     if more:
         skips = c.function.registers.get(str(more[0]).lstrip("!")) == "pred"
         count = f"{c.get(more[0], 'pred')} ? 0 : {whole}" if skips else c.get(more[0], "u32")
     return (
-        f"{{ char x[{whole}] = {{}}; const u16 n = {count}; "
-        f"if (n) {{ char* p = {pointer(c, i, source, whole, writes=False, shared=False)}; "
-        f"{check(c, i, source, 'n', 'read')} __builtin_memcpy(x, p, n < {whole} ? n : {whole}); }} "
-        f"char* p = {pointer(c, i, to, whole, writes=True)}; {check(c, i, to, whole, 'write', 'x')} "
-        f"__builtin_memcpy(p, x, {whole}); }}"
+        f"{{ const u16 n = {count}; char* p = nullptr; "
+        f"if (n) {{ p = aligned((char*){c.get(source, 'u64')}, {whole}, {c.place(i)}); "
+        f"{check(c, i, source, 'n', 'read')} }} "
+        f"begin_copy({pointer(c, i, to, whole, writes=True)}, {site(c, i, to, whole)}, p, n); }}"
     )

@@ -8,7 +8,7 @@ import os
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from ...code.cuda.binaries._declarations import NAME, Variable, declare, integer
@@ -17,6 +17,7 @@ from ...code.cuda.binaries._ptx import FUNCTION, statements
 
 BITS = {
     "pred": 8, "f16": 16, "bf16": 16, "f16x2": 32, "bf16x2": 32, "tf32": 32, "f32": 32, "f64": 64, "b128": 128,
+    "e4m3": 8, "e5m2": 8, "e4m3x2": 16, "e5m2x2": 16, "s16x2": 32, "u16x2": 32,
     **{f"{kind}{bits}": bits for kind in "bsu" for bits in (8, 16, 32, 64)},
 }  # fmt: skip
 """The types that are covered, and their sizes."""
@@ -31,6 +32,7 @@ _STATEMENT = re.compile(
     re.VERBOSE,
 )
 _ITEM = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|[^,])+")
+_CALLEE = re.compile(rf"call(?:\.uni)?\s*(?:\([^)]*\)\s*,\s*)?({NAME})")
 _FRAMEWORK = re.compile(r"/(triton/language|numba/(cuda|core|cpython|np|misc)|warp/_src)/")
 _MOST_LOCAL_BYTES = 512 << 10  # as on a GPU
 _SUM = re.compile(rf"({NAME}|\d\w*)(?:\+?(-?\d\w*))?")
@@ -55,6 +57,14 @@ Operand: TypeAlias = "str | Address | list[Operand]"
 """A list stands for `{a, b}`, `(a, b)`, `a|b` or `[image, coordinates]`. A function's own names are like "%12"."""
 
 
+class Spot(NamedTuple):
+    """The line that an instruction was compiled from, which may be a library's. It is alike in every build."""
+
+    file: str
+    line: str
+    is_library: bool
+
+
 @dataclass(slots=True, eq=False)
 class Instruction:
     """Also a label, whose one operand is its name."""
@@ -64,6 +74,7 @@ class Instruction:
     guard: str | None = None
     place: str | None = None
     """The user's file and line. None in a library's function."""
+    spot: Spot | None = None
     op: str = field(init=False)
     types: tuple[str, ...] = field(init=False)
     flags: frozenset[str] = field(init=False)
@@ -100,13 +111,16 @@ class Source:
     def __init__(self, text: str, name: str, files: Sequence[str]) -> None:
         self.text, self.name = text, name
         self.digest = hashlib.sha256(text.encode()).digest()
+        self.is_debug = bool(re.search(r"\.target[^\n]*\bdebug\b", text[:4096]))
         self.variables: dict[str, Variable] = {}
         self.declared: set[str] = set()
         """Every function, with a body or not."""
         self._bodies: dict[str, tuple[str, str, int]] = {}
         known = {_comparable(file): file for file in files}
         listed = re.findall(r'\.file\s+(\d+)\s+"(.*)"', text)
-        self.files: dict[str, str] | None = {} if files else _python_files(dict(listed))
+        self.paths = dict(listed)
+        """Every file that it was compiled from, by its number."""
+        self.files: dict[str, str] | None = {} if files else _python_files(self.paths)
         for number, path in listed:
             parts = _comparable(path).split("/")  # a compiler may put its own folder before a name
             if found := [known[tail] for at in range(len(parts)) if (tail := "/".join(parts[at:])) in known]:
@@ -134,6 +148,17 @@ class Source:
             if symbol in self._bodies
             else next(key for key in self._bodies if same_in_every_build(key) == wanted)
         )
+
+    def is_longer(self, symbol: str, most: int) -> bool:
+        """Whether a function and all that it calls have more than so many statements."""
+        waiting, seen = [symbol], {symbol}
+        while waiting and most >= 0:
+            body = self._bodies[waiting.pop()][1]
+            most -= body.count(";")
+            callees = (self._bodies.keys() & _CALLEE.findall(body)) - seen
+            seen |= callees
+            waiting += callees
+        return most < 0
 
     def parse(self, symbol: str) -> Function:
         """Raises `Uncovered`. The function's shared variables join `variables`."""
@@ -207,7 +232,7 @@ class _Parser:
     def _statements(
         self, body: str, scope: ChainMap[str, str], start: int
     ) -> Iterator[tuple[Instruction, str, ChainMap[str, str]]]:
-        files, at, place = self._source.files, 0, None
+        files, at, place, spot = self._source.files, 0, None, None
         line = self._source.text.count("\n", 0, start) + 1 if files is None else 0
         places: dict[tuple[str, ...], str | None] = {}
         while match := _STATEMENT.match(body, at):
@@ -219,6 +244,7 @@ class _Parser:
                 here, within = (tuple((match[group] or "").split()) for group in ("at", "within"))
                 # A debug build does not say where it inlined a library's code: that is after the user's last line.
                 place = places[here] = _place(files, here) or places.get(within) or _place(files, within) or place
+                spot = Spot(self._source.paths.get(here[0], ""), here[1], here[0] not in files)
             elif match["brace"]:
                 scope = scope.new_child() if match["brace"] == "{" else scope.parents
             elif match["label"]:
@@ -230,7 +256,7 @@ class _Parser:
                 if word != ".pragma" and not self._declare(word + match["rest"], scope):
                     raise Uncovered(f"the declaration `{' '.join((word + match['rest']).split())}`", place)
             elif word:
-                yield Instruction(word, [], match["guard"], place), match["rest"], scope
+                yield Instruction(word, [], match["guard"], place, spot), match["rest"], scope
         if body[at:].strip():
             raise Uncovered(f"the text `{body[at:].split()[0]}`", place)
 
@@ -297,9 +323,7 @@ class _Parser:
             address = instruction.args[at]
             if isinstance(address, Address) and address.base in self._parameters and not address.offset:
                 instruction.args[at] = address.base
-                return Instruction(
-                    f"mov.{instruction.types[0]}", instruction.args, instruction.guard, instruction.place
-                )
+                return replace(instruction, opcode=f"mov.{instruction.types[0]}")
         return instruction
 
 

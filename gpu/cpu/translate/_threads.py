@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ._context import Context, translates, uncovered
-from ._memory import check, pointer
+from ._memory import check, mark_loaded, marks_stored, pointer
 from ._syntax import Instruction
 
 _REDUCTIONS = {"add": "add", "min": "min", "max": "max", "and": "bit_and", "or": "bit_or", "xor": "bit_xor"}
@@ -32,11 +32,20 @@ def _shuffle(c: Context, i: Instruction) -> str:
         raise uncovered(i)
     result, in_range = i.args[0] if isinstance(i.args[0], list) else (i.args[0], "_")
     value, operand, bounds, mask = (c.get(each, "u32") for each in i.args[1:])
+    marks = c.put_mark(result, f"mark_of_shuffle(x, s.index, {c.place(i)})") + c.put_mark(in_range, "0")
     return (
         f"{{ const Lane s = lane_{min(i.flags - {'sync'})}({operand}, {bounds}); "
-        f"{c.put(result, 'u32', f'exchange(WarpOp::shuffle, {mask}, {value}, s.index)')} "
-        f"{c.put(in_range, 'pred', 's.in_range')} }}"
+        f"const u64 x = exchange(WarpOp::shuffle, {mask}, {value} | u64({c.mark(i.args[1])}) << 32, s.index); "
+        f"{marks} {c.put(result, 'u32', 'x')} {c.put(in_range, 'pred', 's.in_range')} }}"
     )
+
+
+@translates("elect", "sync")
+def _elect(c: Context, i: Instruction) -> str:
+    leader, is_leader = i.args[0] if isinstance(i.args[0], list) else ("_", i.args[0])
+    lanes = f"exchange(WarpOp::ballot, {c.get(i.args[1], 'u32')}, 1)"
+    results = f"{c.put(leader, 'u32', 'x')} {c.put(is_leader, 'pred', 'x == lane()')}"
+    return f"{{ const u32 x = __builtin_ctz({lanes}); {results} }}"
 
 
 @translates("vote", "sync all any uni ballot")
@@ -99,9 +108,8 @@ def _memory_barrier(c: Context, i: Instruction) -> str:
         return f"{{ const MemoryBarrier x = {{{count}, {count}, 0}}; {write} }}"
     if i.flags & {"test_wait", "try_wait"}:
         phase = c.get(i.args[2], "u32") if "parity" in i.flags else f"{c.get(i.args[2], 'u64')} >> 63"
-        return _on_barrier(
-            c, i, 1, "acquire", f"{c.put(i.args[0], 'pred', f'has_passed(p, {phase})')} poll(p, *(u64*)p);"
-        )
+        test = f"const bool x = has_passed(p, {phase}); if (x) finish_copies_of(p); {c.put(i.args[0], 'pred', 'x')}"
+        return _on_barrier(c, i, 1, "acquire", f"{test} poll(p, *(u64*)p);")
     count = c.get(i.args[2], "u32") if len(i.args) > 2 else "1"
     return _on_barrier(
         c, i, 1, "update", c.put(i.args[0], "u64", f"arrive_at(p, {count}, {int('arrive_drop' in i.flags)})")
@@ -110,10 +118,14 @@ def _memory_barrier(c: Context, i: Instruction) -> str:
 
 @translates("cp", "async mbarrier arrive noinc shared")
 def _arrive_after_copies(c: Context, i: Instruction) -> str:
-    return _on_barrier(c, i, 0, "update", "arrive_at(p, 1, false);" * ("noinc" in i.flags))
+    return _on_barrier(c, i, 0, "update", "tie_copies_to(p);" + "arrive_at(p, 1, false);" * ("noinc" in i.flags))
 
 
 def _on_barrier(c: Context, i: Instruction, at: int, access: str, statement: str, value: str = "nullptr") -> str:
     address = i.args[at]
     start = pointer(c, i, address, 8, writes=True)
-    return f"{{ char* p = {start}; {check(c, i, address, 8, access, value)} {statement} }}"
+    if access == "write":
+        marks = marks_stored(c, i, address, 8)
+    else:
+        marks = c.require_defined(i, mark_loaded(c, i, address, 8), "atomic")
+    return f"{{ char* p = {start}; {check(c, i, address, 8, access, value)} {marks} {statement} }}"

@@ -14,7 +14,7 @@ from ._track import Claim, Track
 
 if TYPE_CHECKING:
     from ..._array import Operand
-    from ...cpu import Watched
+    from ...cpu import Region
     from ._cuda_side import CudaSide
 
 
@@ -63,7 +63,7 @@ class HostSide:
     on_host, imports = True, False
     ordinal: int | None = None
     scope: Record | None = None
-    sanitizer: Callable[[Sequence[Operand]], Watched] | None = None
+    sanitizer: Callable[[Sequence[Operand]], Sequence[Region]] | None = None
     """The harness's hook. If it is set, launches are sanitized, and it describes the memory of each."""
 
     def check(self) -> None:

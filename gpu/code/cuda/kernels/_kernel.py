@@ -85,6 +85,11 @@ class Kernel:
         bound = math.prod(self._entry.required_block or ()) if self._entry.required_block else self._entry.max_threads
         return min(bound or _MAX_THREADS, _MAX_THREADS, _threads_with(self.registers))
 
+    def argument_at(self, offset: int) -> str:
+        """What its caller knows the argument at this byte as: "argument 2", or in a Python kernel "argument x"."""
+        found = (each.what for each in self._packers if each.offset <= offset < each.offset + each.size)
+        return " ".join(next(found, "an argument").split()[:2])
+
     def arguments(self, args: tuple[Any, ...]) -> ArgumentBlock:
         """Check `args` against the signature and lay them out for any route. Raises `ArgumentError`.
 
