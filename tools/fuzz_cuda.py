@@ -45,7 +45,7 @@ def module(data: bytes) -> None:
     code = _module.load(source=data)
     if code.kind == "source":
         # With no separators, no include leads anywhere.
-        _includes.gather(code.text.replace("/", "").replace("\\", ""), "fuzz", Path(os.devnull), [])
+        _includes.Sources(code.text.replace("/", "").replace("\\", ""), "fuzz", Path(os.devnull), [])
         return
     binary = code.build(90, want="ptx" if len(data) % 2 else "cubin", driver_version=99000)
     binary.refusal(13000)

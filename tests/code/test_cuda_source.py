@@ -297,6 +297,61 @@ def test_a_header_named_by_a_macro_is_never_stale(tmp_path):
         assert size(tmp_path / "k.cu", defines={"HEADER": '"size.h"'}) == value
 
 
+@pytest.mark.parametrize("compiler", ["nvrtc", pytest.param("nvcc", marks=needs_nvcc)])
+def test_macros_name_headers_as_the_preprocessor_does(tmp_path, compiler):
+    library = tmp_path / "library"
+    (library / "lib").mkdir(parents=True)
+    (library / "lib/config.h").write_text(
+        "#pragma once\n#define STANDARD(name) <cuda/std/name>\n#include STANDARD(cstdint) // one\nstruct Once {};"
+    )
+    (library / "lib/cuda_fp16.h").write_text("#error this is not on the search path")
+    (library / "lib/pick.h").write_text("#include \\\n  NAME /* two\n*/\n#undef NAME")
+    (library / "lib/a.h").write_bytes('#include "config.h"\nconstexpr int a = 16;'.encode("utf-16"))
+    (library / "math_constants.h").write_text("constexpr int b = 32;")
+    picks = "".join(f"#define NAME {name}\n#include <lib/pick.h>\n" for name in ('"a.h"', "<cuda_fp16.h>", "OTHER"))
+    main = tmp_path / "k.cu"
+    main.write_text(f'#include "lib/config.h"\n{picks}' + SIZED.partition("\n")[2])
+    settings = {"defines": {"OTHER": "<math_constants.h>", "SIZE": "a + b"}, "options": ["-w"], "compiler": compiler}
+    assert size(main, include_dirs=library, **settings) == 48
+    assert str(library / "lib/a.h") in load(main, include_dirs=library, **settings).build(90).files
+    (library / "lib/a.h").unlink()
+    with pytest.raises(gpu.CompileError, match=r"a\.h") as caught:
+        size(main, include_dirs=library, **settings)
+    place = main if compiler == "nvcc" else library / "lib/pick.h"  # g++ points to where the macro spells the name
+    assert caught.value.file == str(place) and "vkcuda_includes" not in caught.value.log
+
+
+def test_a_module_with_a_macro_include_is_cached(tmp_path, compiles):
+    library, main = tmp_path / "library", tmp_path / "k.cu"
+    library.mkdir()
+    main.write_text(SIZED.replace('"size.h"', "HEADER"))
+    (library / "size.h").write_text("#define SIZE 16")
+    settings = {"defines": {"HEADER": '"size.h"'}, "include_dirs": library}
+    assert size(main, **settings) == 16
+    compiles.clear()
+    assert size(main, **settings) == 16 and not compiles
+    (tmp_path / "size.h").write_text("#define SIZE 32")
+    assert size(main, **settings) == 32
+
+
+def test_a_kernel_that_is_left_out_says_how_to_get_it():
+    source = """
+    template <class T, int N = 4>
+    __global__ void __launch_bounds__(64) fill(T* x) { *x = N; }
+    #if __CUDA_ARCH__ > 900
+    __global__ void newest() {}
+    #endif
+    """
+    binary = build(source)
+    for name in ("fill", "fill<float>", None):
+        with pytest.raises(gpu.ArgumentError, match=r"template of <class T, int N = 4>.*templates=\['fill<"):
+            binary.kernel(name)
+    with pytest.raises(gpu.ArgumentError, match="an #if leaves newest out"):
+        binary.kernel("newest")
+    with pytest.raises(gpu.ArgumentError, match=r"templates=.*It has fill<int, 4>"):
+        build(source, templates=["fill<int>"]).kernel("fill<float>")
+
+
 @needs_nvcc
 def test_nvcc_builds_host_code(tmp_path):
     folder = tmp_path / 'a "b" $(c) é'

@@ -22,6 +22,17 @@ class Table(TypedDict):
     nodes: dict[str, Node]
 
 
+_LIBRARY_NUMBERS = {
+    (name, member): f"{space}::{name}"
+    for space, member, names in (
+        ("c10", "x", ("Half", "BFloat16", "Float8_e4m3fn", "Float8_e5m2")),
+        ("cutlass", "storage", ("half_t", "bfloat16_t")),
+    )
+    for name in names
+}
+"""Structs that stand for a number, by their names without a namespace and their one member."""
+
+
 class Layouts:
     """Makes types from a `Table`, each when it is first asked for."""
 
@@ -50,7 +61,8 @@ class Layouts:
         if kind == "pointer":
             return pointer(self._type(target, pointers + 1) if pointers < _MOST_POINTERS else VOID)
         if kind in ("struct", "union"):
-            if (known := named(name)).size == size > 0:
+            only_member = parts[0][0] if len(parts) == 1 else ""
+            if (known := named(_LIBRARY_NUMBERS.get((name, only_member), name))).size == size > 0:
                 return known
             members = tuple(self._members(parts, kind == "union", pointers))
             align = max((each.type.align for each in members if not each.offset % each.type.align), default=1)

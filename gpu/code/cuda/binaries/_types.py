@@ -78,6 +78,10 @@ _SCALARS = {
     "__nv_bfloat16": "bfloat16",
     "c10::Half": "float16",
     "c10::BFloat16": "bfloat16",
+    "c10::Float8_e4m3fn": "float8_e4m3fn",
+    "c10::Float8_e5m2": "float8_e5m2",
+    "cutlass::float_e4m3_t": "float8_e4m3fn",
+    "cutlass::float_e5m2_t": "float8_e5m2",
     "cutlass::half_t": "float16",
     "cutlass::bfloat16_t": "bfloat16",
     "__nv_fp8_e4m3": "float8_e4m3fn",
@@ -120,6 +124,6 @@ def named(spelling: str, arguments: tuple[CType, ...] = ()) -> CType:
         element, count = _ELEMENTS[match[1]], int(match[2])
         natural = 0 if count == 3 else min(as_dtype(element).itemsize * count, 16)
         return number(spelling, element, count, int(match[3] or natural))
-    if match := re.fullmatch(r"(?:cuda|thrust|std)::(?:\w+::)*complex<(float|double)>", spelling):
+    if match := re.fullmatch(r"(?:cuda|thrust|std|c10)::(?:\w+::)*complex<(float|double)>", spelling):
         return number(spelling, "c8" if match[1] == "float" else "c16")
     return CType(spelling, "named", arguments=arguments)

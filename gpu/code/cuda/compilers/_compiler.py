@@ -24,6 +24,7 @@ class Output(NamedTuple):
     ptx: str
     symbols: dict[str, str]
     """The symbol of each template that was asked for."""
+    log: str
     cubin: bytes = b""
     """Empty if the architecture was a virtual one."""
     linked: bytes = b""

@@ -2,7 +2,7 @@
 
 The library's header becomes a nearly empty file, and whatever the compiler then rejects is left out, round by round. A
 statement gives way to a call of `LEFT_OUT`, so if any was device code after all, the PTX shows it. Host code that uses
-what CUDA 13 has changed or removed is left out in the same way.
+what CUDA 13 or the installed PyTorch has changed or removed is left out in the same way.
 """
 
 from __future__ import annotations
@@ -54,11 +54,11 @@ def without_library(unit: Unit, error: Diagnostic) -> Unit | None:
     return replace(unit, text=text, headers=unit.headers | {header: stand_in}, absent=(*unit.absent, header))
 
 
-def without_old_api(unit: Unit, log: str) -> Unit:
-    """`unit`, ready for `without_rejected` if the log shows host code that was written for CUDA 12."""
-    if unit.absent or not _CHANGED_IN_13.search(log):
+def without_old_api(unit: Unit, log: str, is_extension: bool) -> Unit:
+    """`unit`, ready for `without_rejected` if its host code was written for CUDA 12, or maybe for another PyTorch."""
+    if unit.absent or not (is_extension or _CHANGED_IN_13.search(log)):
         return unit
-    return replace(unit, text=_MARKER + unit.text, absent=("CUDA 12's API",))
+    return replace(unit, text=_MARKER + unit.text, absent=("an older API",))
 
 
 def without_rejected(unit: Unit, errors: Iterable[Diagnostic]) -> Unit | None:

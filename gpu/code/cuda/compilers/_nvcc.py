@@ -17,7 +17,7 @@ from ...._errors import CompileError, UnavailableError
 from ..binaries._ptx import clean
 from ..binaries._ptx_edits import unresolved_calls, without_calls
 from ._compiler import Output, Rejected, architecture, in_wheels, names_architecture, needed_major, stamp, suits
-from ._includes import Unit, line_directive
+from ._includes import FALLBACKS, Unit, line_directive
 
 RELOCATABLE = "-rdc=true"
 
@@ -56,7 +56,6 @@ class Nvcc:
     ) -> Output:
         """See `Compiler`."""
         flags = [*options, *(f"-I{folder}" for folder in unit.folders)]
-        flags += [f"-isystem={folder}" for folder in (*unit.libraries, *self._libraries)]
         for flag in flags:
             if not _SAFE_OPTION.fullmatch(flag):
                 raise Rejected(f"{flag!r} has characters that nvcc would hand to a shell; macros can go in defines=")
@@ -67,17 +66,18 @@ class Nvcc:
             f"__constant__ auto vkcuda_template_{index} = &{name};\n" for index, name in enumerate(templates)
         )
         with _scratch_folder() as folder:
+            searched = _links(folder, [*unit.libraries, *self._libraries])
             text = unit.text + line_directive("<templates>") + markers
             for file, content in {**unit.headers, "module.cu": text}.items():
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
                 (folder / file).write_text(content, encoding="utf-8")
-            self._run([*flags, "-I.", "-ptx", "module.cu", "-o", "module.ptx"], folder)
+            log = self._run([*flags, *searched, "-I.", "-ptx", "module.cu", "-o", "module.ptx"], folder)
             ptx = (folder / "module.ptx").read_text(encoding="utf-8", errors="replace")
             symbols = {templates[int(index)]: symbol for index, symbol in _MARKER.findall(ptx)}
             ptx = _MARKER.sub("", ptx)
             if not assemble or any(re.search(r"(arch|architecture)[= ]compute_\w+$", flag) for flag in flags):
-                return Output(ptx, symbols)
-            return Output(ptx, symbols, *self._assemble(clean(ptx), flags, folder))
+                return Output(ptx, symbols, log)
+            return Output(ptx, symbols, log, *self._assemble(clean(ptx), flags, folder))
 
     def assemble(self, ptx: str, target: int) -> bytes:
         """The cubin for PTX that calls nothing outside itself. Blocks; raises `Rejected`."""
@@ -125,6 +125,16 @@ class Nvcc:
         if result.returncode:
             raise Rejected(log or f"nvcc ended with status {result.returncode}")
         return log
+
+
+def _links(scratch: Path, libraries: Sequence[Path]) -> list[str]:
+    """The options that search these folders. One whose name a shell would misread is reached through a link."""
+    names = []
+    for index, library in enumerate(libraries):
+        names.append(str(library) if _SAFE_OPTION.fullmatch(str(library)) else f"vkcuda_library_{index}")
+        if names[-1] != str(library):
+            (scratch / names[-1]).symlink_to(library, target_is_directory=True)
+    return [f"-isystem={name}" for name in (*names, FALLBACKS)]
 
 
 @contextmanager

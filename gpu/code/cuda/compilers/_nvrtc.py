@@ -71,7 +71,8 @@ class Nvrtc:
             if result := self._api.nvrtcCompileProgram(program, len(flags), _array([*map(os.fsencode, flags)])):
                 raise Rejected(_text(self._fetch(program, "ProgramLog") or self._api.nvrtcGetErrorString(result)))
             symbols = {name: self._symbol(program, name) for name in templates}
-            return Output(_text(self._fetch(program, "PTX")), symbols, self._fetch(program, "CUBIN"))
+            ptx, log = (_text(self._fetch(program, what)) for what in ("PTX", "ProgramLog"))
+            return Output(ptx, symbols, log, self._fetch(program, "CUBIN"))
         finally:
             self._api.nvrtcDestroyProgram(ctypes.byref(program))
 

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from ._compiler import diagnostics
+from . import _pytorch
+from ._compiler import diagnostics, missing_header
 from ._host_code import without_library, without_old_api, without_rejected
 from ._includes import Unit
 from ._nvcc import RELOCATABLE
@@ -25,6 +27,7 @@ _NVCC_OPTIONS = {
     r"error.*--expt-relaxed-constexpr": "--expt-relaxed-constexpr",
     r"error.*extended-lambda": "--extended-lambda",
 }
+_AMBIGUOUS = re.compile(r"error: (more than one|ambiguous).*(\n  .*)*?(__half|__nv_bfloat16|Half|BFloat16)")
 _CONSTANT = re.compile(r"(static )?(const \w+|\w+ const) \w+ (\[ \w* ?\] )*[={]")
 
 
@@ -50,15 +53,30 @@ def for_nvrtc(attempt: Attempt, log: str) -> Attempt | None:
     return _with_options(attempt, log, _NVRTC_OPTIONS)
 
 
-def for_nvcc(attempt: Attempt, log: str) -> Attempt | None:
-    """The next attempt after this log, or None."""
-    if more := _with_options(attempt, log, _NVCC_OPTIONS):
-        return more
+def for_nvcc(attempt: Attempt, log: str, pytorch: Path | None) -> Attempt | None:
+    """The next attempt after this log, or None. `pytorch` is PyTorch's include folder."""
     errors = diagnostics(log)
-    unit = without_library(attempt.unit, errors[0]) if errors else None
-    if unit is None and (lacking := without_old_api(attempt.unit, log)).absent:
+    if (more := _with_options(attempt, log, _NVCC_OPTIONS)) or not errors:
+        return more
+    if pytorch and (more := _for_extension(attempt, log, missing_header(errors[0].text), pytorch)):
+        return more
+    unit = without_library(attempt.unit, errors[0])
+    if unit is None and (lacking := without_old_api(attempt.unit, log, pytorch in attempt.unit.libraries)).absent:
         unit = without_rejected(lacking, errors)
     return attempt._replace(unit=unit) if unit else None
+
+
+def _for_extension(attempt: Attempt, log: str, header: str | None, pytorch: Path) -> Attempt | None:
+    unit, options = attempt
+    if pytorch not in unit.libraries:
+        if not _pytorch.HEADER.fullmatch(header or ""):
+            return None
+        standard = () if any(option.lstrip("-").startswith("std") for option in options) else ("-std=c++20",)
+        return Attempt(_pytorch.with_pytorch(unit, pytorch), (*options, *standard, *_pytorch.OPTIONS))
+    if _AMBIGUOUS.search(log) and not {*options} & {*_pytorch.NO_HALF_OPERATORS}:
+        return Attempt(unit, (*options, *_pytorch.NO_HALF_OPERATORS))
+    whole = None if header else _pytorch.with_whole_extension(unit)
+    return Attempt(whole, options) if whole else None
 
 
 def _with_options(attempt: Attempt, log: str, remedies: dict[str, str]) -> Attempt | None:

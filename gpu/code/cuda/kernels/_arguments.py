@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -24,6 +25,7 @@ from ._records import check_struct, holds
 __all__ = ["OpenBlock", "Packer", "Scalar", "make_packer"]
 
 _FIRST_ADDRESS = 4096
+_ACCESSOR = {"data_", "sizes_", "strides_"}
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 
 
@@ -225,11 +227,20 @@ class Struct(Composite):
         return found
 
     def parts(self, value: object) -> list[tuple[Packer, object]] | None:
+        if isinstance(value, DeviceArray) and self._members.keys() == _ACCESSOR:
+            value = self._as_accessor(value)
         if not isinstance(value, Mapping):
             return None
         if value.keys() != self._members.keys() or not self._members or self._has_union:
             self._check_names(value)
         return [(self._members[name][0], part) for name, part in value.items()]
+
+    def _as_accessor(self, buffer: DeviceArray) -> dict[str, object]:
+        """The members of PyTorch's `PackedTensorAccessor` for a buffer."""
+        shape, rank = buffer.shape, self._members["sizes_"][0].type.count
+        if len(shape) != rank:
+            raise ArgumentError(f"{self.what} takes a buffer with {rank} dimensions, not {buffer!r}")
+        return {"data_": buffer, "sizes_": shape, "strides_": [math.prod(shape[axis + 1 :]) for axis in range(rank)]}
 
     @cached_property
     def _has_union(self) -> bool:

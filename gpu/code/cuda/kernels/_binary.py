@@ -29,6 +29,8 @@ class Hints:
     types: Mapping[str, tuple[CType, ...]] = field(default_factory=dict)
     layouts: Layouts | None = None
     expressions: Mapping[str, str] = field(default_factory=dict)
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """How to get each kernel of the source that is, or has instances that are, not in the binary."""
     compiler: str | None = None
     files: tuple[str, ...] = ()
     """The user's own source files."""
@@ -152,6 +154,8 @@ class Binary:
         if found:
             choices = ", ".join(sorted(repr(names[symbol]) for symbol in found))
             raise ArgumentError(f"{self.name} has several {what}s called {name!r}: choose one of {choices}")
+        if what == "kernel" and (advice := self._hints.left_out.get(re.split("[<(]", wanted)[0].rpartition("::")[2])):
+            raise ArgumentError(f"{self.name} has no kernel {name!r}: {advice}. It has {_listed(names)}")
         import difflib
 
         close = difflib.get_close_matches(name, list(names.values()), 1)
@@ -159,12 +163,14 @@ class Binary:
         raise ArgumentError(f"{self.name} has no {what} {name!r}{guess}: {self._offer(what, names)}")
 
     def _offer(self, what: str, names: Mapping[str, str]) -> str:
-        listed = sorted(names.values())
-        more = f" and {len(listed) - 50} more" if len(listed) > 50 else ""
-        hint = (
-            "; a template is compiled only if the file launches it or templates= names it" if what == "kernel" else ""
-        )
-        return f"it has {', '.join(listed[:50]) or 'none'}{more}{hint}"
+        built = {demangle(symbol).name.rpartition("::")[2] for symbol in names}
+        lacking = [advice for name, advice in self._hints.left_out.items() if what == "kernel" and name not in built]
+        return "; ".join((f"it has {_listed(names)}", *lacking[:3]))
+
+
+def _listed(names: Mapping[str, str]) -> str:
+    listed = sorted(names.values())
+    return (", ".join(listed[:50]) or "none") + (f" and {len(listed) - 50} more" if len(listed) > 50 else "")
 
 
 def display_names(symbols: Iterable[str]) -> dict[str, str]:
