@@ -1,6 +1,6 @@
 """What is measured, against what, and the targets."""
 
-from .cases import bridge, cameras, frames, host, peers, routes, scaling, waits
+from .cases import bridge, cameras, frames, host, peers, python_kernels, routes, scaling, waits
 from .contender import Case, Contender
 from .report import Row, Target
 
@@ -12,6 +12,8 @@ BASELINE = Contender("baseline", (_WORKER, "--baseline"))
 PEER_WITH_TORCH = Contender("peer with torch", (_WORKER, "--torch"), requires=("torch",))
 OURS_WITH_TRITON = Contender("ours with Triton", requires=("triton",))
 PEER_WITH_TRITON = Contender("peer with Triton", requires=("triton",))
+OURS_WITH_NUMBA = Contender("ours with Numba", requires=("numba_cuda",), timeout=60)
+PEER_WITH_NUMBA = Contender("peer with Numba", requires=("numba_cuda",), timeout=60)
 SLANGPY = Contender("SlangPy", (_WORKER, "--torch"), requires=("slangpy", "torch"))
 OURS_IN_SLANGPY = Contender("ours in SlangPy", requires=("slangpy",))
 CUDA_CORE = Contender("cuda.core", requires=("cuda.core",))
@@ -130,6 +132,10 @@ ROWS = [
         OURS_WITH_TRITON.python(frames.triton_round, "submitted"), [
         Target("stream route", [PEER_WITH_TRITON.python(frames.triton_round, "submitted", "stream")], "faster", 10),
     ], host_bound=True, samples=7),
+    Row("numba-recorded", "gpu", "1,000 Numba kernel + shader rounds in one recording", "µs",
+        OURS_WITH_NUMBA.python(python_kernels.numba_recorded), [
+        Target("on_cuda", [PEER_WITH_NUMBA.python(python_kernels.numba_on_cuda)], "faster", 30),
+    ], samples=7),
     Row("saxpy", "cpu", "16M saxpy on the cpu route", "ms", HOST.python(host.saxpy), [
         Target("loop in C", [HOST_PEER.python(host.saxpy_in_c)], "at most", 2),
     ], samples=7),

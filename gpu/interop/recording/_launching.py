@@ -16,6 +16,7 @@ from ...work._counts import COUNTS, counts_at, has_param, stand_in
 from ...work._steps import Step, Use, new_step
 from .._routes import QUEUE_ROUTES, ROUTES
 from ..kernels._module import Function, kernel_of
+from ..kernels._python import PythonFunction
 from ..memory._pointers import table_of
 from ._builder import BridgeBuilder
 
@@ -42,6 +43,8 @@ def launch(
     if function._module._tracker is not builder.tracker:
         raise ArgumentError(f"{name_of(function)} belongs to another bridge")
     builder.hold_code(function, builder.core)
+    if type(function) is PythonFunction:  # its module holds the ordinary function
+        function, grid, block, arguments = function.specialise(grid, block, arguments)
     if route is not None:
         one_of(route, (None, *ROUTES), "route")
     elif has_uses:

@@ -1,22 +1,27 @@
-"""Triton's launch convention. It is no public interface of Triton's; this follows version 3.6."""
+"""Triton's launch convention. It is no public interface of Triton's; this follows versions 3.6 to 3.9."""
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...._errors import ArgumentError, UnsupportedError, show
 from ..._scalars import plain
+from .._module import ModuleCode, from_content
 from ..binaries._contents import Entry
 from ..binaries._types import VOID, CType, number, pointer
 from ..kernels._arguments import Packer, Scalar, make_packer
 from ..kernels._binary import Hints
 from ..kernels._kernel import AdaptedKernel
+from ._python import python_files
 
 _WARP = 32
-_DTYPES = {
+DTYPES = {
     "i1": "?", "u1": "?", "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8", "u8": "u1", "u16": "u2", "u32": "u4",
     "u64": "u8", "fp16": "f2", "bf16": "bfloat16", "fp32": "f4", "f32": "f4", "fp64": "f8",
     "fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2",
@@ -54,15 +59,15 @@ class TritonKernel(AdaptedKernel):
     def received(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Drop the arguments that were compiled in, after checking them. The hidden scratch pointers stay null."""
         if self._nested:
-            args = tuple(leaf for _, leaf in _leaves(args))
+            args = tuple(leaf for _, leaf in leaves(args))
         if len(args) not in self._forms:
             names = ", ".join(f"[{a.name}]" if a.optional else a.name for a in self._arguments)
             counts = " or ".join(map(str, self._forms))
             raise ArgumentError(f"{self.name}({names}) takes {counts} arguments, not {len(args)}")
         passed, compiled_in = self._forms[len(args)]
         for position, argument in compiled_in:
-            given = plain(args[position])
-            if hasattr(given, "shape") or given != argument.value:
+            given = _constant(args[position])
+            if hasattr(given, "shape") or not (given is argument.value or given == argument.value):
                 raise ArgumentError(
                     f"{self.name} was compiled for {argument.name}={argument.value!r}, not {show(given)}: compile it "
                     "with this value"
@@ -75,7 +80,7 @@ class TritonKernel(AdaptedKernel):
         if sizes[: len(passed)] != [kind.size for _, kind in passed] or sizes[len(passed) :] not in ([], [8], [8, 8]):
             raise UnsupportedError(
                 f"the parameters of the Triton kernel {self.name} do not match its signature: this version of Triton "
-                "launches kernels in a way that is not known here (3.6 is)"
+                "launches kernels in a way that is not known here (3.6 to 3.9 are)"
             )
         packers = []
         for (argument, kind), parameter in zip(passed, self.parameters, strict=False):
@@ -86,7 +91,23 @@ class TritonKernel(AdaptedKernel):
         return packers
 
 
-def triton_hints(kernel: Any) -> Hints:
+def from_triton(kernel: Any) -> ModuleCode:
+    """The code of a CompiledKernel."""
+    name = kernel.metadata.name
+    if "cubin" not in kernel.asm:
+        raise UnsupportedError(f"the Triton kernel {name} was not compiled for an NVIDIA GPU")
+    ptx = from_content(_with_true_lines(kernel.asm["ptx"]), name) if "ptx" in kernel.asm else None
+    home = Path(getattr(sys.modules.get("triton"), "__file__", "triton/")).parent / "language"
+    hints = replace(_hints(kernel), files=python_files(kernel.asm.get("ptx", ""), home))
+    return replace(from_content(kernel.asm["cubin"], name), hints=hints, as_ptx=ptx)
+
+
+def _with_true_lines(ptx: str) -> str:
+    """LLVM counts on through the lines of an inline assembly, as if they stood in the Python file too."""
+    return re.sub(r"(?s)// begin inline asm.*?// end inline asm", lambda asm: re.sub(r"\.loc\s.*", "", asm[0]), ptx)
+
+
+def _hints(kernel: Any) -> Hints:
     """How to launch a CompiledKernel. Raises `UnsupportedError` if it needs what only Triton's own launcher gives."""
     metadata, source = kernel.metadata, kernel.src
 
@@ -104,30 +125,41 @@ def triton_hints(kernel: Any) -> Hints:
     declared = {parameter.name for parameter in getattr(function, "params", ()) if parameter.is_constexpr}
     constants, attributes = getattr(source, "constants", {}), getattr(source, "attrs", {})
     arguments = []
-    for path, spelling in _leaves(source.signature.get(name, "constexpr") for name in names):
+    for path, spelling in leaves(source.signature.get(name, "constexpr") for name in names):
         name = str(names[path[0]]) + "".join(f"[{index}]" for index in path[1:])
         multiple = dict(attributes.get(path, ())).get("tt.divisibility", 1)
         kind = None if spelling == "constexpr" or path in constants else _type(spelling, multiple)
         if kind is VOID:
             raise refuse(f"takes a {spelling} as {name}: pass it pointers and scalars only")
-        value = constants.get(path)
-        arguments.append(_Argument(name, kind, getattr(value, "value", value), multiple, names[path[0]] in declared))
+        optional = names[path[0]] in declared
+        if isinstance(value := _constant(constants.get(path)), tuple):  # a launch flattens every tuple
+            arguments += [
+                _Argument(f"{name}{list(at)}", None, _constant(each), 1, optional) for at, each in leaves(value)
+            ]
+        else:
+            arguments.append(_Argument(name, kind, value, multiple, optional))
     return Hints(default=metadata.name, make_kernel=partial(TritonKernel, arguments=arguments, metadata=metadata))
+
+
+def _constant(value: Any) -> Any:
+    """A value without the `tl.constexpr` or the NumPy type around it."""
+    return plain(value.value if type(value).__name__ == "constexpr" else value)
 
 
 def _type(spelling: str, multiple: int) -> CType:
     """From the likes of "i32", "*fp16" and "*kfp32" (const). VOID if there is no way to pass one."""
     name = spelling.removeprefix("*").removeprefix("k")
-    element = number(name, _DTYPES[name]) if name in _DTYPES else VOID
+    element = number(name, DTYPES[name]) if name in DTYPES else VOID
     if not spelling.startswith("*"):
         return element
     return pointer(replace(element, spelling=name, align=max(element.align, multiple), const=spelling[1] == "k"))
 
 
-def _leaves(items: Iterable[Any], path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+def leaves(items: Iterable[Any], path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """The members of nested tuples, each with its indices."""
     for index, item in enumerate(items):
         if isinstance(item, tuple):
-            yield from _leaves(item, (*path, index))
+            yield from leaves(item, (*path, index))
         else:
             yield (*path, index), item
 
