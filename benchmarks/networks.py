@@ -30,6 +30,25 @@ def round_row(name: str, title: str, kind: Any, bound: float, *requires: str) ->
     return Row(name, "gpu", title, "µs", ours, [Target("PyTorch's fastest", theirs, kind, bound)], samples=7)
 
 
+def size_rows(name: str, title: str) -> list[Row]:
+    """A network for any resolution, at one that it was not compiled for."""
+    free, fixed, recorded = (
+        contender(f"{name}, {way}").python(networks.resized, name, way) for way in ("free", "fixed", "recording")
+    )
+    return [
+        Row(
+            f"{name}-size",
+            "gpu",
+            f"{title} at a new size",
+            "µs",
+            free,
+            [Target("its own", [fixed], "at most", 1.15)],
+            7,
+        ),
+        Row(f"{name}-resize", "gpu", "recording a new size", "ms", recorded, [], 7),
+    ]
+
+
 SAVED, COMPILED, EAGER = (
     contender(f"start, {way}").python(networks.first_result, way) for way in ("saved", "compiled", "eager")
 )
@@ -42,6 +61,8 @@ ROWS = [
     round_row("unet", "A small U-Net", "at most", 1.05),
     round_row("resnet-1", "ResNet-18, one image", "at most", 1.05, "torchvision"),
     round_row("resnet-64", "ResNet-18, 64 images", "at most", 1.05, "torchvision"),
+    *size_rows("convolutions", "Three convolutions"),
+    *size_rows("unet", "The U-Net"),
     Row("step", "gpu", "A step of the policy sample", "µs", STEP, [Target("on_cuda", STEP_ON_CUDA, "faster")], 7),
     Row(
         "start", "gpu", "A saved network's first result", "s", SAVED, [Target(WARM, [COMPILED], "faster", 5), PLAIN], 3

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import atheris
+import numpy as np
 import safetensors.numpy
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -22,11 +23,12 @@ with atheris.instrument_imports(include=["gpu"]):
     import gpu
     from gpu.networks import _file, _weights
 
-from tests.networks.handmade import SAVED
+from tests.networks.handmade import SAVED, lookup
 
-CODE, WEIGHTS = _file.load(SAVED)
-DESCRIPTION = safetensors.numpy.load_file(SAVED)["vkcuda/network"].tobytes()
+CODE, WEIGHTS = lookup(), {"table": np.ones(3, "f4")}
+DESCRIPTION = safetensors.numpy.load(_file.encode([CODE], WEIGHTS))["vkcuda/network"].tobytes()
 VALUES = [None, True, -1, 0, 1, 7, 8, 1 << 31, 1 << 40, 1 << 64, 0.5, "", "00", "bool", "\ud800", [], [0], [[]], {}]
+VALUES += ["count", ["*", "count", -1], ["//", 1, 0], ["%", "count"]]
 
 
 def whole(data: bytes) -> bytes:
@@ -60,12 +62,15 @@ PARTS = (whole, description, cubin, fields)
 
 def run_one(data: bytes) -> None:
     with suppress(gpu.Error):
-        code, weights = _file.decode(PARTS[data[0] % len(PARTS)](data[1:]) if data else b"", "the input")
-        for step in code.program.steps:
-            for at, (memory, start, size), *_ in step.relocations:
-                assert 0 <= start < start + size <= code.memory_sizes[memory] and at + 8 <= len(step.data)
-        assert sum(len(part) for _, part in _weights.pack(code, _weights.gather(code, weights))) == code.memory_sizes[0]
-        assert _file.decode(_file.encode(code, weights), "the copy")[0] == code
+        builds, weights = _file.decode(PARTS[data[0] % len(PARTS)](data[1:]) if data else b"", "the input")
+        for code in builds:
+            sizes = code.sizes.settle(code.sizes.example)
+            memories = code.memory_sizes(sizes)
+            for step in code.program.given(range(len(memories)), sizes, lambda launch: launch):
+                for at, (memory, start, size), *_ in step.relocations:
+                    assert 0 <= start < start + size <= memories[memory] and at + 8 <= len(step.data)
+            assert sum(len(part) for _, part in _weights.pack(code, _weights.gather(code, weights))) == memories[0]
+        assert _file.decode(_file.encode(builds, weights), "the copy")[0] == builds
 
 
 if __name__ == "__main__":

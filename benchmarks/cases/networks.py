@@ -98,6 +98,43 @@ def rounds(name: str, way: str) -> Figures:
             yield watch.microseconds / repeats
 
 
+def resized(name: str, way: str) -> Figures:
+    """Microseconds a run at 640×360 for a network that is "fixed" to that size, or "free" and compiled at 960×540.
+
+    "recording" gives the milliseconds from a size that the free one has never seen to its submit.
+    """
+    import torch
+
+    torch.set_grad_enabled(False)
+    model, example = build(name)
+    larger = example.new_empty(1, 540, 960, example.shape[3])
+    with open_bridge() as bridge:
+        if way == "fixed":
+            net = gpu.torch.compile(bridge, model, example)
+        else:
+            net = gpu.torch.compile(bridge, model, larger, dynamic_shapes=[{1: "height", 2: "width"}])
+        expect(net.route, bridge.route)
+        for sample in count(1):
+            given = (
+                torch.rand_like(larger[:, : 360 + 8 * sample, : 640 + 14 * sample]) if way == "recording" else example
+            )
+            x, repeats = bridge.array(given), 1 if way == "recording" else 100
+            bridge.synchronize()
+            with Stopwatch() as recording:
+                y = bridge.empty(*net.outputs_for(x)[0])
+                with bridge.record() as work:
+                    work.run(net, x, out=y)
+                last = work.submit()
+            last.wait()
+            with Stopwatch() as running:
+                for _ in range(repeats):
+                    last = work.submit()
+                last.wait()
+            wanted = model(given)
+            torch.testing.assert_close(gpu.torch.tensor(y), wanted, rtol=0, atol=0.01 * wanted.abs().max().item())
+            yield recording.milliseconds if way == "recording" else running.microseconds / repeats
+
+
 def captured(bridge: gpu.Bridge, model: Callable[..., Any], x: gpu.Buffer, y: gpu.Buffer, way: str) -> Any:
     import torch
 

@@ -18,6 +18,7 @@ from .._lifetime import CLOSE_TIMEOUT, Resource, creation, holding, trim, trim_c
 from .._pictures import Layout
 from .._waiting import Deadline
 from ..code.cuda._module import load
+from ..code.cuda.foreign._recognising import python_kernel
 from ..code.shaders._shader import load_shader
 from ..vk import BinarySemaphore, ComputePipeline, Device, TimelineSemaphore
 from ..vk.memory._formats import find_format
@@ -32,6 +33,7 @@ from ._opening import open_both
 from ._pictures import image_of, write_rearranged
 from ._routes import Route
 from .kernels._module import Module
+from .kernels._python import PythonModule
 from .memory import _sharing, _wrapping
 from .memory._buffer import Buffer
 from .memory._exported import Exported
@@ -298,16 +300,21 @@ class Bridge(Resource):
         *,
         source: str | bytes | None = None,
         symbols: Mapping[str, object] | Iterable[str] | None = None,
+        constants: Mapping[str, object] | None = None,
         label: str | None = None,
         **options: Unpack[CompileOptions],
     ) -> Module:
-        """Load CUDA C++, PTX, a cubin or a fatbin, or a kernel compiled by Triton, CuPy or `cuda.core`.
+        """Load CUDA C++, PTX, a cubin or a fatbin, or a kernel of Warp's, Numba's, Triton's, CuPy's or `cuda.core`'s.
+
+        A kernel that is written in Python is compiled when a launch first needs it, for that launch's arguments.
 
         Args:
-            path: A file, or another library's compiled kernel. Give this or `source`.
+            path: A file, or another library's kernel. Give this or `source`.
             source: The text or bytes of what a file would hold.
             symbols: The `__constant__` and `__device__` variables that the host reads or writes, with their first
                 values if it is a mapping. Such a module runs on the stream.
+            constants: For a Triton `@jit` function, what its launch would take by keyword: `tl.constexpr` arguments,
+                and options such as `num_warps`.
 
         Raises:
             CompileError: It does not build or load.
@@ -318,6 +325,8 @@ class Bridge(Resource):
             assert bridge.module(source=source).kernel_names == ("scale",)
         """
         self._check_usable()
+        if kernel := python_kernel(path, constants, {"source": source, "symbols": symbols, **options}):
+            return PythonModule(self._tracker, self._pool.routes, kernel, label)
         code = load(path, source=source, **options)
         with self._pool.leaving_nothing():
             return Module(self._tracker, self._pool.routes, code, symbols, label)
@@ -426,13 +435,13 @@ class Bridge(Resource):
 
     @creation
     def network(self, path: Path, *, label: str | None = None) -> Network:
-        """Load what `Network.save` wrote on a GPU of this architecture. It needs neither PyTorch nor Triton.
+        """Load what `Network.save` or `gpu.torch.export` wrote. It needs neither PyTorch nor Triton.
 
         Raises:
             ArgumentError: The file is missing, cut short or damaged.
-            UnsupportedError: It is for another architecture, or this is the cpu route.
+            UnsupportedError: It has no kernels that run on this GPU.
         """
-        from .networks._network import load_network
+        from .networks._loading import load_network
 
         self._check_usable()
         with self._pool.leaving_nothing():

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-from .._dtypes import DType
+from ..code._sizes import Size, evaluate
 from ..code.cuda._module import ModuleCode
 from ..code.cuda.kernels._kernel import Kernel
 from ..work._actions import Launch
 from ..work._program import Program
+from ._shapes import Sizes, Spec
 
 WEIGHTS, SCRATCH, FIRST_INPUT = 0, 1, 2
-"""A network's memories are numbered: these two, then its inputs, then its outputs."""
+"""A network's memories are numbered: these two, then its inputs, then its outputs, then its alarm if it has one."""
 
-NO_KERNELS = Program()
+ALARM_BYTES = 4
+LINE = 128
+
+NO_KERNELS, FIXED = Program(), Sizes()
+
+DTYPES = {
+    "bool": "BOOL", "uint8": "U8", "int8": "I8", "uint16": "U16", "int16": "I16", "uint32": "U32", "int32": "I32",
+    "uint64": "U64", "int64": "I64", "float16": "F16", "bfloat16": "BF16", "float32": "F32", "float64": "F64",
+}  # fmt: skip
+"""The types that a network's kernels take, with their names in safetensors."""
 
 POINTER_ALIGNMENT = 16
 """What kernels assume of the start of each memory."""
@@ -26,21 +35,7 @@ POINTER_ALIGNMENT = 16
 
 def padded(nbytes: int) -> int:
     """The room that a weight or an intermediate takes, so that the next one starts a cache line."""
-    return -(-nbytes // 128) * 128
-
-
-class Spec(NamedTuple):
-    """The shape and element type of an input, an output or a weight."""
-
-    shape: tuple[int, ...]
-    dtype: DType
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    def __str__(self) -> str:
-        return f"{self.shape} {self.dtype}"
+    return -(-nbytes // LINE) * LINE
 
 
 class Weight(NamedTuple):
@@ -52,6 +47,8 @@ class Weight(NamedTuple):
     """Its axes as they lie in memory, outermost first."""
     required: bool
     """Whether an update must bring it. Constants and caches need not be brought."""
+    aliases: tuple[str, ...] = ()
+    """Its other names, if it is tied."""
 
 
 class Compiled(NamedTuple):
@@ -86,11 +83,20 @@ class NetworkCode:
     weights: tuple[Weight, ...]
     target: int = 0
     """The compute capability that the cubins are for, such as 90."""
-    scratch: int = 0
+    scratch: Size = 0
     """Bytes for intermediates."""
     program: Program = NO_KERNELS
     """Its launches. Each has a `Compiled` for its kernel, and ranges of the numbered memories for its pointers."""
     obstacles: tuple[Obstacle, ...] = ()
+    sizes: Sizes = FIXED
+    input_names: tuple[str, ...] = ()
+    output_names: tuple[str, ...] = ()
+    has_alarm: bool = False
+    """Whether its last memory is a word that a run sets to 1 if an index is out of range."""
+    unused: tuple[str, ...] | None = None
+    """The names in the model's state dict that are no weights of the network, where those are known."""
+    attributes: tuple[tuple[str, str], ...] = ()
+    """What the model's code reads besides tensors, by name. A model that brings new weights must agree with it."""
 
     @property
     def launches(self) -> tuple[Launch, ...]:
@@ -102,14 +108,23 @@ class NetworkCode:
         """Where each weight begins in their memory, and where that ends."""
         return (0, *accumulate(padded(weight.spec.nbytes) for weight in self.weights))
 
-    @cached_property
-    def memory_sizes(self) -> tuple[int, ...]:
-        """The bytes of each memory."""
-        return (self.weight_starts[-1], self.scratch, *(spec.nbytes for spec in self.inputs + self.outputs))
+    @property
+    def first_output(self) -> int:
+        """The number of the first output's memory."""
+        return FIRST_INPUT + len(self.inputs)
+
+    def memory_sizes(self, values: Mapping[str, int]) -> tuple[int, ...]:
+        """The bytes of each memory, given what `Sizes.settle` returns."""
+        operands = (spec.at(values).nbytes for spec in self.inputs + self.outputs)
+        return (self.weight_starts[-1], evaluate(self.scratch, values), *operands, *[ALARM_BYTES] * self.has_alarm)
+
+    def runs_on(self, target: int) -> bool:
+        """Whether a GPU can run the cubins or the PTX. From sm_90 on, Triton writes code for one architecture only."""
+        return target == self.target or (target > self.target and self.target < 90)
 
     @cached_property
     def modules(self) -> Mapping[Compiled, ModuleCode]:
-        """The kernels, as a bridge loads them."""
+        """The kernels, as a bridge loads them. Each has its PTX for a GPU that cannot run the cubin."""
         names = {each: f"kernel {number} of {self.name}" for number, each in enumerate(self.program.code)}
         return {
             each: ModuleCode(name, "cubin", data=each.cubin, as_ptx=ModuleCode(name, "ptx", each.ptx.decode()))

@@ -1,120 +1,78 @@
-"""Finds a model's tensors by name, and lays them out as a network's memory has them."""
+"""Checks new values for a network's weights, and lays them out as its memory has them."""
 
 from __future__ import annotations
 
-import functools
-import inspect
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from .._dtypes import as_dtype
 from .._errors import ArgumentError
 from .._host import as_host_array, is_tensor
+from ._attributes import first_difference
 from ._code import NetworkCode, Weight
-
-_DEPTH = 4
-"""How far containers, objects and helper functions are followed."""
-_NOT_PLAIN = ("_parameters", "_buffers", "_modules")
-
-
-class Holdings(NamedTuple):
-    """What a module or a function holds, by name."""
-
-    modules: dict[str, Any]
-    """The outermost ones."""
-    tensors: dict[str, Any]
-    state: set[str]
-    """The tensors that a state dict would have."""
-
-
-def holdings(model: object) -> Holdings:
-    """A module's tensors under the names of its state dict, or a function's under those of the variables that it uses.
-
-    A function that uses one module leaves that variable's name out, so the module alone can update its network.
-    """
-    found = dict(_reach(model, "", _DEPTH, set()))
-    modules = {name: each for name, each in found.items() if not is_tensor(each)}
-    tensors, state = {name: each for name, each in found.items() if is_tensor(each)}, set()
-    for name, module in modules.items():
-        root = name if len(modules) > 1 else ""
-        state |= {_join(root, key) for key in module.state_dict(keep_vars=True)}
-        for path, part in module.named_modules(prefix=root, remove_duplicate=False):
-            plain = {key: value for key, value in vars(part).items() if key not in _NOT_PLAIN}
-            own = [*part.named_parameters("", False, False), *part.named_buffers("", False, False)]
-            own += [(key, value) for key, value in _reach(plain, "", _DEPTH, set()) if is_tensor(value)]
-            for key, tensor in own:
-                full = _join(path, key)
-                if full in tensors:  # the function has a variable of this name
-                    tensors[f"<{full}>"] = tensors[full]
-                tensors[full] = tensor
-    return Holdings(modules, tensors, state)
-
-
-def _is_module(thing: object) -> bool:
-    return isinstance(thing, getattr(sys.modules.get("torch.nn"), "Module", ()))
-
-
-def _join(path: str, name: object) -> str:
-    text = str(name)
-    return (f"{path}." if path else "") + (text if text.isprintable() else ascii(text))
-
-
-def _reach(thing: Any, path: str, depth: int, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """The modules and tensors that `thing` leads to."""
-    if id(thing) in seen:
-        return
-    if is_tensor(thing) or _is_module(thing):
-        seen.add(id(thing))
-        yield path, getattr(thing, "_orig_mod", thing)  # what torch.compile wraps
-    elif depth:
-        for name, part in _parts(thing).items():
-            yield from _reach(part, _join(path, name), depth - 1, seen)
-
-
-def _parts(thing: Any) -> Mapping[Any, object]:
-    if isinstance(thing, dict):
-        return thing
-    if isinstance(thing, list | tuple):
-        return dict(enumerate(thing))
-    if isinstance(thing, functools.partial):
-        return {"func": thing.func, **dict(enumerate(thing.args)), **thing.keywords}
-    if inspect.ismethod(thing):
-        return {"self": thing.__self__}
-    if inspect.isfunction(thing):
-        return _variables(thing)
-    return {} if inspect.ismodule(thing) or inspect.isclass(thing) else getattr(thing, "__dict__", {})
-
-
-def _variables(function: Any) -> dict[str, object]:
-    """Those that a function takes from outside."""
-    names, codes = set(), [function.__code__]
-    for code in codes:
-        names.update(code.co_names)
-        codes += filter(inspect.iscode, code.co_consts)
-    found = {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            found[name] = cell.cell_contents
-        except ValueError:  # not assigned yet
-            continue
-    return found | {"defaults": function.__defaults__} | (function.__kwdefaults__ or {})
+from ._holdings import holdings, plain_name
 
 
 def gather(code: NetworkCode, model: object) -> dict[int, Any]:
-    """The new value of each weight that `model` brings, by the weight's number. Raises `ArgumentError`."""
-    if not isinstance(model, Mapping) and not callable(model):
-        raise ArgumentError(f"new weights come from a module, a function or a state dict, not a {type(model).__name__}")
-    given = model if isinstance(model, Mapping) else holdings(model).tensors
-    if missing := [weight.name for weight in code.weights if weight.required and weight.name not in given]:
-        more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
+    """The new value of each weight that `model` brings, by the weight's number.
+
+    Raises:
+        ArgumentError: With these values, the network would not compute what `model` does.
+    """
+    kind = type(model).__name__
+    if isinstance(model, Mapping):
+        given = {plain_name(str(name)): value for name, value in model.items()}
+        state = set(given)
+    elif callable(model):
+        held = holdings(model)
+        given, state = held.tensors, held.state
+    else:
+        raise ArgumentError(f"new weights come from a module, a function or a state dict, not a {kind}")
+    names = [[plain_name(name) for name in (weight.name, *weight.aliases)] for weight in code.weights]
+    brought = [[name for name in each if name in given] for each in names]
+    if missing := [w.name for w, found in zip(code.weights, brought, strict=True) if w.required and not found]:
         raise ArgumentError(
-            f"{code.name} has weights that this {type(model).__name__} lacks ({', '.join(missing[:3])}{more}): pass "
-            "what was compiled, a model of the same structure, or a dict with these names"
+            f"{code.name} has weights that this {kind} lacks ({_some(missing)}): pass what was compiled, a model of "
+            "the same structure, or a dict with these names"
         )
-    return {i: _checked(w, given[w.name], code.name) for i, w in enumerate(code.weights) if w.name in given}
+    values = {i: _agreed(code.weights[i], found, given, code.name) for i, found in enumerate(brought) if found}
+    if code.unused is not None and (extra := state.difference(code.unused, *names)):
+        raise ArgumentError(
+            f"this {kind} has weights that {code.name} lacks ({_some(extra)}): compile a model that has them, or pass "
+            "a dict without them"
+        )
+    if not isinstance(model, Mapping) and (difference := first_difference(dict(code.attributes), model, held)):
+        raise ArgumentError(
+            f"this {kind} differs from {code.name} in more than its tensors, since {difference}: compile it again, or "
+            "pass its state_dict() to bring the tensors alone"
+        )
+    _refuse_overflow(code, values)
+    return values
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = sorted(names)
+    return ", ".join(listed[:3]) + f" and {len(listed) - 3} more" * (len(listed) > 3)
+
+
+def _agreed(weight: Weight, names: list[str], given: Mapping[str, Any], owner: str) -> Any:
+    """A tied weight may come under any of its names, or under several with one value."""
+    first, *others = (_checked(weight, given[name], owner) for name in names)
+    for name, other in zip(names[1:], others, strict=True):
+        if is_tensor(first) and is_tensor(other) and first.device == other.device and first.is_set_to(other):
+            continue
+        one, two = (as_host_array(each.cpu() if is_tensor(each) else each) for each in (first, other))
+        if not ((one == two) | ((one != one) & (two != two))).all():
+            raise ArgumentError(
+                f"{names[0]} and {name} are one tensor in {owner}, and their new values differ: tie them, or compile "
+                "the model that has them apart"
+            )
+    return first
 
 
 def _checked(weight: Weight, value: Any, owner: str) -> Any:
@@ -128,6 +86,30 @@ def _checked(weight: Weight, value: Any, owner: str) -> Any:
             "another size must be compiled again"
         )
     return value
+
+
+def _refuse_overflow(code: NetworkCode, values: Mapping[int, Any]) -> None:
+    """Look at the values that go into a type of less range. Those on a GPU are all enqueued before one is awaited."""
+    overflows = []
+    for number, value in values.items():
+        weight, dtype = code.weights[number], as_dtype(value.dtype)
+        if dtype != weight.spec.dtype and _largest(dtype) > _largest(weight.spec.dtype):
+            if is_tensor(value):
+                narrow = value.to(getattr(sys.modules["torch"], weight.spec.dtype.name))
+                overflows.append((weight, (narrow.isinf() != value.isinf()).any()))
+            else:
+                with np.errstate(over="ignore"):
+                    overflows.append((weight, (np.isinf(value.astype(weight.spec.dtype)) != np.isinf(value)).any()))
+    for weight, overflow in overflows:
+        if overflow:
+            raise ArgumentError(
+                f"the weight {weight.name} of {code.name} is {weight.spec.dtype}, and a new value is beyond "
+                f"{_largest(weight.spec.dtype):.5g}: compile the model in a wider type"
+            )
+
+
+def _largest(dtype: Any) -> float:
+    return float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
 
 
 def pack(code: NetworkCode, values: Mapping[int, Any]) -> Iterator[tuple[int, Any]]:

@@ -2,6 +2,7 @@
 
 from ._compile import compile
 from ._pool import buffer, pool
+from ._shipping import export
 from ._tensors import tensor
 
-__all__ = ["buffer", "compile", "pool", "tensor"]
+__all__ = ["buffer", "compile", "export", "pool", "tensor"]

@@ -10,8 +10,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+from unittest.mock import patch
 
 import torch
+
+from .lowering._source import Machine
 
 _one_compile = threading.RLock()
 """Most of the settings belong to the process."""
@@ -37,9 +40,9 @@ def compiling(device: Any) -> Iterator[None]:
             for handler in {handler for logger in loggers for handler in logger.handlers}:
                 handler.addFilter(_drop)
                 stack.callback(handler.removeFilter, _drop)
+        stack.enter_context(patch("torch.export._trace._ignore_backend_decomps", _without_backends))
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-            stack.enter_context(torch.random.fork_rng([device]))  # trial runs must not use up the user's numbers
             stack.callback(_forget_variables, set(os.environ))
         yield
 
@@ -58,7 +61,35 @@ def cudnn_tuning() -> Iterator[None]:
 def allows_tf32() -> tuple[bool, bool]:
     """For float32 matrix products, and for float32 convolutions."""
     backends = torch.backends
-    return backends.cuda.matmul.fp32_precision == "tf32", backends.cudnn.conv.fp32_precision == "tf32"
+
+    def allows(*levels: Any) -> bool:
+        return bool(next((each.fp32_precision for each in levels if each.fp32_precision != "none"), "") == "tf32")
+
+    return allows(backends.cuda.matmul, backends), allows(backends.cudnn.conv, backends.cudnn, backends)
+
+
+def exact_options() -> dict[str, object]:
+    """Options for Inductor under which it rounds where eager PyTorch does. A PyTorch that lacks one does without."""
+    from torch._inductor import config
+
+    options = {"emulate_precision_casts": True, "eager_numerics.division_rounding": True, "compile_threads": 1}
+    return {name: value for name, value in options.items() if name in config._config}
+
+
+def machine_for(target: int, multiprocessors: int, shared: int) -> Machine:
+    """A GPU, with those of PyTorch's present settings that decide what its kernels compute."""
+    return Machine(target, multiprocessors, shared, *allows_tf32(), torch.are_deterministic_algorithms_enabled())
+
+
+@contextmanager
+def _without_backends() -> Iterator[None]:
+    """Export's own version also reads and resets the precision flags, which fails once `fp32_precision` is used."""
+    with ExitStack() as stack:
+        for backend in ("mkldnn", "nnpack", "cudnn"):
+            enable = getattr(torch._C, f"_set_{backend}_enabled")
+            stack.callback(enable, getattr(torch._C, f"_get_{backend}_enabled")())
+            enable(False)
+        yield
 
 
 def _drop(_: logging.LogRecord) -> bool:

@@ -41,13 +41,12 @@ def test_what_would_leave_the_queue_is_refused_with_the_same_words(owner, auto_b
 
 
 @pytest.mark.routes("nvx")
-def test_a_network_that_is_slower_there_runs_when_its_route_is_named(owner, auto_bridge, torch):  # noqa: F811
+def test_a_network_that_is_slower_there_runs_all_the_same(owner, auto_bridge, torch):  # noqa: F811
     model = torch.nn.Linear(8192, 8192, device="cuda", dtype=torch.half).eval()
     values = torch.randn(8192, 8192, device="cuda", dtype=torch.half)
     x, y = auto_bridge.array(values), auto_bridge.zeros((8192, 8192), "f2")
     net = gpu.torch.compile(auto_bridge, model, x)
     with owner.frame(auto_bridge, x, y) as (handoff, commands), handoff.record(commands) as work:
-        with pytest.raises(gpu.UnsupportedError, match=r"linear takes .* pass route='nvx'"):
-            work.run(net, x, out=y)
-        work.run(net, x, out=y, route="nvx")
+        work.run(net, x, out=y)
+        assert net.route == "stream" and "route nvx (Linear: linear takes" in work.explain()
     torch.testing.assert_close(gpu.torch.tensor(y), model(values).detach(), rtol=0, atol=0.02)

@@ -81,7 +81,7 @@ def test_weights_that_a_stream_has_used_are_taken_back_for_an_inline_run(owner, 
 @pytest.mark.routes("nvx")
 def test_a_renderer_that_reads_its_waits_early_does_not_miss_an_update(owner, bridge, path):  # noqa: F811
     net, (x, skip, y, plain), commands = bridge.network(path), buffers(bridge), owner.begin()
-    with latched(bridge, net._memories[0]), bridge.on_vulkan(x, skip, y, plain, timeout=0.05) as handoff:
+    with latched(bridge, net._weights), bridge.on_vulkan(x, skip, y, plain, timeout=0.05) as handoff:
         assert handoff.waits
         handoff.acquire(commands)
         with pytest.raises(gpu.WaitTimeoutError), handoff.record(commands) as work:

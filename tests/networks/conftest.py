@@ -1,5 +1,6 @@
 import pytest
 
+import gpu
 from tests.support import standin
 
 
@@ -13,3 +14,25 @@ def torch(route):
 @pytest.fixture
 def where(route):
     return "cpu" if route == "cpu" else "cuda"
+
+
+@pytest.fixture
+def empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("VKCUDA_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def lower(bridge, torch, route, tmp_path):
+    """Makes a network that runs generated kernels: in the queue, or with no GPU from their PTX on the cpu route."""
+
+    def export_and_load(model, *examples, **options):
+        gpu.torch.export(tmp_path / "lowered.vkn", model, *examples, targets=["sm_80"], **options)
+        return bridge.network(tmp_path / "lowered.vkn")
+
+    def compile_for_the_queue(model, *examples, **options):
+        net = gpu.torch.compile(bridge, model, *examples, **options)
+        assert net.route == route
+        return net
+
+    pytest.importorskip("triton")
+    return export_and_load if route == "cpu" else compile_for_the_queue

@@ -110,9 +110,9 @@ class Views(nn.Module):
         return {"y": y, "again": y, "rest": [y[1:], y.T, None], "index": index, "bias": self.layer.bias}
 
 
-def sorting(x):
-    """PyTorch sorts long rows with a kernel of its own."""
-    return (2 * x).sort().values + 1
+def determinant(x):
+    """PyTorch has a kernel of its own for determinants."""
+    return torch.linalg.det(2 * x) + 1
 
 
 MODELS = {
@@ -127,7 +127,7 @@ MODELS = {
     "products": lambda: (Products(), [(2, 19, 11), (2, 23, 11)]),
     "attention": lambda: (attention, [(1, 4, 70, 24), (1, 2, 83, 24), (1, 2, 83, 24)]),
     "views": lambda: (Views(), [(5, 6), (5,)]),
-    "sorting": lambda: (sorting, [(2, 5000)]),
+    "determinant": lambda: (determinant, [(2, 5, 5)]),
 }
 
 

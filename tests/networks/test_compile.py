@@ -15,37 +15,16 @@ pytest.importorskip("torch")
 from torch import nn
 
 from tests.networks import models
+from tests.networks.running import TOLERANCES, assert_like_eager, infer
 
 ONCE = pytest.mark.routes("cpu", "nvx")
 IN_QUEUE = pytest.mark.routes("nvx")
-TOLERANCES = {"float32": 2e-3, "float16": 1e-2, "bfloat16": 4e-2}
-"""Of an output's largest value. PyTorch lets float32 convolutions round to TensorFloat-32."""
-
-
-def infer(bridge, net, inputs, **options):
-    outputs = [bridge.empty(*spec) for spec in net.outputs]
-    work = recorded(bridge, "run", net, *map(bridge.array, inputs), out=outputs, **options)
-    work.submit()  # on the stream this captures a graph, which the next submit replays
-    for output in outputs:
-        run(bridge, "fill", output, 0)
-    work.submit()
-    return [gpu.torch.tensor(each) for each in outputs], work.explain(None)
-
-
-def assert_like_eager(torch, results, model, inputs, dtype="float32"):
-    for result, wanted in zip(results, models.eager(model, inputs), strict=True):
-        torch.testing.assert_close(result, wanted, rtol=0, atol=TOLERANCES[dtype] * wanted.abs().max().item())
 
 
 @pytest.fixture
 def small(torch, where):
     torch.manual_seed(0)
     return models.mlp(8, 160, 4).to(where), torch.randn(6, 8, device=where)
-
-
-@pytest.fixture
-def empty_cache(monkeypatch, tmp_path):
-    monkeypatch.setenv("VKCUDA_CACHE_DIR", str(tmp_path / "cache"))
 
 
 @ONCE
@@ -70,7 +49,7 @@ def test_models_run_wholly_in_the_queue(torch, where, device, route, name, dtype
     with gpu.testing.CheckedBridge(device, route=route) as bridge:
         results, plan = infer(bridge, gpu.torch.compile(bridge, model, *inputs), inputs)
     assert plan.count("segment") == 1 and f"route {route}" in plan
-    assert_like_eager(torch, results, model, inputs, dtype)
+    assert_like_eager(results, model, inputs, dtype)
 
 
 def test_each_route_and_an_update_between_two_runs(bridge, torch, route, small):
@@ -86,7 +65,7 @@ def test_each_route_and_an_update_between_two_runs(bridge, torch, route, small):
     net.update(model)
     second.submit()
     torch.testing.assert_close(gpu.torch.tensor(before), old)
-    assert_like_eager(torch, [gpu.torch.tensor(after)], model, [x])
+    assert_like_eager([gpu.torch.tensor(after)], model, [x])
     assert not torch.allclose(gpu.torch.tensor(after), old, atol=0.1)
 
 
@@ -97,7 +76,7 @@ def test_a_function_and_a_model_that_lives_elsewhere(bridge, torch, where):
     for source in (model := models.mlp(8, 160, 4), models.mlp(8, 160, 4).double().state_dict()):
         net.update(source)
         model.load_state_dict(source if isinstance(source, dict) else source.state_dict())
-        assert_like_eager(torch, [infer(bridge, net, [x])[0][0].cpu()], model, [x])
+        assert_like_eager([infer(bridge, net, [x])[0][0].cpu()], model, [x])
     with pytest.raises(gpu.ArgumentError, match="a model of another size must be compiled again"):
         net.update(models.mlp(8, 16, 4))
 
@@ -108,21 +87,21 @@ def test_an_output_on_its_input_in_a_slice(bridge, torch, where):
     part = bridge.zeros(49, "f4")[1:].reshape((6, 8))
     part.write(x)
     run(bridge, "run", gpu.torch.compile(bridge, model, part), part, out=part)
-    assert_like_eager(torch, [gpu.torch.tensor(part)], model, [x])
+    assert_like_eager([gpu.torch.tensor(part)], model, [x])
 
 
 @ONCE
 def test_an_op_that_cannot_be_in_the_queue(auto_bridge, torch, where, route, tmp_path):
-    model, inputs = models.build("sorting", device=where)
+    model, inputs = models.build("determinant", device=where)
     net = gpu.torch.compile(auto_bridge, model, *inputs)
     results, plan = infer(auto_bridge, net, inputs)
-    assert torch.equal(results[0], model(*inputs))
-    words = "the bridge's route" if route == "cpu" else "aten.sort has no generated kernel"
-    assert f"run sorting: route {net.route} ({words}" in plan and net.route in ("cpu", "stream")
+    torch.testing.assert_close(results[0], model(*inputs))
+    words = "the bridge's route" if route == "cpu" else "aten._linalg_det has no generated kernel"
+    assert f"run determinant: route {net.route} ({words}" in plan and net.route in ("cpu", "stream")
     with pytest.raises(
         gpu.UnsupportedError, match="no kernels to save, since " + ("it was" if route == "cpu" else words)
     ):
-        net.save(tmp_path / "sorting.vkn")
+        net.save(tmp_path / "net.vkn")
     if route != "cpu":
         with pytest.raises(gpu.UnsupportedError, match=f"cannot run on the nvx route, since {words}"):
             infer(auto_bridge, net, inputs, route="nvx")
@@ -151,7 +130,7 @@ def test_a_network_that_is_slower_in_the_queue(auto_bridge, torch):
         y.write(torch.zeros_like(x))
         work = recorded(auto_bridge, "run", net, source, out=y, route=asked)
         work.submit()
-        assert_like_eager(torch, [gpu.torch.tensor(y)], model, [x], "float16")
+        assert_like_eager([gpu.torch.tensor(y)], model, [x], "float16")
         assert f"route {taken} (" in work.explain() and "linear takes" in work.explain()
 
 
@@ -176,7 +155,7 @@ def test_a_broken_lowering_warns_and_takes_the_stream(auto_bridge, torch, small,
         with pytest.warns(RuntimeWarning, match="takes the stream, since the lowering failed with PyTorch.*ASTSource"):
             net = gpu.torch.compile(auto_bridge, model, x)
     assert net.route == "stream"
-    assert_like_eager(torch, infer(auto_bridge, net, [x])[0], model, [x])
+    assert_like_eager(infer(auto_bridge, net, [x])[0], model, [x])
     assert gpu.torch.compile(auto_bridge, model, x).route == "nvx"  # a failure is not cached
 
 
@@ -186,7 +165,7 @@ def test_the_cache_keeps_kernels_and_no_weights(bridge, torch, small, monkeypatc
     gpu.torch.compile(bridge, model, x)
     monkeypatch.delattr("triton.compile")
     other = models.mlp(8, 160, 4).cuda()
-    assert_like_eager(torch, infer(bridge, gpu.torch.compile(bridge, other, x), [x])[0], other, [x])
+    assert_like_eager(infer(bridge, gpu.torch.compile(bridge, other, x), [x])[0], other, [x])
     with pytest.warns(RuntimeWarning, match="the lowering failed"):
         gpu.torch.compile(bridge, models.mlp(8, 160, 4, activation=nn.Tanh).cuda(), x)
 
@@ -205,7 +184,7 @@ def test_a_submit_calls_neither_pytorch_nor_cuda(bridge, torch, small):
         sys.setprofile(None)
     assert "gpu.vk.queues._lane" in called and not [name for name in called if name.startswith(("torch", "gpu.torch"))]
     assert "gpu.interop.order._cuda_side" not in called
-    assert_like_eager(torch, [gpu.torch.tensor(y)], model, [x])
+    assert_like_eager([gpu.torch.tensor(y)], model, [x])
 
 
 @IN_QUEUE
@@ -216,15 +195,7 @@ def test_compiled_and_saved_without_a_cuda_side(device, torch, small, tmp_path):
         net, y = bridge.network(tmp_path / "net.vkn"), bridge.empty((6, 4), "f4")
         net.update(model := models.mlp(8, 160, 4).cuda())
         run(bridge, "run", net, bridge.array(x.cpu()), out=y)
-        assert_like_eager(torch, [torch.from_numpy(y.numpy()).cuda()], model, [x])
-
-
-@IN_QUEUE
-def test_a_wrong_index_is_clamped(bridge, torch):
-    model, (x, index) = models.build("views", device="cuda")
-    wrong = torch.tensor([-(1 << 40), -1, 3, 10, 1 << 40], device="cuda")
-    results, _ = infer(bridge, gpu.torch.compile(bridge, model, x, index), [x, wrong])
-    torch.testing.assert_close(results[0], models.eager(model, [x, wrong.clamp(0, 9)])[0])
+        assert_like_eager([torch.from_numpy(y.numpy()).cuda()], model, [x])
 
 
 @ONCE
@@ -238,7 +209,7 @@ def test_compiling_is_quiet_and_changes_no_setting(auto_bridge, torch, where, ca
         variables = {name: value for name, value in os.environ.items() if name.startswith(("TRITON", "CU"))}
         return configs, random, variables, torch.backends.cudnn.benchmark, torch.is_grad_enabled()
 
-    model, inputs = models.build("sorting", device=where)
+    model, inputs = models.build("determinant", device=where)
     before = settings()
     gpu.torch.compile(auto_bridge, model, *inputs)
     assert settings() == before
@@ -282,9 +253,10 @@ class Counting(nn.Module):
         (lambda x: x[x > 0], gpu.CompileError, "shape of an output .* depends on a tensor's values"),
         (lambda x: "done", gpu.ArgumentError, "must return tensors"),
         (Counting().eval(), gpu.ArgumentError, "changes calls as it runs"),
-        ("model.pt", gpu.ArgumentError, "a module or a function"),
+        ("model.pt", gpu.ArgumentError, "cannot read 'model.pt'"),
+        (3, gpu.ArgumentError, "a module, a function, an exported program"),
     ],
-    ids=["training", "shape", "branch", "mask", "result", "state", "path"],
+    ids=["training", "shape", "branch", "mask", "result", "state", "path", "number"],
 )
 def test_what_is_no_network(bridge, torch, model, kind, words, capfd):
     with pytest.raises(kind, match=words):

@@ -11,7 +11,8 @@ import safetensors.numpy
 
 import gpu
 from gpu.networks import _file
-from gpu.networks._code import NetworkCode, Obstacle, Spec
+from gpu.networks._code import DTYPES, NetworkCode, Obstacle
+from gpu.networks._shapes import Spec
 from tests.networks import handmade
 
 
@@ -19,10 +20,11 @@ def description(data):
     return json.loads(safetensors.numpy.load(data)["vkcuda/network"].tobytes())
 
 
-def changed(path, value, *, compiled=None, weights=None):
+def changed(path, value, *, compiled=None, weights=None, code=None):
     """The handmade network with one field set, and a checksum that fits."""
-    code = handmade.code()
-    root = record = description(_file.encode(code, {}))
+    code = code or handmade.code()
+    root = record = description(_file.encode([code], {}))
+    record = record if path[0] in record else record["builds"][0]
     for key in path[:-1]:
         record = record[key]
     record[path[-1]] = value
@@ -37,27 +39,27 @@ def refused(data, words):
 
 def test_what_is_saved_is_loaded(tmp_path):
     path, values = tmp_path / "näme with spaces.vkn", handmade.values()
-    _file.save(path, handmade.code(), values | {"matrix": np.asfortranarray(values["matrix"])})
-    code, weights = _file.load(str(path))
+    _file.save(path, [handmade.code()], values | {"matrix": np.asfortranarray(values["matrix"])})
+    (code,), weights = _file.load(str(path))
     assert code == handmade.code()
     np.testing.assert_equal(weights, values)
     np.testing.assert_equal(safetensors.numpy.load_file(path)["matrix"], values["matrix"])
     assert os.listdir(tmp_path) == [path.name]
 
 
-@pytest.mark.parametrize("dtype", _file.DTYPES)
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 1)])
 def test_weights_of_every_type_and_shape_come_back(dtype, shape):
     base, spec = handmade.code(), Spec(shape, gpu._dtypes.as_dtype(dtype))
     extra = base.weights[1]._replace(name="extra", spec=spec, order=tuple(range(len(shape))))
     code = replace(base, weights=(*base.weights, extra))
-    read, weights = _file.decode(_file.encode(code, handmade.values() | {"extra": np.ones(shape, spec.dtype)}), "")
+    (read,), weights = _file.decode(_file.encode([code], handmade.values() | {"extra": np.ones(shape, spec.dtype)}), "")
     assert read == code
     assert (weights["extra"].shape, weights["extra"].dtype) == spec and (weights["extra"] == 1).all()
 
 
 def test_the_first_version_keeps_opening():
-    code, weights = _file.load(handmade.SAVED)
+    (code,), weights = _file.load(handmade.SAVED)
     assert (code.target, code.inputs, code.outputs) == (90, (((6, 8), "f2"),), (((6, 4), "f2"),))
     assert [launch.name for launch in code.launches] == ["linear + relu", "linear"]
     assert sorted(weights) == ["0.bias", "0.weight", "2.bias", "2.weight"]
@@ -65,8 +67,8 @@ def test_the_first_version_keeps_opening():
 
 def test_only_the_cache_takes_a_network_without_launches():
     code = NetworkCode("sorting", (), (), (), obstacles=(Obstacle("aten.sort", "has no kernel"),))
-    assert _file.decode(_file.encode(code, {}), "", cached=True) == (code, {})
-    refused(_file.encode(code, {}), "it has no launches")
+    assert _file.decode(_file.encode([code], {}), "", cached=True) == ((code,), {})
+    refused(_file.encode([code], {}), "it has no launches")
 
 
 def test_a_cut_or_changed_file_is_refused():
@@ -82,7 +84,7 @@ def test_a_cut_or_changed_file_is_refused():
 def test_other_files_are_told_apart():
     refused(safetensors.numpy.save({"weight": np.zeros(3)}), "holds tensors, but no network")
     refused(b"PK\3\4" + bytes(100), "not a saved network")
-    refused(changed(["version"], 2), "version 2 of the format, and this vkcuda reads version 1: update")
+    refused(changed(["version"], 3), "version 3 of the format, and this vkcuda reads up to version 2: update")
     for text in (b"[]", b"\xff\xfe\xfd", b"[" * 100_000, b'{"version": true}', b'{"version": %s}' % (b"1" * 5000)):
         refused(_file.seal(text, (), {}), "is damaged")
 
@@ -133,10 +135,61 @@ def test_a_file_with_a_right_checksum_is_still_checked(path, value, words):
     refused(changed(path, value), f"the file is damaged.*{words}")
 
 
+def test_named_sizes_and_several_targets_come_back():
+    builds, table = (handmade.lookup(80), handmade.lookup(90)), {"table": np.ones(3, "f4")}
+    assert _file.decode(_file.encode(builds, table), "")[0] == builds
+
+
+def nested(depth):
+    return ["+", 0, nested(depth - 1)] if depth else "count"
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "words"),
+    [
+        (["scratch"], "count", "bytes 0 to 16 of memory 1 are outside"),
+        (["scratch"], "other", "a known name or an expression, not 'other'"),
+        (["scratch"], ["**", 2, 64], "a known name or an expression"),
+        (["scratch"], ["//", 64, 2, 2], "a known name or an expression"),
+        (["scratch"], [["+"], 2, 2], "a known name or an expression"),
+        (["scratch"], ["+", 0.5, 64], "must be an integer"),
+        (["scratch"], ["//", 64, 0], "by zero"),
+        (["scratch"], nested(200), "a known name or an expression"),
+        (["derived", 0, "value"], "bytes", "a known name"),
+        (["derived", 0, "name"], "count", "two sizes have one name"),
+        (["derived", 0, "value"], ["*", 1 << 40, 1 << 40], "no GPU holds"),
+        (["sizes", 0, "example"], 5, "it needs count % 2 == 0"),
+        (["sizes", 0, "least"], 6, "count must be from 6 to 4096, not 4"),
+        (["inputs", 0, "shape"], [4], "no input gives the size count"),
+        (["outputs", 0, "shape"], ["bytes"], "a known name"),
+        (["outputs", 0, "shape"], [["+", "count", -5]], "negative|must be"),
+        (["alarm"], False, "memory 4 are outside"),
+        (["builds"], [], "it has no launches"),
+        (["launches", 0, "numbers", 0, "at"], 0, "offset 0 .* no place for a number"),
+        (["launches", 0, "numbers", 0, "bytes"], 8, "offset 32 .* no place for a number"),
+        (["launches", 0, "numbers", 0, "value"], 1 << 31, "does not fit 4 bytes"),
+        (["launches", 0, "geometry"], [1, 1, 1, "count", 1, 1, 0], "not seven numbers"),
+    ],
+)
+def test_sizes_are_checked_too(path, value, words):
+    data = changed(path, value, code=handmade.lookup(), weights={"table": np.ones(3, "f4")})
+    refused(data, f"the file is damaged.*({words})")
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [("a.onnx", "gpu.onnx.compile"), ("a.pt2", "gpu.torch.compile"), ("a.pt", "TorchScript"), ("a", "TorchScript")],
+)
+def test_a_model_is_sent_to_the_call_that_takes_it(tmp_path, name, call):
+    (tmp_path / name).write_bytes(b"PK\3\4" + bytes(100))
+    with pytest.raises(gpu.ArgumentError, match=f"is a model, not a saved network: .*{call}"):
+        _file.load(tmp_path / name)
+
+
 def test_a_damaged_cubin_is_refused():
     first, second = handmade.code().program.code
-    refused(changed(["version"], 1, compiled=(first._replace(cubin=first.cubin[:-100]), second)), "cut short")
-    refused(changed(["version"], 1, compiled=(second, first)), "takes 28 bytes of arguments, not 32")
+    refused(changed(["version"], 2, compiled=(first._replace(cubin=first.cubin[:-100]), second)), "cut short")
+    refused(changed(["version"], 2, compiled=(second, first)), "takes 28 bytes of arguments, not 32")
 
 
 @pytest.mark.parametrize(
@@ -154,5 +207,5 @@ def test_a_failed_save_leaves_what_was_there(tmp_path):
     (tmp_path / "folder" / "kept").touch()
     for name in ("folder", "absent/net.vkn"):
         with pytest.raises(gpu.ArgumentError, match="cannot write"):
-            _file.save(tmp_path / name, handmade.code(), handmade.values())
+            _file.save(tmp_path / name, [handmade.code()], handmade.values())
     assert [path.name for path in tmp_path.rglob("*")] == ["folder", "kept"]

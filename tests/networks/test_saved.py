@@ -13,9 +13,11 @@ from gpu.networks._code import Obstacle
 from gpu.work._program import Program
 from tests.interop.helpers import child, latched, recorded, run
 from tests.networks import handmade
-from tests.support import layer, leaks
+from tests.support import layer, leaks, standin
 
 WITH_KERNELS = pytest.mark.routes("nvx", "stream")  # the PTX of the installed NVRTC may be too new for the nv route
+ANYWHERE = pytest.mark.routes("cpu", "nvx", "stream")
+TABLE = np.array([1, 10, 100], "f4")
 X, SKIP = np.arange(8, dtype="f4").reshape(2, 4), np.arange(6, dtype="f4").reshape(2, 3) / 2
 
 
@@ -26,7 +28,7 @@ def target():
 
 @pytest.fixture
 def path(tmp_path):
-    _file.save(tmp_path / "handmade.vkn", handmade.code(target()), handmade.values())
+    _file.save(tmp_path / "handmade.vkn", [handmade.code(target())], handmade.values())
     return tmp_path / "handmade.vkn"
 
 
@@ -85,6 +87,8 @@ def test_a_refused_update_changes_nothing(bridge, net):
         ({"bias": np.zeros(3, "f4")}, r"lacks \(matrix\)"),
         ({"matrix": good, "bias": np.zeros(4, "f4")}, r"bias of handmade is \(3,\) float32, not \(4,\)"),
         ({"matrix": good.astype("i4")}, "not .* int32"),
+        ({"matrix": good, "gain": good}, r"has weights that handmade lacks \(gain\)"),
+        ({"matrix": np.full((4, 3), 1e39)}, "matrix of handmade is float32, and a new value is beyond 3.4028e.38"),
         (good, "a module, a function or a state dict"),
     ]:
         with pytest.raises(gpu.ArgumentError, match=words):
@@ -165,17 +169,78 @@ def test_a_recording_outlives_its_network(bridge, net, path):
 
 @WITH_KERNELS
 def test_another_architecture_is_refused_before_a_driver_sees_it(bridge, tmp_path):
-    other = 75 if target() != 75 else 80
-    _file.save(tmp_path / "other.vkn", handmade.code(other), handmade.values())
+    other = 120 if target() != 120 else 100
+    _file.save(tmp_path / "other.vkn", [handmade.code(other)], handmade.values())
     with pytest.raises(gpu.UnsupportedError, match=f"kernels for sm_{other}, and .* is sm_{target()}: compile"):
         bridge.network(tmp_path / "other.vkn")
     assert not layer.Control().log("module")
 
 
-@pytest.mark.routes("cpu")
-def test_the_cpu_route_says_what_to_do_with_a_file(bridge):
-    with pytest.raises(gpu.UnsupportedError, match=r"cpu route cannot run.*gpu\.torch\.compile"):
-        bridge.network(handmade.SAVED)
+@pytest.mark.routes("cpu", "nvx")
+def test_a_file_for_older_gpus_runs_from_its_ptx(bridge, route, tmp_path):
+    if route != "cpu" and not standin.active():
+        pytest.skip("the PTX of the installed NVRTC may be too new for the driver")
+    _file.save(tmp_path / "old.vkn", [handmade.code(each) for each in (120, 75, 80)], handmade.values())
+    net, (x, skip, *outputs) = bridge.network(tmp_path / "old.vkn"), buffers(bridge)
+    run(bridge, "run", net, x, skip, out=outputs)
+    assert net._code.target == (75 if route == "cpu" else 80)
+    if route == "cpu":
+        assert_right(outputs)
+
+
+@WITH_KERNELS
+def test_inputs_and_outputs_by_name(bridge, net):
+    x, skip, y, plain = buffers(bridge)
+    assert (net.input_names, net.output_names) == (("x", "skip"), ("y", "plain"))
+    run(bridge, "run", net, {"skip": skip, "x": x}, out={"plain": plain, "y": y})
+    assert_right([y, plain])
+    with pytest.raises(gpu.ArgumentError, match=r"outputs of .* are \['y', 'plain'\], not \['y', 'other'\]"):
+        run(bridge, "run", net, x, skip, out={"y": y, "other": plain})
+
+
+@pytest.fixture
+def lookup(bridge, route, tmp_path):
+    _file.save(tmp_path / "lookup.vkn", [handmade.lookup(80 if route == "cpu" else target())], {"table": TABLE})
+    return bridge.network(tmp_path / "lookup.vkn")
+
+
+@ANYWHERE
+def test_recordings_of_several_sizes_share_a_network(bridge, lookup):
+    assert (lookup.inputs, lookup.outputs) == ((((4,), "i4"),), (((4,), "f4"),))
+    indices = [np.arange(count, dtype="i4") % 3 for count in (2, 4096, 70)]
+    outputs = [bridge.empty(*lookup.outputs_for(each)[0]) for each in indices]
+    works = [recorded(bridge, "run", lookup, bridge.array(x), out=y) for x, y in zip(indices, outputs, strict=True)]
+    for work in works:
+        work.submit()
+    for index, y in zip(indices, outputs, strict=True):
+        assert_array_equal(y.numpy(), 2 * TABLE[index])
+
+
+@ANYWHERE
+def test_a_size_outside_the_range_is_refused_when_it_is_recorded(bridge, lookup):
+    for shape, length, words in [
+        (4098, 4098, r"shape \(4098,\): count must be from 2 to 4096, not 4098"),
+        (7, 7, "it needs count % 2 == 0, which does not hold for count = 7"),
+        ((2, 2), 4, r"input 1 .* is \(count,\) int32"),
+        (6, 4, r"output 1 .* which here is \(6,\) float32.*outputs_for"),
+    ]:
+        with pytest.raises(gpu.ArgumentError, match=words):
+            run(bridge, "run", lookup, bridge.zeros(shape, "i4"), out=bridge.empty(length, "f4"))
+
+
+@ANYWHERE
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_wrong_index_is_an_error_at_the_next_wait(bridge, lookup, closes):
+    y = bridge.empty(2, "f4")
+    right, wrong = (recorded(bridge, "run", lookup, bridge.array([0, each], "i4"), out=y) for each in (1, 3))
+    with pytest.raises(gpu.KernelError, match="Network 'lookup' was given an index that is out of range"):
+        wrong.submit()
+        last = right.submit()
+        for each in (lookup, wrong) * closes:
+            each.close()
+        last.wait()
+    right.submit().wait()
+    assert_array_equal(y.numpy(), 2 * TABLE[:2])
 
 
 @pytest.mark.needs("standin")
@@ -185,7 +250,7 @@ def test_what_the_queue_is_given(path):
         net, (x, skip, y, plain) = bridge.network(path), buffers(bridge)
         work = recorded(bridge, "run", net, x, skip, out=(y, plain))
         first, second, third = (bytes.fromhex(each["parameters"]) for each in control.log("launch"))
-        weights, scratch = (each.address() for each in net._memories)
+        weights, scratch = (each.address() for each in net._memories({}, [], lambda _: None))
         assert first == struct.pack("<QQi4xQ", plain.address(), x.address(), 4, weights)
         assert second == struct.pack("<QQQi", scratch + 128, skip.address(), weights + 128, 3)
         assert third == struct.pack("<QQQi", y.address(), plain.address(), scratch + 128, 6)
@@ -198,7 +263,7 @@ def test_a_launch_that_would_lose_the_device_never_reaches_the_queue(tmp_path):
     code, control = handmade.code(), layer.Control()
     first, *rest = code.program.steps
     greedy = Program((first._replace(action=first.action._replace(geometry=(2, 1, 1, 3, 1, 1, 49152))), *rest))
-    _file.save(path := tmp_path / "greedy.vkn", replace(code, program=greedy), handmade.values())
+    _file.save(path := tmp_path / "greedy.vkn", [replace(code, program=greedy)], handmade.values())
     with leaks.checked(), control.advertise(nvx=True):
         with gpu.Bridge(cuda=False) as bridge, pytest.raises(gpu.UnsupportedError, match="49,152 bytes of shared"):
             bridge.network(path)
@@ -214,7 +279,7 @@ def test_a_launch_that_would_lose_the_device_never_reaches_the_queue(tmp_path):
 @pytest.mark.needs("standin")
 def test_a_network_that_is_faster_on_the_stream_stays_in_the_queue_without_pytorch(tmp_path):
     code = replace(handmade.code(), obstacles=(Obstacle("product", "takes longer"),))
-    _file.save(tmp_path / "slow.vkn", code, handmade.values())
+    _file.save(tmp_path / "slow.vkn", [code], handmade.values())
     with leaks.checked(), layer.Control().advertise(nvx=True), gpu.Bridge() as bridge:
         x, skip, *outputs = buffers(bridge)
         work = recorded(bridge, "run", bridge.network(tmp_path / "slow.vkn"), x, skip, out=outputs)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias
 
 from ..._errors import CompileError
+from ...code._sizes import evaluate
 from ...networks._code import FIRST_INPUT, POINTER_ALIGNMENT, WEIGHTS, Compiled, NetworkCode
 from ...vk.memory._storage import storage_of
 from ...work._access import Access
@@ -15,19 +16,31 @@ from .._routes import QUEUE_ROUTES
 from ..kernels._module import Function
 from ..memory._buffer import Buffer
 from ..memory._shared import cuda_address, is_shared
+from ._memory import Alarm
 
-Fallback: TypeAlias = Callable[[int, Sequence[int], Sequence[int]], Callable[[], None]]
-"""Given the addresses of the weights, the inputs and the outputs, makes a function that has PyTorch run a network."""
+
+class Fallback(Protocol):
+    """How PyTorch runs a network."""
+
+    note: str
+    """What `explain` adds about it, if anything."""
+
+    def __call__(self, addresses: Sequence[int], sizes: Mapping[str, int]) -> Callable[[], None]:
+        """A function that runs the network on the memories at these addresses."""
 
 
 class Launches:
     """A network's kernels, loaded on one route. Raises `UnsupportedError` if one of them cannot run there."""
 
-    def __init__(self, code: NetworkCode, functions: Mapping[Compiled, Function], route: str, reason: str) -> None:
+    def __init__(
+        self, code: NetworkCode, functions: Mapping[Compiled, Function], route: str, reason: str, alarm: Alarm | None
+    ) -> None:
         self._code, self._functions, self._in_queue = code, functions, route in QUEUE_ROUTES
-        self.route, self.reason = route, reason
+        self.route, self.reason, self._alarm = route, reason, alarm
+        example = code.sizes.settle(code.sizes.example)
         for launch in code.launches:
-            checked, geometry = code.kernels[launch.kernel], cast(Any, launch.geometry)
+            checked = code.kernels[launch.kernel]
+            geometry: Any = tuple(evaluate(each, example) for each in launch.geometry)
             loaded, _ = functions[launch.kernel]._module._choose(checked.symbol, geometry, route)
             if [each[:2] for each in loaded.kernel.parameters] != [each[:2] for each in checked.parameters]:
                 raise CompileError(f"the PTX and the cubin of {launch.name} in {code.name} take different arguments")
@@ -37,9 +50,13 @@ class Launches:
         base = storage_of(buffer).address if self._in_queue else is_shared(buffer)
         return bool(base) and (base + buffer.offset) % POINTER_ALIGNMENT == 0
 
-    def steps(self, memories: Sequence[Buffer]) -> list[Step]:
+    def steps(self, memories: Sequence[Buffer], sizes: Mapping[str, int]) -> list[Step]:
         """Each launch uses just the bytes that its pointers name, so those that share none need no barrier."""
-        return self._code.program.given(memories, {}, self._place)
+        steps = self._code.program.given(memories, sizes, self._place)
+        if self._alarm and self.route == "cpu":  # where a run has ended when its submit returns, and nothing waits
+            action = Inference(self._alarm.flush, f"the check of {self._code.name}", self.route, self.reason)
+            steps.append(Step(action, [Use(self._alarm.buffer, Access.UNKNOWN, True)]))
+        return steps
 
     def _place(self, launch: Launch) -> Launch:
         reason = f"{self._code.name}: {self.reason}"
@@ -49,19 +66,25 @@ class Launches:
 class ThroughPyTorch:
     """A network that PyTorch runs at each submit, on the submitting thread's stream or on the CPU."""
 
-    def __init__(self, code: NetworkCode, fallback: Fallback, route: str, reason: str) -> None:
-        self._first_output, self._fallback = FIRST_INPUT + len(code.inputs), fallback
+    def __init__(self, code: NetworkCode, fallback: Fallback, route: str, reason: str, alarm: Alarm | None) -> None:
+        self._first_output, self._fallback, self._alarm = code.first_output, fallback, alarm
         self._name, self.route, self.reason = code.name, route, reason
 
     def reaches(self, buffer: Buffer) -> bool:
         """Whether PyTorch can use a buffer where it lies."""
         return bool(is_shared(buffer)) and cuda_address(buffer) % POINTER_ALIGNMENT == 0
 
-    def steps(self, memories: Sequence[Buffer]) -> list[Step]:
+    def steps(self, memories: Sequence[Buffer], sizes: Mapping[str, int]) -> list[Step]:
         """One step. PyTorch allocates the intermediates."""
         read, written = [memories[WEIGHTS], *memories[FIRST_INPUT : self._first_output]], memories[self._first_output :]
-        weights, *inputs = (cuda_address(each) for each in read)
-        function = self._fallback(weights, inputs, [cuda_address(each) for each in written])
+        run = self._fallback([cuda_address(each) for each in memories], sizes)
+        alarm = self._alarm if self.route == "cpu" else None
+
+        def function() -> None:
+            run()
+            if alarm:
+                alarm.flush()
+
         uses = [Use(each, Access.UNKNOWN, False) for each in read]
         uses += [Use(each, Access.UNKNOWN, True) for each in written]
         return [Step(Inference(function, self._name, self.route, self.reason), uses)]

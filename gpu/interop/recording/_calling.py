@@ -13,7 +13,7 @@ from ...work._actions import Call
 from ...work._steps import Step, Use
 from .._routes import QUEUE_ROUTES, ROUTES
 from ..networks._network import Network
-from ..networks._operands import checked, needing_copies
+from ..networks._operands import as_buffers, check_shapes, in_order, needing_copies, sizes_for
 from ..order._lending import check_shared
 from ._builder import BridgeBuilder
 from ._routing import INLINE_REMEDY
@@ -31,23 +31,22 @@ def run(
     if network._pool is not builder.pool:
         raise ArgumentError(f"{name} belongs to another bridge")
     one_of(route, (None, *ROUTES), "route")
-    reads = checked(name, "input", inputs, network._code.inputs)
-    writes = checked(name, "output", out if isinstance(out, list | tuple) else [out], network._code.outputs)
+    code = network._code
+    reads = as_buffers(name, "input", in_order(name, "input", inputs, code.input_names, code.inputs))
+    writes = as_buffers(name, "output", in_order(name, "output", [out], code.output_names, code.outputs))
+    sizes = sizes_for(name, code, reads)
+    check_shapes(name, "output", writes, code.outputs, sizes)
     for buffer in (*reads, *writes):
         builder.hold(buffer)
     builder.hold_code(network, builder.core)
-    way = network._way(route)
+    way = network._way(route, builder.inline)
     if builder.inline and way.route not in QUEUE_ROUTES:
-        slower = network._route_to_insist_on()
-        other = f", or pass route={slower!r} to run it here more slowly" if slower else ""
-        raise UnsupportedError(f"{name} is on the {way.route} route ({way.reason}), {INLINE_REMEDY}{other}")
+        raise UnsupportedError(f"{name} is on the {way.route} route ({way.reason}), {INLINE_REMEDY}")
     copied = zip([*reads, *writes], needing_copies(name, way, reads, writes), strict=True)
     used = [builder.scratch(each.shape, each.dtype) if needs_copy else each for each, needs_copy in copied]
-    for memory in network._memories:
-        builder.hold_private(memory)
     ends = zip(reads, used, strict=False), zip(used[len(reads) :], writes, strict=True)
     before, after = ([step for src, dst in pairs if src is not dst for step in copies(src, dst)] for pairs in ends)
-    return [*before, *way.steps([*network._memories, *used]), *after]
+    return [*before, *way.steps(network._memories(sizes, used, builder.hold_private), sizes), *after]
 
 
 def call(builder: BridgeBuilder, function: object, resources: Sequence[object]) -> Step:

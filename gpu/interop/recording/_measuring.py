@@ -1,4 +1,4 @@
-"""Timing a lowered network in the queue, which is where its kernels are tuned."""
+"""Running a lowered network by itself, to tune its kernels and to check its results."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ...networks._code import NetworkCode
+from ..memory._buffer import Buffer
 from ..memory._pool import Pool
 from ..networks._network import Network
 from ._recording import Recording
@@ -25,9 +26,15 @@ class Bench:
     def __init__(self, pool: Pool, values: Mapping[int, Any], inputs: Sequence[NDArray[Any]]) -> None:
         self._pool, self._values, self._inputs = pool, values, inputs
 
+    def results(self, code: NetworkCode) -> list[NDArray[Any]]:
+        """The outputs of one run. They start as NaN, so that what no kernel writes shows."""
+        with self._recorded(code, 1, poisoned=True) as (work, outputs):
+            work.submit()
+            return [each.numpy() for each in outputs]
+
     def each_launch(self, code: NetworkCode) -> list[float]:
         """The seconds that each takes by itself."""
-        with self._recorded(code, 1, timed=True) as work:
+        with self._recorded(code, 1, timed=True) as (work, _):
             samples = []
             for _ in range(_SAMPLES):
                 work.submit()
@@ -36,7 +43,7 @@ class Bench:
 
     def whole(self, code: NetworkCode) -> float:
         """The seconds that one run takes, or more if another program is using the GPU."""
-        with self._recorded(code, _RUNS, timed=False) as work:
+        with self._recorded(code, _RUNS) as (work, _):
             samples = []
             for _ in range(_SAMPLES):
                 began = time.perf_counter()
@@ -45,18 +52,22 @@ class Bench:
         return min(samples) / _RUNS
 
     @contextmanager
-    def _recorded(self, code: NetworkCode, runs: int, timed: bool) -> Iterator[Recording]:
+    def _recorded(
+        self, code: NetworkCode, runs: int, timed: bool = False, poisoned: bool = False
+    ) -> Iterator[tuple[Recording, list[Buffer]]]:
         pool = self._pool
         with ExitStack() as stack:
             network = stack.enter_context(Network(pool, code, self._values, None, None))
             inputs, outputs = (
-                [stack.enter_context(pool.scratch(*spec, "vulkan")) for spec in specs]
-                for specs in (code.inputs, code.outputs)
+                [stack.enter_context(pool.scratch(shape, dtype, "vulkan")) for shape, dtype in specs]
+                for specs in ([(x.shape, x.dtype) for x in self._inputs], network.outputs_for(*self._inputs))
             )
             for buffer, data in zip(inputs, self._inputs, strict=True):
                 buffer.write(data)
-            with Recording(pool, f"tuning {code.name}", timed) as work:
+            with Recording(pool, f"trying {code.name}", timed) as work:
                 stack.callback(work.close)
+                for buffer in outputs * poisoned:
+                    work.fill(buffer.reshape(-1).view("u1"), 255)
                 for _ in range(runs):
                     work.run(network, *inputs, out=outputs)
-            yield work
+            yield work, outputs

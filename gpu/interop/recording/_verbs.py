@@ -77,16 +77,18 @@ class Verbs(Recorder):
         self,
         network: Network,
         /,
-        *inputs: Buffer,
-        out: Buffer | Sequence[Buffer],
+        *inputs: object,
+        out: object,
         route: Route | None = None,
         label: str | None = None,
     ) -> None:
         """Run a network on buffers of its shapes and dtypes. `out` takes one buffer for each of its outputs.
 
-        An output may overwrite an input. `route` insists on one.
+        Buffers may come in tuples, dicts and dataclasses as the model's tensors did, or in one dict by name. An output
+        may overwrite an input. `route` insists on one.
 
         Raises:
+            ArgumentError: A buffer has another shape or dtype, or a size is outside the network's range.
             UnsupportedError: It cannot run on that route, or would have to leave a renderer's command buffer.
         """
         self._builder.check_recording()

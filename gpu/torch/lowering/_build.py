@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import linecache
-import struct
-from collections.abc import Mapping
+import re
+import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import sympy
 import torch
 
-from ...code._packed import Range, Relocation
+from ...code._packed import Relocation
 from ...code.cuda._module import ModuleCode
 from ...networks._code import POINTER_ALIGNMENT, Compiled
 from ...work._actions import Launch
-from ...work._steps import Step
-from ._calls import Place
-from ._source import Call, Machine, Variant
+from ...work._steps import Number, Step
+from .._model import headline
+from .._symbols import multiple_of
+from ._layout import Layout
+from ._source import KernelCall, Machine, Variant
 
 _POINTEES = {
     torch.bool: "i1", torch.int8: "i8", torch.int16: "i16", torch.int32: "i32", torch.int64: "i64", torch.uint8: "u8",
@@ -24,54 +29,61 @@ _POINTEES = {
     torch.float32: "fp32", torch.float64: "fp64",
 }  # fmt: skip
 _WARP = 32
+_one_parse = threading.Lock()
+_OPTIONS = {"debug": False, "sanitize_overflow": False, "enable_reflect_ftz": False}
 
 
-class Request(NamedTuple):
+class BuildJob(NamedTuple):
     """All that decides a cubin."""
 
     variant: Variant
-    signature: tuple[tuple[str, str, bool], ...]
-    """Each parameter's name and type, and whether it is a multiple of 16."""
+    signature: tuple[tuple[str, str, int], ...]
+    """Each parameter's name and type, and a power of two that divides it."""
 
 
 class Built(NamedTuple):
     """A kernel that a queue can launch."""
 
     compiled: Compiled
-    geometry: tuple[int, int, int, int, int, int, int]
-    offsets: tuple[int, ...]
+    geometry: tuple[Any, ...]
+    parameters: tuple[tuple[str, int, int], ...]
+    """The name, offset and size of each."""
     size: int
     """Of its arguments."""
 
 
-def request(call: Call, variant: Variant) -> Request:
+def job_for(call: KernelCall, variant: Variant) -> BuildJob:
     """Equal for calls that can share a cubin."""
     signature = []
     for name, value in call.arguments.items():
         if isinstance(value, torch.Tensor):
-            aligned = value.storage_offset() * value.itemsize % POINTER_ALIGNMENT == 0
-            signature.append((name, f"*{_POINTEES[value.dtype]}", aligned))
+            aligned = multiple_of(value.storage_offset() * value.itemsize) == POINTER_ALIGNMENT
+            signature.append((name, f"*{_POINTEES[value.dtype]}", POINTER_ALIGNMENT if aligned else 1))
         elif type(value) is int:
-            signature.append((name, "i32" if abs(value) < 1 << 31 else "i64", value % 16 == 0))
-        else:
+            signature.append((name, "i32" if abs(value) < 1 << 31 else "i64", 1 if value % 16 else 16))
+        elif not isinstance(value, sympy.Expr):
             raise NotImplementedError(f"the kernel of {call.op} takes a {type(value).__name__}")
-    return Request(variant, tuple(signature))
+        elif not isinstance(variant.function, str) or re.search(rf"\b{name}\b", variant.function):
+            signature.append((name, "i32", multiple_of(value)))
+    return BuildJob(variant, tuple(signature))
 
 
-def build(wanted: Request, machine: Machine) -> Built | str:
+def build(wanted: BuildJob, machine: Machine) -> Built | str:
     """The kernel, or why a queue cannot have it. Any thread may call this, and Triton keeps a cache of its own."""
     import triton
     from triton.backends.compiler import GPUTarget
 
     variant, signature = wanted
     function = triton.jit(_define(variant.function)) if isinstance(variant.function, str) else variant.function
+    function.parse = partial(_parsed, type(function).parse, function)
     types = {name: kind for name, kind, _ in signature} | {name: "constexpr" for name, _ in variant.constants}
-    multiples = {(function.arg_names.index(name),): [["tt.divisibility", 16]] for name, _, is_so in signature if is_so}
-    compiled = triton.compile(
-        triton.compiler.ASTSource(function, types, dict(variant.constants), multiples),
-        GPUTarget("cuda", machine.target, _WARP),
-        {"num_warps": variant.warps, "num_stages": variant.stages, "debug": False, "sanitize_overflow": False},
-    )
+    multiples = {(function.arg_names.index(name),): [["tt.divisibility", by]] for name, _, by in signature if by > 1}
+    options = {"num_warps": variant.warps, "num_stages": variant.stages, **_OPTIONS}
+    try:
+        source = triton.compiler.ASTSource(function, types, dict(variant.constants), multiples)
+        compiled = triton.compile(source, GPUTarget("cuda", machine.target, _WARP), options)
+    except (triton.TritonError, RuntimeError) as error:  # another variant may suit this target
+        return f"has a kernel that Triton {triton.__version__} cannot compile ({headline(error)})"
     metadata, cubin = compiled.metadata, compiled.asm["cubin"]
     kernel = ModuleCode(metadata.name, "cubin", data=cubin).build(machine.target).kernel()
     if (shared := metadata.shared + kernel.static_shared) > machine.shared:
@@ -79,24 +91,34 @@ def build(wanted: Request, machine: Machine) -> Built | str:
     # After its own parameters come Triton's pointers to scratch memory, which may be null only if it needs none.
     sizes = [4 if kind == "i32" else 8 for _, kind, _ in signature]
     given, hidden = kernel.parameters[: len(sizes)], kernel.parameters[len(sizes) :]
-    needs_more = metadata.global_scratch_size or getattr(metadata, "profile_scratch_size", 0) or kernel.stream_only
-    if needs_more or [each.size for each in given] != sizes or len(hidden) > 2:
+    if metadata.global_scratch_size or getattr(metadata, "profile_scratch_size", 0) or kernel.stream_only:
+        return f"has a kernel that a queue cannot launch ({kernel.stream_only or 'it needs scratch memory'})"
+    if [each.size for each in given] != sizes or len(hidden) > 2:
         raise NotImplementedError(f"Triton {triton.__version__} launches {metadata.name} in a way that is not known")
-    geometry = kernel.geometry(variant.grid, metadata.num_warps * _WARP, metadata.shared)
-    forms = Compiled(cubin, compiled.asm["ptx"].encode())
-    return Built(forms, geometry, tuple(each.offset for each in given), kernel.size)
+    geometry = (*variant.grid, *kernel.geometry(1, metadata.num_warps * _WARP, metadata.shared)[3:])
+    parameters = tuple((name, each.offset, each.size) for (name, _, _), each in zip(signature, given, strict=True))
+    return Built(Compiled(cubin, compiled.asm["ptx"].encode()), geometry, parameters, kernel.size)
 
 
-def launch(call: Call, built: Built, places: Mapping[Any, Place]) -> Step:
-    """A pointer's range runs to the end of its storage, since a kernel of Inductor's may index beyond its view."""
-    arguments, relocations = bytearray(built.size), []
-    for at, (name, value) in zip(built.offsets, call.arguments.items(), strict=True):
-        if not isinstance(value, torch.Tensor):
-            struct.pack_into("<i" if abs(value) < 1 << 31 else "<q", arguments, at, value)
-        elif (size := value.untyped_storage().nbytes() - (skipped := value.storage_offset() * value.itemsize)) > 0:
-            memory, start = places[value.untyped_storage()]
-            relocations.append(Relocation(at, Range(memory, start + skipped, size), name in call.written))
-    return Step(Launch(built.compiled, call.op, built.geometry), (), bytes(arguments), tuple(relocations))
+def launch(call: KernelCall, built: Built, layout: Layout) -> Step:
+    """The step that launches a call's kernel."""
+    arguments, relocations, numbers = bytearray(built.size), [], []
+    for name, at, nbytes in built.parameters:
+        if isinstance(value := call.arguments[name], torch.Tensor):
+            if reach := layout.range(value):
+                relocations.append(Relocation(at, reach, name in call.written))
+        elif isinstance(size := layout.size(value), int):
+            arguments[at : at + nbytes] = size.to_bytes(nbytes, "little", signed=True)
+        else:
+            numbers.append(Number(at, nbytes, size))
+    action = Launch(built.compiled, call.op, tuple(map(layout.size, built.geometry)))
+    return Step(action, (), bytes(arguments), tuple(relocations), numbers=tuple(numbers))
+
+
+def _parsed(parse: Callable[[Any], Any], function: Any) -> Any:
+    """Python 3.11 keeps one count of depth for all threads that build syntax trees, and fails if two do so at once."""
+    with _one_parse:
+        return parse(function)
 
 
 def _define(source: str) -> Any:

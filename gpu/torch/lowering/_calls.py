@@ -7,41 +7,42 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_leaves
 
-from ...networks._code import FIRST_INPUT, SCRATCH, WEIGHTS, NetworkCode, Obstacle, padded
+from ...networks._code import FIRST_INPUT, WEIGHTS, NetworkCode, Obstacle
 from ...networks._weights import tensor_of
-from .._trace import Traced, torch_dtype
-from ._fuse import KERNEL, fuse
-from ._prepare import decompositions, obstacles, op_name, prepare
-from ._source import Call, Fused, Machine, Variant, function, own_call, tiles
+from .._graphs import op_name
+from .._model import torch_dtype
+from .._symbols import formula
+from .._trace import Traced
+from ._fuse import KERNEL, fuse, strides_for
+from ._layout import Layout, Place
+from ._prepare import decompositions, obstacles, prepare
+from ._source import Fused, KernelCall, Machine, Variant, function, own_call, tiles
 
-
-class Place(NamedTuple):
-    """Where the storage of a tensor lies."""
-
-    memory: int
-    start: int
+_SIZES = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+_MEASURES = (torch.ops.aten.sym_size.int, torch.ops.aten.sym_stride.int, torch.ops.aten.sym_numel.default)
 
 
 class Schedule(NamedTuple):
-    """A network's calls in order, or else its obstacles."""
+    """A network's calls in order, and where their tensors lie."""
 
-    calls: Sequence[Call] = ()
-    places: dict[Any, Place] = {}  # noqa: RUF012
-    scratch: int = 0
-    obstacles: tuple[Obstacle, ...] = ()
+    calls: Sequence[KernelCall]
+    layout: Layout
+    has_alarm: bool
 
 
-def schedule(traced: Traced, machine: Machine, device: Any) -> Schedule:
+def schedule(traced: Traced, machine: Machine, device: Any) -> Schedule | tuple[Obstacle, ...]:
     """Choose a kernel for every op, and a place for every tensor."""
     code, module = traced.code, traced.graph(device, decompositions())
     if found := tuple(dict.fromkeys(obstacles(module.graph))):
-        return Schedule(obstacles=found)
+        return found
     prepare(module.graph)
     fused = fuse(module.graph)
 
-    operands = [tensor_of(weight, _bytes(weight.spec.nbytes), 0) for weight in code.weights]
-    operands += [torch.empty(spec.shape, dtype=torch_dtype(spec), device="meta") for spec in code.inputs]
+    traced_inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")[len(code.weights) :]]
+    operands = [tensor_of(weight, _empty([weight.spec.nbytes], torch.uint8), 0) for weight in code.weights]
+    operands += [_empty(x.shape, x.dtype) for x in traced_inputs]
     walk = _Walk(module.graph, operands, fused, machine)
     if walk.without_kernel:  # many a small network needs nothing of Inductor, which takes seconds to start
         from . import _inductor
@@ -50,13 +51,18 @@ def schedule(traced: Traced, machine: Machine, device: Any) -> Schedule:
         walk = _Walk(graph, operands, fused, machine, _inductor)
     if walk.without_kernel:
         reason = "has no generated kernel, and the pointers of PyTorch's own kernels are not known"
-        return Schedule(obstacles=tuple(Obstacle(op, reason) for op in dict.fromkeys(walk.without_kernel)))
+        return tuple(Obstacle(op, reason) for op in dict.fromkeys(walk.without_kernel))
 
     starts = [Place(WEIGHTS, start) for start in code.weight_starts[:-1]]
     starts += [Place(FIRST_INPUT + index, 0) for index in range(len(code.inputs))]
     places = {tensor.untyped_storage(): place for tensor, place in zip(operands, starts, strict=True)}
-    _place_outputs(code, walk.outputs, walk.calls, places)
-    return Schedule(walk.calls, places, _place_intermediates(walk.calls, places))
+    _place_outputs(code, walk.outputs[: len(code.outputs)], walk.calls, places)
+    for wrong in walk.outputs[len(code.outputs) :]:
+        alarm = _empty([1], torch.int32)
+        places[alarm.untyped_storage()] = Place(code.first_output + len(code.outputs), 0)
+        variant = Variant(function("alarm", 2, ["tl.store(p1, 1, mask=tl.load(p0) != 0)"]), (1, 1, 1), 1)
+        walk.calls.append(own_call("check of the indices", [wrong, alarm], [variant], 1))
+    return Schedule(walk.calls, Layout(walk.calls, places, traced.symbols), len(walk.outputs) > len(code.outputs))
 
 
 class _Walk:
@@ -65,7 +71,7 @@ class _Walk:
     def __init__(
         self, graph: Any, operands: Sequence[Any], fused: Sequence[Fused], machine: Machine, inductor: Any = None
     ) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[KernelCall] = []
         self.without_kernel: list[str] = []
         values = dict(zip(graph.find_nodes(op="placeholder"), operands, strict=True))
         for node in graph.nodes:
@@ -77,15 +83,15 @@ class _Walk:
             if node.op == "output":
                 self.outputs = args[0] if isinstance(args[0], tuple | list) else args
             elif node.target is KERNEL:
-                tensors, number, shape, strides, dtype = args
-                values[node] = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+                tensors, number, shape, order, dtype = args
+                values[node] = torch.empty_strided(shape, strides_for(shape, order), dtype=dtype, device="meta")
                 self.calls.append(fused[number].call([*tensors, values[node]], machine))
             elif inductor and node.target is inductor.LAUNCH:
                 self.calls.append(inductor.call(kwargs, machine))
             elif node.target is torch.empty_strided:
                 values[node] = torch.empty_strided(*args, dtype=kwargs["dtype"], device="meta")
-            elif node.target is operator.getitem:
-                values[node] = args[0][args[1]]
+            elif node.target in (operator.getitem, *_MEASURES) or _is_arithmetic(node.target, args):
+                values[node] = node.target(*args, **kwargs)
             elif (view := _view(node.target, args, kwargs)) is not None:
                 values[node] = view
             else:
@@ -93,6 +99,10 @@ class _Walk:
                 values[node] = torch.fx.node.map_aggregate(node.meta.get("val"), _on_meta)
                 if not inductor or values[node] is None:
                     del values[node]
+
+
+def _is_arithmetic(op: Any, args: Sequence[Any]) -> bool:
+    return not isinstance(op, torch._ops.OperatorBase) and all(isinstance(each, _SIZES) for each in tree_leaves(args))
 
 
 def _view(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -110,39 +120,26 @@ def _on_meta(value: Any) -> Any:
     return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
 
 
-def _bytes(count: int) -> Any:
-    return torch.empty(count, dtype=torch.uint8, device="meta")
+def _empty(shape: Sequence[Any], dtype: Any) -> Any:
+    return torch.empty(shape, dtype=dtype, device="meta")
 
 
-def _place_outputs(code: NetworkCode, outputs: Sequence[Any], calls: list[Call], places: dict[Any, Place]) -> None:
+def _place_outputs(
+    code: NetworkCode, outputs: Sequence[Any], calls: list[KernelCall], places: dict[Any, Place]
+) -> None:
     """Kernels write straight into the caller's buffers. An output that is part of another tensor is copied there."""
-    for memory, (tensor, spec) in enumerate(zip(outputs, code.outputs, strict=True), FIRST_INPUT + len(code.inputs)):
-        if not tensor.is_contiguous() or tensor.nbytes != spec.nbytes:
+    for memory, (tensor, spec) in enumerate(zip(outputs, code.outputs, strict=True), code.first_output):
+        count = tensor.numel()
+        if not tensor.is_contiguous() or tensor.dtype != torch_dtype(spec):
             raise NotImplementedError(f"an output of {spec} came with the strides {tensor.stride()}")
-        if spec.nbytes and (tensor.untyped_storage() in places or tensor.untyped_storage().nbytes() != spec.nbytes):
-            source, tensor = tensor, torch.empty_like(tensor)
+        if count and (
+            tensor.untyped_storage() in places or tensor.untyped_storage().nbytes() != count * tensor.itemsize
+        ):
+            source, tensor = tensor, _empty(tensor.shape, tensor.dtype)
             lines = [
                 "at = tl.program_id(0) * 1024 + tl.arange(0, 1024)",
-                f"tl.store(p1 + at, tl.load(p0 + at, mask=at < {tensor.numel()}), mask=at < {tensor.numel()})",
+                "tl.store(p1 + at, tl.load(p0 + at, mask=at < count), mask=at < count)",
             ]
-            variant = Variant(function("copy", 2, lines), (tiles(tensor.numel(), 1024), 1, 1), 4)
-            calls.append(own_call("copy", [source, tensor], [variant], 1))
+            variant = Variant(function("copy", 2, lines, ["count"]), (formula(tiles(count, 1024)), 1, 1), 4)
+            calls.append(own_call("copy", [source, tensor], [variant], 1, {"count": count}))
         places.setdefault(tensor.untyped_storage(), Place(memory, 0))
-
-
-def _place_intermediates(calls: Sequence[Call], places: dict[Any, Place]) -> int:
-    """Give each the lowest bytes that are free from its first call to its last, largest first. Returns the total."""
-    lives: dict[Any, list[int]] = {}
-    for index, call in enumerate(calls):
-        for value in call.arguments.values():
-            if isinstance(value, torch.Tensor) and value.untyped_storage() not in places:
-                lives.setdefault(value.untyped_storage(), [index, index])[1] = index
-    taken: list[tuple[int, int, int, int]] = []
-    for storage, (first, last) in sorted(lives.items(), key=lambda item: -item[0].nbytes()):
-        start, size = 0, padded(storage.nbytes())
-        for begin, end, born, gone in sorted(taken):
-            if born <= last and first <= gone and begin < start + size:
-                start = max(start, end)
-        taken.append((start, start + size, first, last))
-        places[storage] = Place(SCRATCH, start)
-    return max((end for _, end, _, _ in taken), default=0)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from .._graphs import value_of
 from ._source import TYPES
 
 aten = torch.ops.aten
@@ -19,13 +20,6 @@ Naming: TypeAlias = Callable[[Any, int], str]
 """Gives the variable for a node, which broadcasts against the result once that many axes are added behind it."""
 
 _NAN = "propagate_nan=tl.PropagateNan.ALL"
-_TURN, _TURN_REST = 6.2831854820251465, -1.7484555314695172e-07  # 2π as the sum of two float32
-
-
-def _in_one_turn(x: str) -> str:
-    """The hardware's sine is good to 5e-7 between -π and π, and far quicker to compile and to run than libdevice's."""
-    turns = f"libdevice.rint({x} * {1 / math.tau})"
-    return f"tl.fma({turns}, {-_TURN_REST}, tl.fma({turns}, {-_TURN}, {x}))"
 
 
 def _clamp(x: str, min: str | None = None, max: str | None = None) -> str:
@@ -66,15 +60,16 @@ _ROUNDED: dict[Any, Callable[..., str | None]] = {
     aten.add: lambda x, y, alpha="1": f"{x} + {alpha} * {y}",
     aten.sub: lambda x, y, alpha="1": f"{x} - {alpha} * {y}",
     aten.mul: "{} * {}".format,
-    aten.div: lambda x, y, rounding_mode=None: None if rounding_mode else f"{x} / {y}",
+    aten.div: lambda x, y, rounding_mode=None: None if rounding_mode else f"libdevice.div_rn({x}, {y})",
     aten.pow: lambda x, y: f"{x} * {x}" if y == "(2.0)" else None,
     aten.leaky_relu: lambda x, negative_slope="0.01": f"tl.where({x} > 0, {x}, {x} * {negative_slope})",
     aten.sigmoid: "tl.sigmoid({})".format,
     aten.tanh: "libdevice.tanh({})".format,
     aten.exp: "tl.exp({})".format,
+    aten.erf: "tl.erf({})".format,
     aten.log1p: "libdevice.log1p({})".format,
-    aten.sin: lambda x: f"libdevice.fast_sinf({_in_one_turn(x)})",
-    aten.cos: lambda x: f"libdevice.fast_cosf({_in_one_turn(x)})",
+    aten.sin: "libdevice.sin({})".format,
+    aten.cos: "libdevice.cos({})".format,
     aten.gelu: _gelu,
     aten.elu: _elu,
 }
@@ -94,18 +89,14 @@ def expression(node: Any, naming: Naming) -> str | None:
     write = _EXACT.get(op) or _ROUNDED.get(op)
     if write is None:
         return None
+    if not all(isinstance(each.meta["val"], torch.Tensor) for each in node.all_input_nodes):
+        return None  # an operand is a size that changes
     dtype = value_of(node).dtype
     if dtype not in TYPES and not (dtype == torch.bool and op in (aten.gt, aten.ge, aten.lt, aten.le)):
         return None
     options = {name: _spell(each, naming, 0) for name, each in node.kwargs.items()}
     text = write(*(_spell(each, naming, 0) for each in node.args), **options)
     return text if text is None or op in _EXACT else _round(text, dtype)
-
-
-def value_of(node: Any) -> Any:
-    """A node's fake tensor, or the first of them."""
-    value = node.meta["val"]
-    return value[0] if isinstance(value, tuple | list) else value
 
 
 def number(value: float) -> str:
@@ -118,7 +109,7 @@ def _round(text: str, dtype: Any) -> str:
 
 
 def _spell(argument: Any, naming: Naming, behind: int) -> Any:
-    if isinstance(argument, torch.fx.Node) and argument.target is aten.scalar_tensor.default:
+    if getattr(argument, "target", None) is aten.scalar_tensor.default and not argument.all_input_nodes:
         return number(
             torch.tensor(argument.args[0], dtype=torch.float64, device="cpu").to(value_of(argument).dtype).item()
         )

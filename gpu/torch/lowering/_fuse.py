@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
+from .._graphs import arguments, emit, node_for, same_shape, value_of
+from .._symbols import always
 from ._attention import Attention
-from ._elementwise import expression, number, value_of
+from ._elementwise import expression, number
 from ._product import Layer, Product, Window, can_chain
+from ._sorting import MERGE, Merge
 from ._source import TYPES, Fused
 
 aten = torch.ops.aten
@@ -31,15 +35,20 @@ _LONGEST_CHAIN = 8
 
 @torch.library.custom_op("vkcuda::kernel", mutates_args=(), tags=(torch.Tag.needs_exact_strides,))  # type: ignore[untyped-decorator]
 def kernel(
-    operands: Sequence[torch.Tensor], number: int, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
+    operands: Sequence[torch.Tensor], number: int, shape: Sequence[int], order: Sequence[int], dtype: torch.dtype
 ) -> torch.Tensor:
-    """Stands for one of our kernels while Inductor has the graph. It is never run."""
+    """Stands for one of our kernels while Inductor has the graph. It is never run. `order` is the result's layout."""
     raise NotImplementedError
 
 
 @kernel.register_fake  # type: ignore[untyped-decorator]
-def _(operands: Sequence[Any], number: int, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
-    return operands[0].new_empty_strided(shape, strides, dtype=dtype)
+def _(operands: Sequence[Any], number: int, shape: Sequence[int], order: Sequence[int], dtype: Any) -> Any:
+    return operands[0].new_empty_strided(shape, strides_for(shape, order), dtype=dtype)
+
+
+def strides_for(shape: Sequence[int], order: Sequence[int]) -> list[int]:
+    """Those of a dense tensor whose axes lie in memory in this order."""
+    return [math.prod(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape))]
 
 
 KERNEL = torch.ops.vkcuda.kernel.default
@@ -49,7 +58,12 @@ def fuse(graph: Any) -> list[Fused]:
     """Rewrite a graph of core ATen ops. Each call of `KERNEL` has its number in the list that is returned."""
     fused: list[Fused] = []
     for node in list(graph.nodes):
-        if node.users and _has_kernel(node):  # one that went into an earlier kernel has no users
+        if node.target is MERGE:
+            fused.append(Merge(*node.args[1:]))
+            with graph.inserting_before(node):
+                planes = emit(graph, aten.contiguous.default, node.args[0])
+            _replace([node], [planes], len(fused) - 1, list(range(value_of(node).dim())))
+        elif node.users and _has_kernel(node):  # one that went into an earlier kernel has no users
             if node.target in _KINDS:
                 chain = _Chain(node)
                 fused.append(chain.product())
@@ -60,20 +74,14 @@ def fuse(graph: Any) -> list[Fused]:
     return fused
 
 
-def arguments(node: Any) -> dict[str, Any]:
-    """An op's arguments by name, defaults included."""
-    schema = node.target._schema.arguments
-    given = dict(zip((each.name for each in schema), node.args, strict=False))
-    return {each.name: each.default_value for each in schema} | given | dict(node.kwargs)
-
-
 def _has_kernel(node: Any) -> bool:
     if node.target not in _KINDS and node.target not in KEPT_WHOLE:
         return False
     values = [value_of(each) for each in (node, *node.all_input_nodes)]
     factors = {value_of(each).dtype for each in (node, *_factors(node))}
+    is_filled = all(isinstance(value, torch.Tensor) and not always(value.numel() == 0) for value in values)
     is_matrix = node.target is not aten.linear.default or value_of(node.args[1]).dim() == 2
-    return len(factors) == 1 and factors <= TYPES.keys() and is_matrix and all(value.numel() for value in values)
+    return len(factors) == 1 and factors <= TYPES.keys() and is_matrix and is_filled
 
 
 def _factors(node: Any) -> Sequence[Any]:
@@ -112,7 +120,7 @@ class _Chain:
         """Loads are wide only along the channels, and each pixel is loaded once for each tap, so a copy pays."""
         x, weight = _factors(node)
         shape = value_of(x).shape
-        if not self.window or shape[1] % 8 or math.prod(value_of(weight).shape[2:]) == 1:
+        if not self.window or not always(shape[1] % 8 == 0) or always(math.prod(value_of(weight).shape[2:]) == 1):
             return x
         with node.graph.inserting_before(node):
             moved = node.graph.call_function(aten.movedim.int, (x, 1, -1))
@@ -178,11 +186,11 @@ def _window(node: Any) -> Window | None:
 
 def _followers(product: Any) -> list[Any]:
     """The longest run of elementwise ops on a product's result of which only the last one's value is used elsewhere."""
-    shape, members, best = value_of(product).shape, [product], 1
+    members, best = [product], 1
     waiting = set(product.users)
     while waiting:
         node = min(waiting)  # nodes compare by their place in the graph
-        if expression(node, lambda *_: "x") is None or value_of(node).shape != shape:
+        if expression(node, lambda *_: "x") is None or not same_shape(node, product):
             break
         members.append(node)
         waiting.remove(node)
@@ -195,7 +203,7 @@ def _followers(product: Any) -> list[Any]:
 def _attention(node: Any, index: int) -> Attention:
     given = arguments(node)
     operands = [given[name] for name in ("query", "key", "value", "attn_mask") if given[name] is not None]
-    scale = given["scale"] if given["scale"] is not None else value_of(operands[0]).shape[-1] ** -0.5
+    scale = given["scale"] if given["scale"] is not None else int(value_of(operands[0]).shape[-1]) ** -0.5
     order = _through_permutes(node)[0]
     _replace([node], operands, index, order if order[-1] == len(order) - 1 else sorted(order))
     return Attention(bool(given["is_causal"]), scale)
@@ -216,9 +224,9 @@ def _through_permutes(node: Any) -> tuple[list[int], Any]:
 def _replace(members: list[Any], operands: list[Any], index: int, order: list[int]) -> None:
     last, graph = members[-1], members[-1].graph
     value = value_of(last)
-    strides = torch.empty_permuted(value.shape, order, device="meta").stride()
+    size_node = partial(node_for, graph)
     with graph.inserting_before(last):
-        call = graph.call_function(KERNEL, (operands, index, list(value.shape), list(strides), value.dtype))
+        call = graph.call_function(KERNEL, (operands, index, [*map(size_node, value.shape)], order, value.dtype))
     call.meta["val"] = value
     last.replace_all_uses_with(call)
     for member in reversed(members):

@@ -6,14 +6,19 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table, triton_kernel_wrapper_mutation
 from torch._inductor.choices import InductorChoices
 from torch._inductor.virtualized import V
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from ._prepare import op_name
-from ._source import Call, Machine, Variant, tiles
+from .._graphs import op_name
+from .._settings import exact_options
+from .._symbols import formula, hint
+from ._source import KernelCall, Machine, Variant, tiles
 
 LAUNCH = triton_kernel_wrapper_mutation
 """The op that launches one of its kernels."""
@@ -27,6 +32,7 @@ _OPTIONS = {
     "nan_asserts": False,
     "assert_indirect_indexing": False,
     # Layouts, memory and tuning are settled here.
+    "assume_32bit_indexing": True,
     "allow_buffer_reuse": False,
     "comprehensive_padding": False,
     "layout_optimization": False,
@@ -36,9 +42,8 @@ _OPTIONS = {
     "triton.autotune_at_compile_time": False,
     "triton.autotune_pointwise": False,
     "realize_opcount_threshold": 100,  # or interpolation would store its halves, in float32
-    # Its patterns are for products and attention, and take seconds to set up. So do its worker processes.
+    # Its patterns are for products and attention, and take seconds to set up.
     "pattern_matcher": False,
-    "compile_threads": 1,
     # What a queue cannot launch, or what would keep weights from being updated.
     "triton.cooperative_reductions": False,
     "triton.multi_kernel": 0,
@@ -58,19 +63,42 @@ class _Unsplit(InductorChoices):  # type: ignore[misc]
         return 1
 
 
+class _Rounding(PythonReferenceAnalysis):  # type: ignore[misc]
+    """Writes arithmetic on sizes into a graph. Inductor's own class leaves out the rounding of a scaled size."""
+
+    @staticmethod
+    def trunc_to_int(x: Any, _: object) -> Any:
+        return _rounded(math.trunc, x)
+
+    @staticmethod
+    def floor_to_int(x: Any, _: object) -> Any:
+        return _rounded(math.floor, x)
+
+    @staticmethod
+    def ceil_to_int(x: Any, _: object) -> Any:
+        return _rounded(math.ceil, x)
+
+
+def _rounded(function: Any, x: Any) -> Any:
+    return x.tracer.create_proxy("call_function", function, (x,), {}) if isinstance(x, torch.fx.Proxy) else function(x)
+
+
 def generate(module: Any, operands: Sequence[Any], device: Any) -> Any:
     """The graph that Inductor makes of `module`, for operands that lie in memory as these meta tensors do."""
     for node in module.graph.nodes:
         node.meta.pop("val", None)  # those are of another device and layout
     module.recompile()
-    with torch._subclasses.FakeTensorMode(shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv()):
+    symbolic = [size for x in operands for size in x.shape if isinstance(size, torch.SymInt)]
+    with torch._subclasses.FakeTensorMode(shape_env=symbolic[0].node.shape_env if symbolic else ShapeEnv()):
         fakes = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device) for x in operands]
+    options = {name: value for name, value in _OPTIONS.items() if name in torch._inductor.config._config}
     scans = any(op_name(node.target) in _SCANS for node in module.graph.nodes)
-    with V.set_choices_handler(_Unsplit()) if scans else nullcontext():
-        return torch._inductor.aot_compile(module, tuple(fakes), options=dict(_OPTIONS)).graph
+    rounding = patch("torch._inductor.codegen.wrapper_fxir.OptimizedPythonReferenceAnalysis", _Rounding, create=True)
+    with rounding, V.set_choices_handler(_Unsplit()) if scans else nullcontext():
+        return torch._inductor.aot_compile(module, tuple(fakes), options=options | exact_options()).graph
 
 
-def call(launch: Mapping[str, Any], machine: Machine) -> Call:
+def call(launch: Mapping[str, Any], machine: Machine) -> KernelCall:
     """From the keywords of a `LAUNCH`."""
     function = kernel_side_table.get_kernel(launch["kernel_idx"])
     given = launch["kwargs"] | kernel_side_table.get_constant_args(launch["constant_args_idx"])
@@ -78,22 +106,23 @@ def call(launch: Mapping[str, Any], machine: Machine) -> Call:
     arguments = {each.name: given[each.name] for each in function.params if not each.is_constexpr}
     tensors = [name for name, value in arguments.items() if isinstance(value, torch.Tensor)]
     (grid,) = launch["grid"]
-    reduced = arguments.get("r0_numel", 1)
+    kept, reduced = hint(arguments.get("xnumel", 1)), hint(arguments.get("r0_numel", 1))
 
     def variant(blocks: dict[str, int], grid: Sequence[int]) -> Variant:
         elements = math.prod(blocks.values()) * (1 if "R0_BLOCK" in blocks else 1 << (reduced - 1).bit_length())
-        x, y, z = map(int, grid)
+        x, y, z = map(formula, grid)
         warps = 8 if elements > 1024 else min(max(elements // 64, 1), 4)
         return Variant(function, (x, y, z), warps, 1, tuple(blocks.items()))
 
     variants = [variant(blocks, grid)]
-    if "XBLOCK" in blocks and tuple(grid) == (tiles(arguments["xnumel"], blocks["XBLOCK"]), 1, 1):
-        for other in _other_blocks(blocks, arguments["xnumel"], reduced):
+    if "XBLOCK" in blocks and "YBLOCK" not in blocks and [*map(hint, grid)] == [tiles(kept, blocks["XBLOCK"]), 1, 1]:
+        for other in _other_blocks(blocks, kept, reduced):
             variants.append(variant(other, (tiles(arguments["xnumel"], other["XBLOCK"]), 1, 1)))
     # The name lists the ops that went into the kernel, and some of their neighbours.
     op = "_".join(word for word in function.__name__.split("_")[3:-1] if word not in ("", "kernel")) or "copy"
-    tries = 3 if reduced > 1 and arguments["xnumel"] * reduced >= _WORTH_TUNING else 1
-    return Call(op, arguments, {name for name in tensors if not name.startswith("in_ptr")}, variants, tries)
+    tries = 3 if reduced > 1 and kept * reduced >= _WORTH_TUNING else 1
+    arguments = {name: formula(each) if isinstance(each, torch.SymInt) else each for name, each in arguments.items()}
+    return KernelCall(op, arguments, {name for name in tensors if not name.startswith("in_ptr")}, variants, tries)
 
 
 def _other_blocks(blocks: dict[str, int], kept: int, reduced: int) -> list[dict[str, int]]:

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._symbols import always, formula, hint
 from ._source import (
     TYPES,
-    Call,
+    KernelCall,
     Machine,
     Variant,
     below,
@@ -25,7 +26,9 @@ from ._source import (
     load,
     offset,
     own_call,
+    several,
     store,
+    text,
     tile_size,
     tiles,
 )
@@ -66,7 +69,7 @@ class Product:
     window: Window | None
     layers: tuple[Layer, ...]
 
-    def call(self, tensors: Sequence[Any], machine: Machine) -> Call:
+    def call(self, tensors: Sequence[Any], machine: Machine) -> KernelCall:
         writer = _Writer(self, tensors, machine)
         candidates, tries = choices(writer.problem, machine)
         return own_call(self.op, tensors, [writer.variant(tile) for tile in candidates], tries)
@@ -81,19 +84,20 @@ class _Writer:
         self.depthwise = bool(window and 1 < window.groups == tensors[0].shape[1] == first.shape[1])
         self.x, self.out = self._as_rows(tensors[0]), self._as_rows(tensors[-1])
         self.weights = [self._as_weight(tensors[layer.weight], not i) for i, layer in enumerate(product.layers)]
-        self.dtype = tensors[0].dtype
+        self.dtype, self.target = tensors[0].dtype, machine.target
         self.tf32 = machine.tf32_convolutions if window else machine.tf32_products
         self.rows, self.depth = math.prod(self.out.shape[1:-1]), math.prod(self.weights[0].shape[2:])
-        widths = tuple(weight.shape[1] for weight in self.weights)
-        self.problem = Problem(self.out.shape[0], self.rows, widths, self.depth, self.dtype.itemsize, self.depthwise)
+        self.width, widths = self.weights[0].shape[1], tuple(hint(weight.shape[1]) for weight in self.weights)
+        groups, rows, depth = map(hint, (self.out.shape[0], self.rows, self.depth))
+        self.problem = Problem(groups, rows, widths, depth, self.dtype.itemsize, self.depthwise)
 
     def variant(self, tile: Tile) -> Variant:
-        across, down = tiles(self.problem.widths[0], tile.columns), tiles(self.rows, tile.rows)
-        blocks = (self.problem.groups, down, across)
+        across, down = tiles(self.width, tile.columns), tiles(self.rows, tile.rows)
+        blocks = (self.out.shape[0], down, across)
         lines = [
             f"group = {coordinate('tl.program_id(0)', blocks, 0)}",
             f"row = {coordinate('tl.program_id(0)', blocks, 1)} * {tile.rows} + tl.arange(0, {tile.rows})[:, None]",
-            f"column = {f'tl.program_id(0) % {across} * {tile.columns} + ' * (across > 1)}"
+            f"column = {f'tl.program_id(0) % {text(across)} * {tile.columns} + ' * several(across)}"
             f"tl.arange(0, {tile.columns})[None, :]",
             f"total = tl.zeros(({tile.rows}, {tile.columns}), tl.float32)",
             *(self._sum_taps(tile) if self.depthwise else self._sum_products(tile)),
@@ -111,7 +115,7 @@ class _Writer:
         terms, conditions = self._elements(self.out, tile.rows, columns, whole=True)
         lines.append(store(len(self.tensors) - 1, terms, conditions, f"value.to({TYPES[self.out.dtype]})"))
         source = function(self.product.kind, len(self.tensors), lines)
-        return Variant(source, (math.prod(blocks), 1, 1), tile.warps, tile.stages)
+        return Variant(source, (formula(math.prod(blocks)), 1, 1), tile.warps, tile.stages)
 
     def _as_rows(self, tensor: Any) -> Any:
         if self.window:
@@ -138,53 +142,55 @@ class _Writer:
 
     def _sum_products(self, tile: Tile) -> Iterator[str]:
         channels, step = self.x.shape[-1], tile.depth
-        yield f"for start in range(0, {self.depth}, {step}):"
+        yield f"for start in range(0, {text(self.depth)}, {step}):"
         yield f"    k = start + tl.arange(0, {step})[None, :]"
-        if self.depth == channels:
+        if always(self.depth == channels):
             yield "    tap, channel = 0, k"
-        elif channels % step:
-            yield f"    tap, channel = k // {channels}, k % {channels}"
+        elif not isinstance(channels, int) or channels % step:
+            yield f"    tap, channel = k // {text(channels)}, k % {text(channels)}"
         else:  # Triton widens a load only if it can see that the first channel is a multiple of the step
             yield f"    tap = start // {channels}"
             yield f"    channel = start // {step} % {channels // step} * {step} + tl.arange(0, {step})[None, :]"
         yield from self._load_input(tile, "channel", below("k", self.depth, step))
         yield f"    k = start + tl.arange(0, {step})[:, None]"
         yield f"    w = {self._load_weight(0, step, tile.columns)}"
-        yield f"    total = {dot('x', 'w', 'total', self.dtype, self.tf32)}"
+        yield f"    total = {dot('x', 'w', 'total', self.dtype, self.tf32, self.target)}"
 
     def _sum_taps(self, tile: Tile) -> Iterator[str]:
         """Each channel of a depthwise convolution has a filter of its own, which leaves tensor cores nothing to do."""
-        weight, inside = self.weights[0], below("column", self.problem.widths[0], tile.columns)
-        terms = [f"column * {weight.stride(1)}", *offset("tap", weight.shape[2:], weight.stride()[2:])]
-        yield f"for tap in range({self.depth}):"
+        weight, inside = self.weights[0], below("column", self.width, tile.columns)
+        terms = [f"column * {text(weight.stride(1))}", *offset("tap", weight.shape[2:], weight.stride()[2:])]
+        yield f"for tap in range({text(self.depth)}):"
         yield from self._load_input(tile, "column", inside)
         yield f"    total += x.to(tl.float32) * {load(self.product.layers[0].weight, terms, inside)}.to(tl.float32)"
 
     def _load_input(self, tile: Tile, channel: str, conditions: list[str]) -> Iterator[str]:
         x, window = self.x, self.window
-        terms = [*offset("group", x.shape[:1], x.stride()[:1]), f"{channel} * {x.stride(-1)}"]
+        terms = [*offset("group", x.shape[:1], x.stride()[:1]), f"{channel} * {text(x.stride(-1))}"]
         conditions = conditions + below("row", self.rows, tile.rows)
         pixels, taps = self.out.shape[1:-1], self.weights[0].shape[2:-1]
-        if not window or (x.shape[1:-1] == pixels and math.prod(taps) == 1 == max(window.stride) > max(window.padding)):
+        is_pointwise = window and always(math.prod(taps) == 1) and max(window.stride) == 1 > max(window.padding)
+        if not window or (is_pointwise and all(always(a == b) for a, b in zip(x.shape[1:-1], pixels, strict=True))):
             terms += offset("row", x.shape[1:-1], x.stride()[1:-1]) or ["row * 0"]
         else:
-            terms += [f"{coordinate('row', pixels, 0)} * {x.stride(1)}"] * (pixels[0] > 1)
+            terms += [f"{coordinate('row', pixels, 0)} * {text(x.stride(1))}"] * several(pixels[0])
             for axis, (stride, padding, dilation) in enumerate(zip(*window[:3], strict=True)):
                 at, pixel = f"at{axis}", coordinate("row", pixels, axis + 1)
-                shift = f"({coordinate('tap', taps, axis)} * {dilation} - {padding})" if taps[axis] > 1 else -padding
+                tap, size = coordinate("tap", taps, axis), text(x.shape[axis + 2])
+                shift = f"({tap} * {dilation} - {padding})" if several(taps[axis]) else -padding
                 if window.transposed:
                     yield f"    {at} = {pixel} - {shift}"
-                    conditions += [f"({at} >= 0)", f"({at} % {stride} == 0)", f"({at} < {x.shape[axis + 2] * stride})"]
+                    conditions += [f"({at} >= 0)", f"({at} % {stride} == 0)", f"({at} < {size} * {stride})"]
                     at = f"({at} // {stride})"
                 else:
                     yield f"    {at} = {pixel} * {stride} + {shift}"
-                    conditions += [f"({at} >= 0)", f"({at} < {x.shape[axis + 2]})"] * (padding > 0)
-                terms.append(f"{at} * {x.stride(axis + 2)}")
+                    conditions += [f"({at} >= 0)", f"({at} < {size})"] * (padding > 0)
+                terms.append(f"{at} * {text(x.stride(axis + 2))}")
         yield f"    x = {load(0, terms, conditions)}"
 
     def _load_weight(self, index: int, depth: int, columns: int) -> str:
         weight = self.weights[index]
-        terms = [*offset("group", weight.shape[:1], weight.stride()[:1]), f"column * {weight.stride(1)}"]
+        terms = [*offset("group", weight.shape[:1], weight.stride()[:1]), f"column * {text(weight.stride(1))}"]
         terms += offset("k", weight.shape[2:], weight.stride()[2:]) or ["k * 0"]
         conditions = below("k", math.prod(weight.shape[2:]), depth) + below("column", weight.shape[1], columns)
         return load(self.product.layers[index].weight, terms, conditions)
@@ -196,9 +202,11 @@ class _Writer:
         yield f"x = {x}.to({TYPES[self.dtype]})"
         yield f"k, column = tl.arange(0, {depth})[:, None], tl.arange(0, {columns})[None, :]"
         yield f"w = {self._load_weight(index, depth, columns)}"
-        yield f"total = {dot('x', 'w', f'tl.zeros(({tile.rows}, {columns}), tl.float32)', self.dtype, self.tf32)}"
+        zeros = f"tl.zeros(({tile.rows}, {columns}), tl.float32)"
+        yield f"total = {dot('x', 'w', zeros, self.dtype, self.tf32, self.target)}"
 
 
 def can_chain(width: int, next_width: int, dtype: Any) -> bool:
     """Whether a block has room for whole rows of two layers' results, and for the weight between them."""
-    return max(width, next_width) <= (64 if dtype == torch.float32 else 128)
+    most = 64 if dtype == torch.float32 else 128
+    return all(isinstance(each, int) and each <= most for each in (width, next_width))

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+import sympy
 import torch
+
+from ...code._sizes import Expression, Size
+from .._symbols import always, as_size, formula
 
 TYPES = {torch.float16: "tl.float16", torch.bfloat16: "tl.bfloat16", torch.float32: "tl.float32"}
 """The types of the products that have kernels here."""
 
 _HEAD = "import triton.language as tl\nfrom triton.language.extra import libdevice\n\n\n"
+_SYMBOL = re.compile(r"\bsize_(s\d+)\b")
 
 
 class Machine(NamedTuple):
@@ -25,6 +31,8 @@ class Machine(NamedTuple):
     tf32_products: bool
     tf32_convolutions: bool
     """Whether PyTorch's settings let float32 operands be rounded to TensorFloat-32."""
+    deterministic: bool = False
+    """Whether they ask for the same bits from every compile, which rules out choosing kernels by their times."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +41,16 @@ class Variant:
 
     function: Any
     """Source that defines one function, or a function that Triton has wrapped."""
-    grid: tuple[int, int, int]
+    grid: tuple[Any, Any, Any]
+    """As `formula` gives sizes."""
     warps: int
     stages: int = 1
     constants: tuple[tuple[str, object], ...] = ()
 
 
 @dataclass
-class Call:
-    """A kernel with its arguments, which are numbers and tensors on the meta device."""
+class KernelCall:
+    """A kernel with its arguments, which are tensors on the meta device, and sizes as `formula` gives them."""
 
     op: str
     arguments: Mapping[str, Any]
@@ -55,45 +64,74 @@ class Call:
 class Fused(Protocol):
     """Some of a graph's ops, as one kernel of ours."""
 
-    def call(self, tensors: Sequence[Any], machine: Machine) -> Call:
+    def call(self, tensors: Sequence[Any], machine: Machine) -> KernelCall:
         """For the operands as they lie in memory, with the result last."""
 
 
-def function(name: str, count: int, lines: Iterable[str]) -> str:
-    """A kernel whose parameters are the pointers p0, p1 and so on."""
+def function(name: str, count: int, lines: Iterable[str], numbers: Iterable[str] = ()) -> str:
+    """A kernel whose parameters are the pointers p0, p1 and so on, these numbers, and the symbols that it uses."""
     body = "".join(f"    {line}\n" for line in lines)
-    return f"{_HEAD}def {name}({', '.join(f'p{index}' for index in range(count))}):\n{body}"
+    symbols = [f"size_{symbol}" for symbol in sorted(set(_SYMBOL.findall(body)))]
+    return f"{_HEAD}def {name}({', '.join([*(f'p{index}' for index in range(count)), *numbers, *symbols])}):\n{body}"
 
 
-def own_call(op: str, tensors: Sequence[Any], variants: Sequence[Variant], tries: int) -> Call:
-    """A call of a `function` that writes its last parameter."""
+def own_call(
+    op: str, tensors: Sequence[Any], variants: Sequence[Variant], tries: int, numbers: Mapping[str, Any] | None = None
+) -> KernelCall:
+    """A call of a `function` that writes its last pointer. Each variant takes those of the arguments that it names."""
     arguments = {f"p{index}": tensor for index, tensor in enumerate(tensors)}
-    return Call(op, arguments, {f"p{len(tensors) - 1}"}, variants, tries)
+    arguments |= {name: formula(value) for name, value in (numbers or {}).items()}
+    sizes = sympy.Tuple(*(formula(size) for tensor in tensors for size in (*tensor.shape, *tensor.stride())))
+    arguments |= {f"size_{symbol}": symbol for symbol in sorted(sizes.free_symbols, key=str)}
+    return KernelCall(op, arguments, {f"p{len(tensors) - 1}"}, variants, tries)
+
+
+def text(size: Any) -> str:
+    """A size in a kernel's source. Written out as a product, it shows Triton what it is a multiple of."""
+    return _text(as_size(size))
+
+
+def _text(size: Size) -> str:
+    if not isinstance(size, Expression):
+        return f"size_{size}" if isinstance(size, str) else str(size)
+    first, *others = map(_text, size.operands)
+    for other in others:
+        if size.operation in ("min", "max"):
+            first = f"tl.{size.operation}imum({first}, {other})"
+        elif size.operation in ("//", "%"):  # Triton rounds towards zero
+            rest = f"(({first} % {other} + {other}) % {other})"
+            first = rest if size.operation == "%" else f"(({first} - {rest}) // {other})"
+        else:
+            first = f"({first} {size.operation} {other})"
+    return first
 
 
 def offset(index: str, sizes: Sequence[int], strides: Sequence[int]) -> list[str]:
     """The terms of an element's offset, from its `index` in row-major order. Neighbouring axes merge if they can."""
     axes: list[tuple[int, int]] = []
     for size, stride in zip(reversed(sizes), reversed(strides), strict=True):
-        if axes and stride == math.prod(axes[-1]):
+        if axes and always(stride == math.prod(axes[-1])):
             axes[-1] = (axes[-1][0] * size, axes[-1][1])
-        elif size > 1:
+        elif several(size):
             axes.append((size, stride))
-    extents = [size for size, _ in reversed(axes)]
-    return [
-        f"{coordinate(index, extents, axis)} * {stride}" for axis, (_, stride) in enumerate(reversed(axes)) if stride
-    ]
+    extents, steps = [size for size, _ in reversed(axes)], [text(stride) for _, stride in reversed(axes)]
+    return [f"{coordinate(index, extents, axis)} * {step}" for axis, step in enumerate(steps) if step != "0"]
 
 
 def coordinate(index: str, sizes: Sequence[int], axis: int) -> str:
     """The position along one axis of the element with that `index` in row-major order."""
-    inner = math.prod(sizes[axis + 1 :])
-    return f"({index}{f' // {inner}' * (inner > 1)}{f' % {sizes[axis]}' * (math.prod(sizes[:axis]) > 1)})"
+    inner, outer = math.prod(sizes[axis + 1 :]), math.prod(sizes[:axis])
+    return f"({index}{f' // {text(inner)}' * several(inner)}{f' % {text(sizes[axis])}' * several(outer)})"
+
+
+def several(size: Any) -> bool:
+    """Whether a size may be more than one."""
+    return not always(size <= 1)
 
 
 def below(index: str, size: int, step: int) -> list[str]:
-    """The condition that keeps an index inside `size`, if tiles of `step` overshoot it."""
-    return [f"({index} < {size})"] if size % step else []
+    """The condition that keeps an index inside `size`, if tiles of `step` may overshoot it."""
+    return [] if always(size % step == 0) else [f"({index} < {text(size)})"]
 
 
 def load(pointer: int, terms: Sequence[str], conditions: Sequence[str]) -> str:
@@ -108,10 +146,12 @@ def store(pointer: int, terms: Sequence[str], conditions: Sequence[str], value: 
     return f"tl.store({_address(pointer, terms)}, {value}{mask})"
 
 
-def dot(left: str, right: str, total: str, dtype: Any, tf32: bool) -> str:
+def dot(left: str, right: str, total: str, dtype: Any, tf32: bool, target: int) -> str:
     """`left @ right + total`, summed in float32."""
     if dtype != torch.float32:
         return f"tl.dot({left}, {right}, {total})"
+    if target < 80:  # which has no TensorFloat-32
+        return f'tl.dot({left}, {right}, {total}, input_precision="ieee")'
     if not tf32:  # three products of high and low halves are as exact as float32, and a third of its time
         return f'tl.dot({left}, {right}, {total}, input_precision="tf32x3")'
     # Tensor cores drop the low bits, which would shrink every layer's result a little. cuBLAS and cuDNN round.
@@ -126,7 +166,7 @@ def tile_size(size: int) -> int:
 
 def tiles(size: int, step: int) -> int:
     """How many steps cover a size."""
-    return -(-size // step)
+    return (size + step - 1) // step
 
 
 def _address(pointer: int, terms: Sequence[str]) -> str:

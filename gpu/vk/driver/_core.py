@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..._errors import ClosedError, DeviceLostError, UnavailableError, ValidationError
 from ..._lifetime import Record, Resource, check_usable, new_lock
@@ -15,7 +15,13 @@ from ._physical import Physical
 
 if TYPE_CHECKING:
     from .._device import Device
-    from ..pipelines._reports import Report
+
+
+class Log(Protocol):
+    """Host memory through which work on the device reports."""
+
+    def flush(self) -> None:
+        """Act on what has arrived. Any thread may call this, with no lock held."""
 
 
 class Core:
@@ -46,7 +52,7 @@ class Core:
         self.messages: deque[str] = deque()
         self.excused: set[tuple[str, str]] = set()
         self.validates = False
-        self.logs: set[Report] = set()
+        self.logs: set[Log] = set()
         self.nt_handles: dict[tuple[str, int], int] = {}
         """The handle of each exported memory and semaphore. Windows allows only one export, so it is kept."""
         self.debug_utils = False

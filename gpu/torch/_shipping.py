@@ -1,0 +1,88 @@
+"""`gpu.torch.export`: a saved network for GPUs that this machine need not have."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+import torch
+
+from .._errors import ArgumentError, CompileError, Error, UnavailableError, UnsupportedError, show
+from .._host import as_host_array
+from ..interop._bridge import Bridge, bridge_pool
+from ..networks import _file
+from ..networks._code import NetworkCode, in_words
+from ._job import Job
+from ._model import Model, headline
+from ._progress import Progress
+from ._settings import compiling, machine_for
+
+_TARGETS = ("sm_75", "sm_80")
+"""Turing, and through its PTX everything from Ampere on."""
+_MULTIPROCESSORS = 64
+"""Those of a middling card. They only decide how large tiles are."""
+_SHARED = 47 << 10
+_CHECKED = 80
+"""The newest target whose code the cpu route runs."""
+
+
+def export(
+    path: str | os.PathLike[str],
+    model: object,
+    /,
+    *examples: object,
+    dynamic_shapes: object = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    targets: Sequence[str] = _TARGETS,
+) -> None:
+    """Write a file for `Bridge.network`, with no GPU and with any build of PyTorch. It needs Triton.
+
+    The model and the other arguments are those of `compile`. The kernels are not tuned. They are checked against eager
+    PyTorch on the cpu route, at the smallest sizes that the network takes, which is slow for large fixed shapes.
+
+    Args:
+        targets: Architectures such as "sm_86". Kernels for one before sm_90 also run on every later GPU.
+
+    Raises:
+        UnsupportedError: The model cannot run in a queue. The message names the op.
+    """
+    name, numbers, host = _file.as_path(path), _numbers(targets), torch.device("cpu")
+    if find_spec("triton") is None:
+        raise UnavailableError("gpu.torch.export needs Triton: pip install 'vkcuda[torch]'")
+    given = Model(model, examples, host, dynamic_shapes, input_names, output_names)
+    with Bridge(route="cpu") as bridge, Progress(given.name) as progress, compiling(host):
+        job = Job(given, bridge_pool(bridge), host, progress)
+        # Later targets differ only in Triton's instructions, so an older form of the same kernels stands in for them.
+        builds = {each: _build(job, each) for each in sorted({*numbers, min(numbers[-1], _CHECKED)})}
+    code = builds[numbers[0]]
+    weights = {each.name: as_host_array(x.cpu()) for each, x in zip(code.weights, job.traced.values, strict=True)}
+    _file.save(name, [builds[each] for each in numbers], weights)
+
+
+def _numbers(targets: object) -> list[int]:
+    names = targets if isinstance(targets, list | tuple) else ()
+    found = [re.fullmatch(r"sm_([0-9]{2,3})", each) if isinstance(each, str) else None for each in names]
+    if not found or not all(each and int(each[1]) >= 75 for each in found):
+        raise ArgumentError(f"targets must list architectures from 'sm_75' on, not {show(targets)}")
+    return sorted({int(each[1]) for each in found if each})
+
+
+def _build(job: Job, target: int) -> NetworkCode:
+    machine, obstacle = machine_for(target, _MULTIPROCESSORS, _SHARED), job.trials.obstacle
+    try:
+        code = job.without_kernels(obstacle) if obstacle else job.lowered(machine, timed=False)
+        code = job.checked(code, machine) if target < 90 else code
+    except Error:
+        raise
+    except Exception as error:
+        raise CompileError(
+            f"the lowering of {job.traced.code.name} for sm_{target} failed with PyTorch {torch.__version__} "
+            f"({headline(error)})",
+            log=str(error),
+        ) from error
+    if not code.launches:
+        raise UnsupportedError(f"{code.name} cannot run in a queue on sm_{target}, since {in_words(code.obstacles)}")
+    return code

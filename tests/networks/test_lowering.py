@@ -1,0 +1,166 @@
+"""Generated kernels against eager PyTorch. Without a GPU their PTX runs on the cpu route."""
+
+import pytest
+
+import gpu
+from gpu.networks import _file
+
+pytest.importorskip("torch")
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from tests.networks import models
+from tests.networks.running import check, infer
+
+pytestmark = pytest.mark.routes("cpu", "nvx")
+
+
+def exactly(bridge, net, model, *inputs):
+    for result, wanted in zip(infer(bridge, net, inputs)[0], models.eager(model, inputs), strict=True):
+        torch.testing.assert_close(result, wanted, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.routes("cpu")
+@pytest.mark.parametrize("name", ["unet", "convolutions", "activations", "products", "attention", "views"])
+def test_the_kernels_of_models_with_no_gpu(bridge, lower, name):
+    model, inputs = models.build(name)
+    check(bridge, lower(model, *inputs), model, *inputs)
+
+
+def test_resizing_by_fractions_takes_the_pixels_that_eager_does(bridge, lower, where):
+    def resize(x):
+        sizes = [F.interpolate(x, (33, 23), mode=mode) for mode in ("nearest", "nearest-exact", "bilinear")]
+        factors = [F.interpolate(x, scale_factor=(1.05, 1.3), mode=mode) for mode in ("nearest", "bilinear")]
+        return *sizes, *factors, F.interpolate(x, scale_factor=(1.05, 2.0), mode="bilinear")
+
+    x = torch.randn(1, 2, 14, 26, device=where)
+    check(bridge, lower(resize, x), resize, x)
+
+
+def test_no_approximation_that_was_not_asked_for(bridge, lower, where):
+    layer, eye = nn.Linear(8, 16).to(where).eval(), torch.eye(16, device=where).bfloat16()
+
+    def sinc(x):
+        return torch.sin(h := layer(x) * 1e-6) / h
+
+    def compare(x, whole):
+        return torch.where((h := x @ eye) > 0.1, h, 0.0), x > 0.1, (whole / 7).half().float(), whole * 7 / whole
+
+    x = torch.randn(4, 8, device=where)
+    check(bridge, lower(sinc, x), sinc, x)
+    inputs = torch.full((4, 16), 0.1, device=where).bfloat16(), torch.arange(1.0, 200, device=where)
+    exactly(bridge, lower(compare, *inputs), compare, *inputs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64])
+def test_sort_and_topk(bridge, lower, where, dtype):
+    def order(x):
+        rising, falling = x.sort(stable=True), x.sort(dim=0, descending=True, stable=True)
+        return rising, falling, x.topk(7).values, x.topk(2, 0, largest=False).values, x.kthvalue(5).values
+
+    x = (torch.randn(3, 1100, device=where) * 50).to(dtype)
+    if dtype.is_floating_point:
+        x[0, :5] = torch.tensor([torch.inf, torch.nan, -0.0, 0.0, -torch.inf])
+    exactly(bridge, lower(order, x), order, x)
+
+
+def test_pooling_and_sampling(bridge, lower, where):
+    def pool(x):
+        flat = x[:, :, 0]
+        wide = F.avg_pool2d(flat, 7, 3, 2, ceil_mode=True, count_include_pad=False), F.max_pool2d(flat, 9, 2, 4)
+        adaptive = F.adaptive_avg_pool2d(flat, (2, 3)), F.adaptive_max_pool2d(flat, (3, 2), return_indices=True)
+        return wide, adaptive, F.adaptive_avg_pool3d(x, (2, 3, 4)), F.avg_pool3d(x, 3), F.max_pool3d(x, 2)
+
+    def sample(x, grid):
+        modes = ("bilinear", "reflection", False), ("nearest", "zeros", True), ("bilinear", "border", True)
+        flat = F.grid_sample(x[:, :, 0], grid[:, 0, ..., :2], "bicubic", "reflection", False)
+        return flat, [F.grid_sample(x, grid, *each) for each in modes]
+
+    x, grid = torch.randn(1, 2, 5, 17, 19, device=where), torch.randn(1, 2, 3, 4, 3, device=where)
+    check(bridge, lower(pool, x), pool, x)
+    check(bridge, net := lower(sample, x, grid), sample, x, grid)
+    assert not net._code.has_alarm
+
+
+def test_what_once_broke_the_lowering(bridge, lower, where):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.circular = nn.Conv2d(4, 8, (2, 4), padding="same", padding_mode="circular", groups=4)
+            self.memory = nn.LSTM(6, 5, batch_first=True)
+
+        def forward(self, x, index):
+            ramp = torch.linspace(x[0, 0, 0, 0], x[0, 0, 0, 1], 5, device=x.device)
+            return self.circular(x), self.memory(x[0, :, :3]), x.take(index), ramp
+
+    model, inputs = Model().to(where).eval(), (torch.randn(1, 4, 7, 6, device=where), torch.arange(5, device=where))
+    check(bridge, lower(model, *inputs), model, *inputs)
+
+
+@pytest.mark.needs("cuda", "torchvision")
+@pytest.mark.routes("nvx")
+def test_swin(bridge, lower):
+    from torchvision.models.swin_transformer import SwinTransformer
+
+    model = SwinTransformer([4, 4], 32, [2], [2], [4, 4], num_classes=10).cuda().eval()
+    x = torch.randn(1, 3, 40, 40, device="cuda")
+    check(bridge, lower(model, x), model, x)
+
+
+@pytest.mark.routes("cpu")
+def test_every_target_is_lowered_and_turing_has_no_tf32(torch, tmp_path):
+    pytest.importorskip("triton")
+    model, x = nn.Sequential(nn.Conv2d(16, 128, 3), nn.GroupNorm(2, 128)).eval(), torch.randn(1, 16, 6, 6)
+    gpu.torch.export(tmp_path / "all.vkn", model, x, targets=["sm_120", "sm_100", "sm_90", "sm_75"])
+    builds, _ = _file.load(tmp_path / "all.vkn")
+    uses_tf32 = {code.target: any(b"tf32" in each.ptx for each in code.program.code) for code in builds}
+    assert uses_tf32 == {75: False, 90: True, 100: True, 120: True}
+
+
+@pytest.mark.routes("cpu")
+def test_what_export_refuses(torch, tmp_path):
+    pytest.importorskip("triton")
+    path, x = tmp_path / "net.vkn", torch.zeros(3, 3)
+    with pytest.raises(gpu.UnsupportedError, match=r"on sm_75, since aten\._linalg_det has no generated kernel"):
+        gpu.torch.export(path, models.determinant, x)
+    for targets in ("sm_80", [], ["sm_70"], [80]):
+        with pytest.raises(gpu.ArgumentError, match="targets must list architectures"):
+            gpu.torch.export(path, torch.relu, x, targets=targets)
+    assert not path.exists()
+
+
+def test_a_wrong_kernel_is_found_and_named(auto_bridge, torch, where, route, monkeypatch, empty_cache, tmp_path):
+    pytest.importorskip("triton")
+    from gpu.torch.lowering import _elementwise
+
+    monkeypatch.setitem(_elementwise._ROUNDED, torch.ops.aten.tanh, "libdevice.tanh({}) * 1.01".format)
+    model, x = models.mlp(8, 160, 4, activation=nn.Tanh).to(where), torch.randn(6, 8, device=where)
+    nn.init.zeros_(model[2].weight)  # which would hide the fault until the first update
+    words = "aten.tanh gives other values in its generated kernel than in eager PyTorch"
+    if route == "cpu":
+        with pytest.raises(gpu.UnsupportedError, match=words):
+            gpu.torch.export(tmp_path / "net.vkn", model, x, targets=["sm_80"])
+        return
+    for _ in range(2):
+        net = gpu.torch.compile(auto_bridge, model, x)
+        assert net.route == "stream" and words in infer(auto_bridge, net, [x])[1]
+        check(auto_bridge, net, model, x)
+        monkeypatch.setattr("triton.compiler.ASTSource", None)  # the verdict comes from the cache
+
+
+def test_a_normalisation_does_not_write_statistics_that_are_inputs(bridge, lower, where):
+    def model(x, mean, variance):
+        return F.batch_norm(x, mean, variance, training=True), F.instance_norm(x, mean, variance), mean + 0
+
+    inputs = torch.randn(4, 3, 5, device=where), torch.randn(3, device=where), torch.rand(3, device=where)
+    results, _ = infer(bridge, lower(model, *inputs), inputs)  # which runs it twice
+    torch.testing.assert_close(results, model(*map(torch.clone, inputs)), check_device=False)
+
+
+def test_a_model_with_no_inputs(bridge, lower, where):
+    def model():
+        return torch.eye(3, device=where) + torch.arange(3, device=where)
+
+    check(bridge, lower(model), model)
