@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if _typing.TYPE_CHECKING:
     from . import cuda as cuda
+    from . import onnx as onnx
     from . import slangpy as slangpy
     from . import testing as testing
     from . import torch as torch
@@ -90,7 +91,7 @@ _HOMES = {
     ".window._input": ["Input"],
     ".window._window": ["Window"],
 }
-_SUBMODULES = ("cuda", "slangpy", "testing", "torch", "vk")
+_SUBMODULES = ("cuda", "onnx", "slangpy", "testing", "torch", "vk")
 
 __all__ = [
     "ArgumentError",

@@ -27,6 +27,8 @@ PICTURES = {
     "policy": 1,
     "triton_attention": 0,
     "slangpy_denoiser": 1,
+    "onnx_upscaler": 1,
+    "warp_cloth": 1,
 }
 ON_A_GPU = pytest.mark.needs("cuda")
 SAMPLES = pytest.mark.skipif(standin.active(), reason="the stand-in driver has no textures")
@@ -71,6 +73,8 @@ def test_on_each_route(name, route, tmp_path):
         pytest.param("training", marks=pytest.mark.needs("torch")),
         pytest.param("neural_texture", marks=pytest.mark.needs("torch")),
         pytest.param("policy", marks=pytest.mark.needs("torch")),
+        pytest.param("onnx_upscaler", marks=pytest.mark.needs("torch", "onnx")),
+        pytest.param("warp_cloth", marks=pytest.mark.needs("warp")),
         pytest.param("triton_attention", marks=pytest.mark.needs("cuda", "torch", "triton")),
         pytest.param("slangpy_denoiser", marks=pytest.mark.needs("cuda", "torch", "triton", "slangpy")),
     ],
@@ -91,7 +95,10 @@ def test_those_that_need_a_gpu_say_so(name, route, tmp_path):
 @pytest.mark.needs("glfw", "rendercanvas")
 @pytest.mark.routes("cpu")
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
-@pytest.mark.parametrize(("name", "frames"), [("renderer", "10"), ("splats", "2")])
+@pytest.mark.parametrize(
+    ("name", "frames"),
+    [("renderer", "10"), ("splats", "2"), pytest.param("onnx_upscaler", "3", marks=pytest.mark.needs("torch", "onnx"))],
+)
 def test_in_a_window(name, frames, route, tmp_path):
     prefix = ["xvfb-run", "-a", "env", "PYTHONWARNINGS=error:llvmpipe"]  # which would say that frames are read back
     lines = run(name, tmp_path, "--route", route, "--window", "--frames", frames, prefix=prefix)

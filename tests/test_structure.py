@@ -21,6 +21,7 @@ MAY_IMPORT = {
     "cpu": {"base", "code"},
     "interop": {"base", "code", "work", "networks", "vk", "cuda", "cpu"},
     "torch": {"base", "code", "work", "networks", "cuda", "interop"},
+    "onnx": {"base", "interop", "torch"},
     "slangpy": {"base", "code", "vk", "interop"},
     "window": {"base", "work", "vk", "cuda", "interop"},
     "testing": {"base", "code", "vk", "cuda", "cpu", "interop"},
@@ -132,7 +133,10 @@ def test_the_public_surface_is_pinned():
 def test_the_torch_helper_is_pinned():
     assert {name: public_api.signature(getattr(gpu.torch, name)) for name in gpu.torch.__all__} == {
         "buffer": "(tensor, *, label=None)",
-        "compile": "(bridge, model, /, *examples, label=None)",
+        "compile": "(bridge, model, /, *examples, dynamic_shapes=None, input_names=None, output_names=None, "
+        "label=None)",
+        "export": "(path, model, /, *examples, dynamic_shapes=None, input_names=None, output_names=None, "
+        "targets=('sm_75', 'sm_80'))",
         "pool": "(bridge)",
         "tensor": "(x, *, copy=True)",
     }

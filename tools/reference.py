@@ -14,7 +14,7 @@ from .public_api import PINNED, is_handed_out, pins
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/reference.md"
-MODULES = ("gpu", "gpu.torch", "gpu.slangpy", "gpu.testing", "gpu.vk", "gpu.cuda")
+MODULES = ("gpu", "gpu.torch", "gpu.onnx", "gpu.slangpy", "gpu.testing", "gpu.vk", "gpu.cuda")
 COMMON = ("close", "closed", "label")
 WIDTH = 100
 
