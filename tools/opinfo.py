@@ -19,12 +19,13 @@ The exit status is 1 if an operator is wrong or broken.
 
 import argparse
 import functools
-import multiprocessing
 import re
+import subprocess
 import sys
 import tempfile
 import warnings
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import torch
@@ -138,26 +139,52 @@ def verdict(name):
     try:
         found = case(operators()[name])
         if found is None or is_random(*found):
-            return name, "skipped", ""
+            return "skipped", ""
     except Exception as error:
-        return name, "skipped", f"eager PyTorch fails: {error}"
+        return "skipped", f"eager PyTorch fails: {error}"
     try:
-        return name, *judge(*found)
+        return judge(*found)
     except Exception as error:
-        return name, "broken", f"{type(error).__name__}: {error}"
+        return "broken", f"{type(error).__name__}: {error}"
+
+
+def serve():
+    """Give a verdict for each name on standard input, until an operator leaves CUDA unusable."""
+    answers, sys.stdout = sys.stdout, sys.stderr
+    for line in sys.stdin:
+        found, words = verdict(line.strip())
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
+        print(found, " ".join(words.split())[:400], file=answers, flush=True)
+
+
+def ask(names, counts):
+    """Take names until there are none left, with a new process whenever one has died."""
+    command = [sys.executable, "-m", "tools.opinfo", "--serve"]
+    while names:
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+            answer = "start"
+            while answer and names:
+                print(name := names.pop(), file=child.stdin, flush=True)
+                answer = child.stdout.readline()
+                found, _, words = (answer or "broken its process died").partition(" ")
+                counts.append(found)
+                print(f"{found:8}{name}: {words.strip()}\n", end="", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pattern", nargs="?", default="", help="run the operators whose names match this")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    names, counts = [name for name in operators() if re.search(options.pattern, name)], Counter()
-    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
-        for name, found, words in pool.imap_unordered(verdict, names):
-            counts[found] += 1
-            print(f"{found:8}{name}: {' '.join(words.split())[:400]}", flush=True)
-    print(f"Of {len(names)} operators: {', '.join(f'{count} {word}' for word, count in counts.most_common())}")
+    if options.serve:
+        return serve()
+    names, verdicts = [name for name in operators() if re.search(options.pattern, name)], []
+    with ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(lambda _: ask(names, verdicts), range(options.jobs)))
+    counts = Counter(verdicts)
+    print(f"Of {len(verdicts)} operators: {', '.join(f'{count} {word}' for word, count in counts.most_common())}")
     return bool(counts["wrong"] or counts["broken"])
 
 

@@ -26,7 +26,7 @@ _MOVING = ("Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze"
 def _divide(a: Any, b: Any) -> Any:
     if isinstance(a, float | torch.SymFloat):
         return a / b
-    return a // b if (a >= 0) == (b > 0) else -(-a // b)  # ONNX rounds towards zero
+    return a // b if bool(a >= 0) == bool(b > 0) else -(-a // b)  # ONNX rounds towards zero
 
 
 def _multiply(a: Any, b: Any) -> Any:

@@ -21,11 +21,8 @@ from ..networks._shapes import Spec
 from ._graphs import draws, named, written_by
 from ._model import Model, spec_of, torch_dtype
 
-_ASSERTING = (
-    "assert", "binary_cross_entropy", "embedding", "gather", "index", "margin_loss", "multinomial", "nll_loss", "put",
-    "repeat_interleave", "scatter", "searchsorted", "take", "unpool",
-)  # fmt: skip
-"""Parts of the names of the ops whose CUDA kernels assert, which would end the process's CUDA context."""
+_ASSERTING = ("assert", "binary_cross_entropy", "masked_scatter", "multinomial")
+"""Parts of the names of the ops whose CUDA kernels assert on floats or booleans."""
 _DIVIDING = ("div", "fmod", "remainder")
 
 
@@ -116,8 +113,7 @@ class Careful(TorchDispatchMode):  # type: ignore[misc]
                 generator.manual_seed(0)
         if self._model is not None:
             self._refuse_writes(self._model, op, given)
-        may_divide = op.__name__.startswith(_DIVIDING) and not any(each.is_floating_point() for each in tensors)
-        if any(each.is_cuda for each in tensors) and (may_divide or any(part in op.__name__ for part in _ASSERTING)):
+        if any(each.is_cuda for each in tensors) and _may_assert(op, tensors):
             host_args, host_kwargs = tree_map_only(torch.Tensor, lambda x: x.to("cpu", copy=True), (args, kwargs))
             with suppress(NotImplementedError):  # the CPU lacks the op, or this type for it
                 op(*host_args, **host_kwargs)
@@ -133,6 +129,15 @@ class Careful(TorchDispatchMode):  # type: ignore[misc]
             if storage not in self._own:
                 held = (name for name, tensor in model.held.tensors.items() if storage in _storages([tensor]))
                 raise stateful(model.name, next(held, "a tensor that it did not make"))
+
+
+def _may_assert(op: Any, tensors: Sequence[Any]) -> bool:
+    """Whether some values could fail an assertion in a CUDA kernel, which would end the process's CUDA context."""
+    if op.__name__.startswith(_DIVIDING):
+        return not any(each.is_floating_point() for each in tensors)
+    may_index = torch.Tag.pointwise not in op.tags and not op.is_view and op is not torch.ops.aten._to_copy.default
+    has_indices = any(each.dtype in (torch.int32, torch.int64) for each in tensors)
+    return (may_index and has_indices) or any(part in op.__name__ for part in _ASSERTING)
 
 
 def _storages(values: Sequence[Any]) -> set[Any]:

@@ -9,10 +9,12 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch._decomp import decompositions
 
 from .lowering._source import Machine
 
@@ -41,6 +43,8 @@ def compiling(device: Any) -> Iterator[None]:
                 handler.addFilter(_drop)
                 stack.callback(handler.removeFilter, _drop)
         stack.enter_context(patch("torch.export._trace._ignore_backend_decomps", _without_backends))
+        layer = partial(_lstm_layer, decompositions.one_layer_lstm)
+        stack.enter_context(patch.object(decompositions, "one_layer_lstm", layer))
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             stack.callback(_forget_variables, set(os.environ))
@@ -51,11 +55,11 @@ def compiling(device: Any) -> Iterator[None]:
 def cudnn_tuning() -> Iterator[None]:
     """cuDNN times its algorithms, unless the user wants it to be deterministic."""
     cudnn, before = torch.backends.cudnn, torch.backends.cudnn.benchmark
-    cudnn.benchmark = before or not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
+    torch._C._set_cudnn_benchmark(before or not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled()))
     try:
         yield
     finally:
-        cudnn.benchmark = before
+        torch._C._set_cudnn_benchmark(before)
 
 
 def allows_tf32() -> tuple[bool, bool]:
@@ -90,6 +94,12 @@ def _without_backends() -> Iterator[None]:
             stack.callback(enable, getattr(torch._C, f"_get_{backend}_enabled")())
             enable(False)
         yield
+
+
+def _lstm_layer(layer: Any, x: Any, state: Any, *more: Any, **options: Any) -> Any:
+    """PyTorch 2.11's decomposition gives the state an extra axis."""
+    output, last = layer(x, state, *more, **options)
+    return output, tuple(new.reshape(old.shape) for new, old in zip(last, state, strict=True))
 
 
 def _drop(_: logging.LogRecord) -> bool:

@@ -94,6 +94,10 @@ def _trace(model: Model) -> Traced:
             break
 
     lifted = [program.constants[spec.target] for spec in program.graph_signature.input_specs if spec.target]
+    places = {id(tensor): place for place, tensor in enumerate([*lifted, *tensors])}
+    for node, tensor in zip(placeholders, lifted, strict=False):  # TorchScript reaches the model's own tensors too
+        node.replace_all_uses_with(placeholders[places[id(tensor)]])
+    program.graph_module.recompile()
     used = {i: tensor for i, tensor in enumerate([*lifted, *tensors]) if placeholders[i].users}
     if not all(map(_is_dense, used.values())):
         raise ArgumentError(f"{name} has a weight that is no dense tensor with values: load or convert it first")

@@ -148,8 +148,9 @@ EXACT = {
     ),
     # Each has factors of its own, or the assembler would share one product among them.
     "fused": sized(
-        "mul.<f32|f64|f16|f16x2|bf16|bf16x2> T, $<1>, $<1>; sub.<1> =<1>, T, $<1>",
-        "add.rn.<f32|f64|f16|f16x2|bf16|bf16x2> T, $<1>, $<1>; mul.<1> T, T, T; add.<1> =<1>, $<1>, T",
+        ".reg .b<#> p; mul.<f32|f64|f16|f16x2|bf16|bf16x2> p, $<1>, $<1>; sub.<1> =<1>, p, $<1>",
+        ".reg .b<#> s, p; add.rn.<f32|f64|f16|f16x2|bf16|bf16x2> s, $<1>, $<1>; mul.<1> p, s, s; "
+        "add.<1> =<1>, $<1>, p",
     ),
     "integer conversions": expand(
         f"cvt.{BYTES}.{BYTES} =<1>, $<2>",
@@ -254,12 +255,12 @@ EXACT = {
         through_memory("m16n16k16", "bf16", "f32", 8, 4, 4), through_memory("m16n16k8", "tf32", "f32", 8, 4, 4),
         through_memory("m16n16k16", "s8", "s32", 8, 2, 2), through_memory("m8n8k4", "f64", "f64", 2, 1, 1),
     ),
+    # PTX leaves the order of a fragment's elements open. That of the usual shape is followed, since kernels rely on it.
     "layouts": expand(
         *(
             f"{FILL}; st.shared.v4.b32 [mine+512], {{$b32, $b32, $b32, $b32}}; bar.sync 0; "
-            f"wmma.load.{matrix}.sync.aligned.<row|col>.{shape}.shared.{kind} {several('=b32', count)}, [ours]; "
+            f"wmma.load.{matrix}.sync.aligned.<row|col>.m16n16k16.shared.{kind} {several('=b32', count)}, [ours]; "
             "bar.sync 0"
-            for shape in ("m16n16k16", "m32n8k16", "m8n32k16")
             for matrix, kind, count in (("a", "f16", 8), ("b", "f16", 8), ("c", "f32", 8), ("c", "f16", 4))
         ),
     ),

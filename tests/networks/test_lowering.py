@@ -63,6 +63,7 @@ def test_sort_and_topk(bridge, lower, where, dtype):
     x = (torch.randn(3, 1100, device=where) * 50).to(dtype)
     if dtype.is_floating_point:
         x[0, :5] = torch.tensor([torch.inf, torch.nan, -0.0, 0.0, -torch.inf])
+        x[0, 1].abs_()  # the conversion may set the NaN's sign, and PyTorch's own sort on a GPU then puts it first
     exactly(bridge, lower(order, x), order, x)
 
 
@@ -164,3 +165,16 @@ def test_a_model_with_no_inputs(bridge, lower, where):
         return torch.eye(3, device=where) + torch.arange(3, device=where)
 
     check(bridge, lower(model), model)
+
+
+def test_a_view_of_a_piece_of_a_concatenation(bridge, lower, where):
+    layer = nn.Linear(32, 32).to(where).eval()
+
+    def model(x):
+        first = layer(x).sin()
+        second = layer(first).sin() * first
+        return layer(torch.cat([first, second])), second[None], x[:0] + 1
+
+    x = torch.randn(2, 32, device=where)
+    results, _ = infer(bridge, lower(model, x), [x])
+    torch.testing.assert_close(results, model(x), check_device=False)

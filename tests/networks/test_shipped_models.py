@@ -26,6 +26,7 @@ def test_an_exported_program_in_each_form(bridge, torch, tmp_path):
     for given in (program, module, lambda x: module(x)):
         check(bridge, gpu.torch.compile(bridge, given, x), model, x)
     net = gpu.torch.compile(bridge, path)
+    assert len(net._code.weights) == 4
     net.update(model := models.mlp(8, 16, 3))
     for batch in (1, 64):
         check(bridge, net, model, torch.randn(batch, 8))
@@ -67,6 +68,7 @@ def test_torchscript(bridge, torch, tmp_path):
         torch.jit.save(torch.jit.trace(model, x), tmp_path / "traced.pt")
     for given in (scripted, lambda x: scripted(x), tmp_path / "traced.pt"):
         check(bridge, net := gpu.torch.compile(bridge, given, x), model, x)
+    assert len(net._code.weights) == 4
     net.update(model := models.mlp(8, 16, 3))
     check(bridge, net, model, x)
 

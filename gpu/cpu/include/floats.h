@@ -56,6 +56,9 @@ template <class T> VKCUDA_INLINE T rectified(T x) { return x <= 0 ? 0 : x; }
 // With a zero in place of a denormal.
 VKCUDA_INLINE float flushed(float x) { return __builtin_expect(magnitude(x) < __FLT_MIN__, 0) ? with_sign(0.f, x) : x; }
 VKCUDA_INLINE double flushed(double x) { return magnitude(x) < __DBL_MIN__ ? with_sign(0., x) : x; }
+template <class T, class F> VKCUDA_INLINE T unless_tiny(T x, float least, F doubled) {
+    return __builtin_expect(magnitude(x) <= least, 0) && magnitude(doubled()) < 2 * least ? with_sign(T(0), x) : x;
+}
 template <int fraction> VKCUDA_INLINE u16 flushed(u16 x) { return (x & 0x7fff) >> fraction ? x : x & 0x8000; }
 
 template <int fraction> inline float widen(u16 bits) {

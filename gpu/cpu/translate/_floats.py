@@ -26,6 +26,9 @@ _DIRECTED = {
 }  # fmt: skip
 _MODES = {"rn": "rn", "rz": "rz", "rm": "rd", "rp": "ru"}
 _FRACTIONS = {"f16": 10, "bf16": 7}
+_LEAST_NORMAL = {"f32": "0x1p-126f", "f16": "0x1p-14f"}
+_SCALED = {"mul": (0,), "div": (0,), "fma": (0, 2), "mad": (0, 2)}
+"""The operands that double a result if they are doubled."""
 _QUARTERS = {"e4m3x2": 3, "e5m2x2": 2}
 """The pairs of 8-bit floats, and how many bits of fraction each stores."""
 _TESTS = {
@@ -62,8 +65,20 @@ def _arithmetic(c: Context, i: Instruction) -> str:
         template = f"{{0}} != {{0}} || {{1}} != {{1}} ? {{0}} + {{1}} : {template}"
     if element in _FRACTIONS and i.op == "fma":
         template = "fused_to_odd({0}, {1}, {2})"
-    results = [_finished(template.format(*row), element, i, "rn") for row in _elements(c, i, i.args[1:], kind)]
+    rows = _elements(c, i, i.args[1:], kind)
+    values = [template.format(*row) for row in rows]
+    if "ftz" in i.flags and i.op in _SCALED and "approx" not in i.flags and element in _LEAST_NORMAL:
+        values = [_unless_tiny(template, row, element, i) for row in rows]
+    results = [_finished(value, element, i, "rn") for value in values]
     return c.put(i.args[0], kind, _joined(results))
+
+
+def _unless_tiny(template: str, row: Sequence[str], element: str, i: Instruction) -> str:
+    """A result is flushed if it is too small before it is rounded to a denormal, which twice the result shows."""
+    doubled = template.format(*(f"({each} * 2)" if at in _SCALED[i.op] else each for at, each in enumerate(row)))
+    if fraction := _FRACTIONS.get(element):
+        doubled = f"widen<{fraction}>(narrow({doubled}, {fraction}, Rounding::rn))"
+    return f"unless_tiny({template.format(*row)}, {_LEAST_NORMAL[element]}, [&] {{ return {doubled}; }})"
 
 
 @translates("setp set", " ".join([*_TESTS, *_COMBINATIONS, "ftz"]))
@@ -167,8 +182,8 @@ def _finished(value: str, element: str, i: Instruction, mode: str) -> str:
 
 
 def _flush(element: str, i: Instruction) -> Callable[[str], str]:
-    """A conversion flushes only its 32-bit side."""
-    if "ftz" not in i.flags or element not in FLOATS or (i.op == "cvt" and element != "f32"):
+    """A conversion flushes only its 32-bit side, and one to half precision flushes nothing."""
+    if "ftz" not in i.flags or element not in FLOATS or (i.op == "cvt" and (element != "f32" or i.types[0] == "f16")):
         return str
     return (f"flushed<{_FRACTIONS[element]}>({{}})" if element in _FRACTIONS else "flushed({})").format
 

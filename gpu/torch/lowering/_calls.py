@@ -13,7 +13,7 @@ from ...networks._code import FIRST_INPUT, WEIGHTS, NetworkCode, Obstacle
 from ...networks._weights import tensor_of
 from .._graphs import op_name
 from .._model import torch_dtype
-from .._symbols import formula
+from .._symbols import always, formula
 from .._trace import Traced
 from ._fuse import KERNEL, fuse, strides_for
 from ._layout import Layout, Place
@@ -90,6 +90,9 @@ class _Walk:
                 self.calls.append(inductor.call(kwargs, machine))
             elif node.target is torch.empty_strided:
                 values[node] = torch.empty_strided(*args, dtype=kwargs["dtype"], device="meta")
+            elif node.target is torch.as_strided:  # Inductor counts the offset from its operand, which may be a view
+                base, shape, strides, start = args
+                values[node] = base.as_strided(shape, strides, base.storage_offset() + start)
             elif node.target in (operator.getitem, *_MEASURES) or _is_arithmetic(node.target, args):
                 values[node] = node.target(*args, **kwargs)
             elif (view := _view(node.target, args, kwargs)) is not None:
@@ -107,7 +110,7 @@ def _is_arithmetic(op: Any, args: Sequence[Any]) -> bool:
 
 def _view(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The op's result, if it moves no data."""
-    if op is not torch.as_strided and not getattr(op, "is_view", False):
+    if not getattr(op, "is_view", False):
         return None
     result = op(*args, **kwargs)
     parts = result if isinstance(result, tuple | list) else [result]
@@ -129,12 +132,11 @@ def _place_outputs(
 ) -> None:
     """Kernels write straight into the caller's buffers. An output that is part of another tensor is copied there."""
     for memory, (tensor, spec) in enumerate(zip(outputs, code.outputs, strict=True), code.first_output):
-        count = tensor.numel()
+        if always((count := tensor.numel()) == 0):
+            continue
         if not tensor.is_contiguous() or tensor.dtype != torch_dtype(spec):
             raise NotImplementedError(f"an output of {spec} came with the strides {tensor.stride()}")
-        if count and (
-            tensor.untyped_storage() in places or tensor.untyped_storage().nbytes() != count * tensor.itemsize
-        ):
+        if tensor.untyped_storage() in places or tensor.untyped_storage().nbytes() != count * tensor.itemsize:
             source, tensor = tensor, _empty(tensor.shape, tensor.dtype)
             lines = [
                 "at = tl.program_id(0) * 1024 + tl.arange(0, 1024)",
