@@ -1,4 +1,4 @@
-"""A neural texture trains for a few seconds, and meanwhile runs between two draws in one command buffer."""
+"""A neural texture trains and runs between two draws, all in one command buffer."""
 
 import math
 from typing import Any
@@ -10,8 +10,8 @@ import gpu
 from .common import CODE, open_bridge, parser, require_packages, save
 
 SIDE, WIDTH, BATCH = 320, 64, 1024
-SHOWN_AFTER = (0, 30, 600)
-"""The numbers of training steps at which a frame is taken."""
+STEPS_A_FRAME, SHOWN = 8, (1, 4, 100)
+"""The frames that go into the picture."""
 TORUS_VERTICES = 6 * 96 * 48
 
 
@@ -25,7 +25,7 @@ def main() -> None:
         """The texture to learn: glazed tiles in waves of colour."""
         u, v = (math.tau * uv).unbind(-1)
         hue = 2 * u + v + 0.8 * torch.sin(3 * u - 2 * v)
-        glaze = 0.5 + 0.42 * torch.cos(hue[..., None] + torch.tensor([0.0, 1.3, 2.6], device=uv.device))
+        glaze = 0.5 + 0.42 * torch.cos(hue[..., None] + 1.3 * torch.arange(3, device=uv.device))
         joints = torch.sin(6 * u + 2 * v) * torch.sin(6 * u - 2 * v)
         return glaze * (0.25 + 0.75 * torch.sigmoid(12 * joints))[..., None]
 
@@ -49,7 +49,13 @@ def main() -> None:
         model = Texture().to(device)
         # Each pixel of the surface has u, v, and the diffuse and specular light.
         surface, colours = bridge.empty((SIDE, SIDE, 4), "f4"), bridge.empty((SIDE, SIDE, 3), "f4")
-        net = gpu.torch.compile(bridge, model.eval(), surface)
+
+        def loss() -> Any:
+            uv = torch.rand(BATCH, 2, device=device)
+            return nn.functional.mse_loss(model(uv), tiles(uv))
+
+        step = gpu.torch.compile_training(bridge, loss, torch.optim.Adam(model.parameters(), lr=0.01))
+        net = gpu.torch.compile(bridge, model.eval(), surface, weights=step)
 
         target, depth, frame = (
             bridge.image(width=SIDE, height=SIDE, format=name, label=label)
@@ -58,26 +64,23 @@ def main() -> None:
         torus = bridge.pipeline(vertex=CODE / "torus.vert", fragment=CODE / "torus.frag")
         light = bridge.pipeline(vertex=CODE / "screen.vert", fragment=CODE / "lit.frag")
         with bridge.record() as work:
+            for _ in range(STEPS_A_FRAME):
+                work.run(step, out=bridge.empty((), "f4"))
             work.draw(torus, count=TORUS_VERTICES, target=target, depth=depth, clear=0)
             work.copy(src=target, dst=surface)
             work.run(net, surface, out=colours)
             work.draw(light, surface, colours, count=3, target=frame, push=[SIDE])
         print(work.explain())
 
-        optimizer = torch.optim.Adam(model.train().parameters(), lr=0.01)
         frames, errors = [], []
-        for step in range(SHOWN_AFTER[-1] + 1):
-            if step in SHOWN_AFTER:
-                net.update(model)  # nothing is compiled or recorded again
-                work.submit()
+        for number in range(1, SHOWN[-1] + 1):
+            work.submit()
+            if number in SHOWN:
                 frames.append(frame.numpy())
+                step.read_back()  # only for the check
                 seen, shown = gpu.torch.tensor(surface), gpu.torch.tensor(colours)
                 torch.testing.assert_close(shown, model(seen).detach(), atol=1e-3, rtol=0)
                 errors.append((shown - tiles(seen[..., :2]))[seen[..., 2] > 0].abs().mean().item())
-            uv = torch.rand(BATCH, 2, device=device)
-            optimizer.zero_grad()
-            nn.functional.mse_loss(model(uv), tiles(uv)).backward()
-            optimizer.step()
 
     save(np.hstack(frames), options.out / "neural_texture.png")
     assert errors[-1] < errors[0] / 8, errors

@@ -49,6 +49,8 @@ class Late(NamedTuple):
     name: str
     offset: int
     encode: Callable[[object], bytes]
+    dtype: DType | None = None
+    """Where the value is plain numbers: their type, with their shape if there are several."""
 
 
 class Range(NamedTuple):

@@ -7,15 +7,19 @@ from typing import Any
 
 from .._dtypes import as_shape
 from ..code._sizes import evaluate
-from ._code import SCRATCH, NetworkCode
+from ._code import SCRATCH, WEIGHTS, NetworkCode
 from ._description import MAX_BYTES
 from ._shapes import axis_of
+from ._training import RATE, RATES, SKIPPED
 
 _POINTER = 8
 
 
 def check_code(code: NetworkCode) -> None:
     """What holds for all sizes, and `check_sizes` for those of the examples."""
+    for name, dtype in ((RATE, "float32"), (RATES, "float32"), (SKIPPED, "int64")) if code.state else ():
+        if not any((each.name, each.spec.dtype.name) == (name, dtype) and each.spec.nbytes for each in code.weights):
+            raise ValueError(f"it is a training step with no {dtype} {name}")
     for each in code.sizes.named:
         if not axis_of(each.name, code.inputs, code.sizes.example):
             raise ValueError(f"no input gives the size {each.name}")
@@ -54,7 +58,7 @@ def _check_arguments(code: NetworkCode, step: Any) -> None:
             raise ValueError(f"offset {at} of the arguments is no place for {what}")
         places.remove((at, size))
     for _, (memory, _, _), writes, *_ in step.relocations:
-        if writes and memory != SCRATCH and memory < code.first_output:
+        if writes and memory != SCRATCH and memory < code.first_output and not (memory == WEIGHTS and code.state):
             raise ValueError("the kernel writes to a weight or an input")
 
 

@@ -97,6 +97,13 @@ class NetworkCode:
     """The names in the model's state dict that are no weights of the network, where those are known."""
     attributes: tuple[tuple[str, str], ...] = ()
     """What the model's code reads besides tensors, by name. A model that brings new weights must agree with it."""
+    state: int = 0
+    """In a training step, how many of the weights each run replaces. They are the first."""
+
+    @property
+    def results(self) -> tuple[Spec, ...]:
+        """What its graph computes: the outputs, and then the new state."""
+        return (*self.outputs, *(weight.spec for weight in self.weights[: self.state]))
 
     @property
     def launches(self) -> tuple[Launch, ...]:
@@ -107,6 +114,11 @@ class NetworkCode:
     def weight_starts(self) -> tuple[int, ...]:
         """Where each weight begins in their memory, and where that ends."""
         return (0, *accumulate(padded(weight.spec.nbytes) for weight in self.weights))
+
+    def weight_range(self, name: str) -> slice:
+        """The bytes of the weight of that name. Raises `ValueError` if there is none."""
+        number = [weight.name for weight in self.weights].index(name)
+        return slice(start := self.weight_starts[number], start + self.weights[number].spec.nbytes)
 
     @property
     def first_output(self) -> int:

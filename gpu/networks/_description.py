@@ -64,6 +64,7 @@ def describe(builds: Sequence[NetworkCode], kernels: Sequence[Compiled]) -> dict
             spec(each.name, each.spec) | {"order": each.order, "required": each.required, "aliases": each.aliases}
             for each in code.weights
         ],
+        "state": code.state,
         "unused": code.unused,
         "attributes": [{"name": name, "value": value} for name, value in code.attributes],
         "kernels": len(kernels),
@@ -89,6 +90,7 @@ def from_version_1(description: Any) -> dict[str, object]:
         inputs=extended("inputs", lambda number: {"name": f"input_{number}"}),
         outputs=extended("outputs", lambda number: {"name": f"output_{number}"}),
         weights=extended("weights", lambda _: {"aliases": []}),
+        state=0,
         unused=None,
         attributes=[],
         builds=[build | {"launches": extended("launches", lambda _: {"numbers": []})}],
@@ -107,6 +109,7 @@ def read(description: Any, kernels: Sequence[Compiled]) -> tuple[NetworkCode, ..
         sizes=Sizes(named),
         input_names=_each(description, "inputs", lambda each: _text(each, "name")),
         output_names=_each(description, "outputs", lambda each: _text(each, "name")),
+        state=number(description, "state", len(field(description, "weights", list))),
         unused=None if description.get("unused") is None else _texts(description, "unused"),
         attributes=_each(description, "attributes", lambda each: (_text(each, "name"), _text(each, "value"))),
     )

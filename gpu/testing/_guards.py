@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from .._dtypes import DType
 from .._lifetime import Record, Resource, collect, new_lock
 from .._waiting import Deadline
-from ..interop.memory._buffer import Buffer, place
-from ..interop.memory._shared import copy_to_host, pool_of, track_of
+from ..interop.memory._buffer import Buffer, HeldBytes
+from ..interop.memory._shared import copy_to_host
 from ._failure import CheckError
 
 BEFORE = 4 << 10
@@ -24,19 +24,11 @@ _VARIANTS = 109
 _turns = itertools.count()
 
 
-class Allocation(Buffer):
+class Allocation(HeldBytes):
     """A checked buffer's bytes with both bands. It owns nothing, and stays usable after the user's buffer is closed."""
 
     def __init__(self, buffer: Buffer) -> None:
-        super().__init__(pool_of(buffer), BEFORE + buffer.nbytes + AFTER, "u1")
-        place(self, track_of(buffer), track_of(buffer).pointer, buffer.offset - BEFORE, listed=False)
-
-    @property
-    def closed(self) -> bool:
-        return not self._record.alive
-
-    def close(self) -> None:
-        pass
+        super().__init__(buffer, buffer.offset - BEFORE, BEFORE + buffer.nbytes + AFTER)
 
 
 class Guards(Resource):

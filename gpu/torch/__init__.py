@@ -4,5 +4,6 @@ from ._compile import compile
 from ._pool import buffer, pool
 from ._shipping import export
 from ._tensors import tensor
+from .training._compile import compile_training, export_training
 
-__all__ = ["buffer", "compile", "export", "pool", "tensor"]
+__all__ = ["buffer", "compile", "compile_training", "export", "export_training", "pool", "tensor"]

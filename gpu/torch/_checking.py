@@ -85,7 +85,7 @@ class Trials:
         for inputs in (each for values in sizes for each in self.inputs(values)):
             if id(inputs) not in self._references:
                 operands = [*self.weights, *(x.to(self._device) for x in inputs)]
-                self._references[id(inputs)] = Reference(self._graph, operands, len(self._traced.code.outputs))
+                self._references[id(inputs)] = Reference(self._graph, operands, len(self._traced.code.results))
             reference = self._references[id(inputs)]
             results = run(reference.operands[len(self.weights) :])
             if results is None or reference.differing(results) is not None:
@@ -103,7 +103,7 @@ class Trials:
             specs = [spec.at(values) for spec in code.inputs]
             samples = self._eager.samples(specs, 2 if values == code.sizes.example else 1)
             agrees = self._is_random or all(self._agrees(code, *sample) for sample in samples)
-            shapes = [spec.at(values).shape for spec in code.outputs]
+            shapes = [spec.at(values).shape for spec in code.results]
             agrees &= all([each.shape for each in sample.outputs] == shapes for sample in samples)
             self._inputs[key] = [sample.inputs for sample in samples] if agrees else None
         return self._inputs[key]
@@ -119,7 +119,7 @@ class Trials:
             if isinstance(error, torch.OutOfMemoryError):
                 raise
             return False
-        found_wrong_index = any(map(bool, results[len(code.outputs) :]))
+        found_wrong_index = any(map(bool, results[len(code.results) :]))
         return not found_wrong_index and Reference(graph, operands, len(outputs), outputs).differing(results) is None
 
 

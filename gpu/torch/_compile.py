@@ -13,10 +13,10 @@ from .._errors import ArgumentError, CompileError, Error, UnavailableError, Unsu
 from .._lifetime import creation
 from ..interop._bridge import Bridge, bridge_pool
 from ..interop._routes import QUEUE_ROUTES
-from ..interop.networks._network import Network
+from ..interop.networks._network import Network, check_lender
 from ..networks._code import NetworkCode, Obstacle, in_words
 from ._caching import cached_code
-from ._job import Job
+from ._job import Inference, Job, Subject
 from ._model import Model, headline
 from ._progress import Progress
 from ._settings import compiling, machine_for
@@ -33,6 +33,7 @@ def compile(
     dynamic_shapes: object = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
+    weights: Network | None = None,
     label: str | None = None,
 ) -> Network:
     """Make a `gpu.Network` of a model, and check it against eager PyTorch. The lowering is provisional.
@@ -48,6 +49,7 @@ def compile(
         dynamic_shapes: The axes whose lengths may change, as `torch.export.export` takes them. A string also names one.
         input_names: A name for each input, in place of those of the model's parameters and keys.
         output_names: The same for each output.
+        weights: A training step of this model. The network then reads the weights that it trains, with no copy.
 
     Raises:
         ArgumentError: The model is in training mode, or keeps state.
@@ -57,12 +59,17 @@ def compile(
     """
     if not isinstance(bridge, Bridge):
         raise ArgumentError(f"gpu.torch.compile takes a bridge and then the model, not a {type(bridge).__name__}")
-    pool = bridge_pool(bridge)
+    check_lender(bridge_pool(bridge), weights)
+    given = Model(model, examples, device_of(bridge), dynamic_shapes, input_names, output_names)
+    return build_network(bridge, Inference(given, plain_weights=weights is not None), label, weights)
+
+
+def build_network(bridge: Bridge, subject: Subject, label: str | None, lender: Network | None = None) -> Network:
+    """Trace, lower and check it for this bridge."""
+    pool, device = bridge_pool(bridge), device_of(bridge)
     pool.tracker.check()
-    device = device_of(bridge)
-    given = Model(model, examples, device, dynamic_shapes, input_names, output_names)
-    with Progress(given.name) as progress, compiling(device):
-        job = Job(given, pool, device, progress)
+    with Progress(subject.name) as progress, compiling(device):
+        job = Job(subject, pool, device, progress)
         code = _lowered(job, bridge, device) if bridge.route in QUEUE_ROUTES else job.without_kernels()
         if not code.launches and bridge.routes[-1] in QUEUE_ROUTES:
             raise UnsupportedError(
@@ -73,7 +80,7 @@ def compile(
         fallback = job.fallback if needs_pytorch else None
     if any(op == _BROKEN for op, _ in code.obstacles):
         warn(f"{code.name} takes the stream, since {in_words(code.obstacles)}", RuntimeWarning)
-    return creation(Network)(pool, code, dict(enumerate(job.traced.values)), fallback, label)
+    return creation(Network)(pool, code, dict(enumerate(job.values)), fallback, label, subject.source, lender)
 
 
 def device_of(bridge: Bridge) -> Any:

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols
 
@@ -39,29 +40,8 @@ class Exporter:
 
     def export(self, function: Callable[..., Any]) -> Any:
         """The exported program. Raises `CompileError`."""
-        name, printed = self._model.name, io.StringIO()  # a failed export prints its half-made graph
-        try:
-            with contextlib.redirect_stderr(printed), torch.no_grad():
-                program = self._export_somehow(function)
-        except Error:
-            raise
-        except GuardOnDataDependentSymNode as error:
-            raise CompileError(
-                f"{name} has control flow that depends on a tensor's values, and a network's steps are fixed: choose "
-                f"with torch.where, or {_USE_CALL}",
-                *_place(error),
-                log=str(error),
-            ) from error
-        except Exception as error:
-            given = ", ".join(map(str, self._model.free.inputs)) or "no inputs"
-            raise CompileError(
-                f"{name} cannot be traced on {given} ({headline(error)}): give examples of the shapes and types that "
-                f"it takes, or, if it leaves PyTorch, {_USE_CALL}",
-                *_place(error),
-                log=str(error),
-            ) from error
-        sys.stderr.write(printed.getvalue())
-        return program
+        with tracing(self._model), torch.no_grad():
+            return self._export_somehow(function)
 
     def plain(self, program: Any) -> Any:
         """The program with no op that changes a tensor, hides an index or stands for a mode such as autocast."""
@@ -109,7 +89,9 @@ class Exporter:
         failure = None
         try:
             program = self._export(function)
-            if not any("_functorch" in str(getattr(node.target, "__module__", "")) for node in program.graph.nodes):
+            homes = (str(getattr(node.target, "__module__", "")) for node in program.graph.nodes)
+            constants = (each for each in program.constants.values() if isinstance(each, torch.Tensor))
+            if not any("_functorch" in each for each in homes) and not any(map(is_functorch_wrapped_tensor, constants)):
                 return program
         except (Error, GuardOnDataDependentSymNode):
             raise
@@ -132,6 +114,33 @@ class Exporter:
         inputs = [node.meta["val"] for node in placeholders[len(placeholders) - len(specs) :]]
         self._fixed.update(self.symbols.learn(inputs, specs))
         return program
+
+
+@contextlib.contextmanager
+def tracing(model: Model) -> Iterator[None]:
+    """Raise what goes wrong in a trace of `model` as a `CompileError`."""
+    name, printed = model.name, io.StringIO()  # a failed export prints its half-made graph
+    try:
+        with contextlib.redirect_stderr(printed):
+            yield
+    except Error:
+        raise
+    except GuardOnDataDependentSymNode as error:
+        raise CompileError(
+            f"{name} has control flow that depends on a tensor's values, and a network's steps are fixed: choose "
+            f"with torch.where, or {_USE_CALL}",
+            *_place(error),
+            log=str(error),
+        ) from error
+    except Exception as error:
+        given = ", ".join(map(str, model.free.inputs)) or "no inputs"
+        raise CompileError(
+            f"{name} cannot be traced on {given} ({headline(error)}): give examples of the shapes and types that "
+            f"it takes, or, if it leaves PyTorch, {_USE_CALL}",
+            *_place(error),
+            log=str(error),
+        ) from error
+    sys.stderr.write(printed.getvalue())
 
 
 class _Entry(torch.nn.Module):  # type: ignore[misc]

@@ -74,14 +74,19 @@ class Fallback:
         if trials:
             self.seconds, self._function, self._first = min(trials, key=lambda trial: trial[0])
 
-    def __call__(self, addresses: Sequence[int], sizes: Mapping[str, int]) -> Callable[[], None]:
+    def __call__(
+        self, addresses: Sequence[int], sizes: Mapping[str, int], borrowed: Mapping[int, int]
+    ) -> Callable[[], None]:
         """A function that runs the network on the memories at these addresses, on the current stream."""
         code, count = self._code, len(self._code.inputs)
         specs = [spec.at(sizes) for spec in code.inputs + code.outputs]
         tensors = [*map(self._tensor, addresses[FIRST_INPUT:], specs)]
         alarm = self._bytes(addresses[-1], 1) if code.has_alarm else None
-        operands = [*self._weights(addresses[WEIGHTS]), *tensors[:count]]
-        once = partial(_run, self._function, operands, tensors[count:], alarm)
+        weights = self._weights(addresses[WEIGHTS])
+        for number, address in borrowed.items():
+            weights[number] = self._tensor(address, code.weights[number].spec)
+        targets = [*tensors[count:], *weights[: code.state]]
+        once = partial(_run, self._function, [*weights, *tensors[:count]], targets, alarm)
         captured: list[Any] = []
 
         def run() -> None:

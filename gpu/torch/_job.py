@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol
 
 from .._errors import KernelError
 from .._host import as_host_array
@@ -19,7 +19,7 @@ from ._fallback import Fallback
 from ._graphs import needs_the_host
 from ._model import Model
 from ._progress import Progress
-from ._trace import trace
+from ._trace import Traced, trace
 from ._trial import Reference
 from .lowering._source import Machine
 
@@ -27,13 +27,39 @@ _EMPTY = Obstacle("the model", "gives only empty tensors, so there is nothing to
 _WRONG = "gives other values in its generated kernel than in eager PyTorch"
 
 
+class Subject(Protocol):
+    """What becomes a network."""
+
+    name: str
+    source: Any
+    """For a training step, its `Source`."""
+
+    def traced(self) -> tuple[Model, Traced]:
+        """The model that eager PyTorch runs for comparison, and its graph."""
+
+
+class Inference:
+    """A model that only infers."""
+
+    source = None
+
+    def __init__(self, model: Model, *, plain_weights: bool = False) -> None:
+        self.name, self._model, self._plain_weights = model.name, model, plain_weights
+
+    def traced(self) -> tuple[Model, Traced]:
+        """See `Subject`."""
+        return self._model, trace(self._model, plain_weights=self._plain_weights)
+
+
 class Job:
     """Kernels are tried on the bridge of `pool`, and PyTorch's results for comparison come from `device`."""
 
-    def __init__(self, model: Model, pool: Pool, device: Any, progress: Progress) -> None:
+    def __init__(self, subject: Subject, pool: Pool, device: Any, progress: Progress) -> None:
         progress.say("tracing")
         self._pool, self._device, self._progress = pool, device, progress
-        self.traced = trace(model)
+        model, self.traced = subject.traced()
+        self.values = self.traced.first_values or self.traced.values
+        """What each weight starts as."""
         self.trials = Trials(model, self.traced, device)
 
     def without_kernels(self, *obstacles: Obstacle) -> NetworkCode:

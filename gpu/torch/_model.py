@@ -35,7 +35,10 @@ class Model:
         dynamic_shapes: Any = None,
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
+        *,
+        may_train: bool = False,
     ) -> None:
+        self._may_train = may_train
         self.name = name_of(given)
         if isinstance(given, str | os.PathLike):
             given = _load(os.fspath(given))
@@ -84,13 +87,16 @@ class Model:
         modules = [part for module in self.held.modules.values() for part in module.modules()]
         model, *copies = shadows([self.given, *modules], replacements)
         training = {id(made): part.training and not _is_graph(part) for made, part in zip(copies, modules, strict=True)}
+        for made, part in zip(copies, modules, strict=True) if self._may_train else ():
+            vars(made)["training"] = part.training
 
         def run(*inputs: Any) -> tuple[Any, ...]:
             remaining = iter(inputs)
             arguments = _map_leaves(self._examples, lambda _: next(remaining))
             count = len(arguments) - len(self._keywords)
             with contextlib.ExitStack() as stack:
-                stack.enter_context(self._refusing_training(training))
+                if not self._may_train:
+                    stack.enter_context(self._refusing_training(training))
                 stack.enter_context(torch.jit.optimized_execution(False))
                 if self._autocast is not None:
                     stack.enter_context(torch.autocast(self.device.type, self._autocast, cache_enabled=False))
@@ -140,7 +146,7 @@ class Model:
             if training[id(module)] if id(module) in training else module.training and module.state_dict():
                 raise ArgumentError(
                     f"{self.name} is in training mode (its {type(module).__name__} is), and a network only infers: "
-                    "call eval() on the model first. It may go back to train() once it is compiled"
+                    "call eval() on the model first, or use compile_training"
                 )
 
         with torch.nn.modules.module.register_module_forward_pre_hook(check):

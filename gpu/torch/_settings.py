@@ -42,7 +42,7 @@ def compiling(device: Any) -> Iterator[None]:
             for handler in {handler for logger in loggers for handler in logger.handlers}:
                 handler.addFilter(_drop)
                 stack.callback(handler.removeFilter, _drop)
-        stack.enter_context(patch("torch.export._trace._ignore_backend_decomps", _without_backends))
+        stack.enter_context(patch("torch.export._trace._ignore_backend_decomps", without_backends))
         layer = partial(_lstm_layer, decompositions.one_layer_lstm)
         stack.enter_context(patch.object(decompositions, "one_layer_lstm", layer))
         if device.type == "cuda":
@@ -86,8 +86,8 @@ def machine_for(target: int, multiprocessors: int, shared: int) -> Machine:
 
 
 @contextmanager
-def _without_backends() -> Iterator[None]:
-    """Export's own version also reads and resets the precision flags, which fails once `fp32_precision` is used."""
+def without_backends() -> Iterator[None]:
+    """Ops take their plain forms. Export's own version of this also resets precision flags, which can fail."""
     with ExitStack() as stack:
         for backend in ("mkldnn", "nnpack", "cudnn"):
             enable = getattr(torch._C, f"_set_{backend}_enabled")

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 
 import torch
 
-from .._errors import ArgumentError, CompileError, Error, UnavailableError, UnsupportedError, show
+from .._errors import CompileError, Error, UnavailableError, UnsupportedError
 from .._host import as_host_array
 from ..interop._bridge import Bridge, bridge_pool
 from ..networks import _file
 from ..networks._code import NetworkCode, in_words
-from ._job import Job
+from ..networks._targets import TARGETS, target_numbers
+from ._job import Inference, Job, Subject
 from ._model import Model, headline
 from ._progress import Progress
 from ._settings import compiling, machine_for
 
-_TARGETS = ("sm_75", "sm_80")
-"""Turing, and through its PTX everything from Ampere on."""
 _MULTIPROCESSORS = 64
 """Those of a middling card. They only decide how large tiles are."""
 _SHARED = 47 << 10
@@ -36,7 +34,7 @@ def export(
     dynamic_shapes: object = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
-    targets: Sequence[str] = _TARGETS,
+    targets: Sequence[str] = TARGETS,
 ) -> None:
     """Write a file for `Bridge.network`, with no GPU and with any build of PyTorch. It needs Triton.
 
@@ -49,25 +47,22 @@ def export(
     Raises:
         UnsupportedError: The model cannot run in a queue. The message names the op.
     """
-    name, numbers, host = _file.as_path(path), _numbers(targets), torch.device("cpu")
+    given = Model(model, examples, torch.device("cpu"), dynamic_shapes, input_names, output_names)
+    write_network(path, Inference(given), targets)
+
+
+def write_network(path: str | os.PathLike[str], subject: Subject, targets: Sequence[str]) -> None:
+    """Trace it, lower and check it for each target, and save it."""
+    name, numbers, host = _file.as_path(path), target_numbers(targets), torch.device("cpu")
     if find_spec("triton") is None:
         raise UnavailableError("gpu.torch.export needs Triton: pip install 'vkcuda[torch]'")
-    given = Model(model, examples, host, dynamic_shapes, input_names, output_names)
-    with Bridge(route="cpu") as bridge, Progress(given.name) as progress, compiling(host):
-        job = Job(given, bridge_pool(bridge), host, progress)
+    with Bridge(route="cpu") as bridge, Progress(subject.name) as progress, compiling(host):
+        job = Job(subject, bridge_pool(bridge), host, progress)
         # Later targets differ only in Triton's instructions, so an older form of the same kernels stands in for them.
         builds = {each: _build(job, each) for each in sorted({*numbers, min(numbers[-1], _CHECKED)})}
     code = builds[numbers[0]]
-    weights = {each.name: as_host_array(x.cpu()) for each, x in zip(code.weights, job.traced.values, strict=True)}
+    weights = {each.name: as_host_array(x.cpu()) for each, x in zip(code.weights, job.values, strict=True)}
     _file.save(name, [builds[each] for each in numbers], weights)
-
-
-def _numbers(targets: object) -> list[int]:
-    names = targets if isinstance(targets, list | tuple) else ()
-    found = [re.fullmatch(r"sm_([0-9]{2,3})", each) if isinstance(each, str) else None for each in names]
-    if not found or not all(each and int(each[1]) >= 75 for each in found):
-        raise ArgumentError(f"targets must list architectures from 'sm_75' on, not {show(targets)}")
-    return sorted({int(each[1]) for each in found if each})
 
 
 def _build(job: Job, target: int) -> NetworkCode:

@@ -33,6 +33,8 @@ class Traced:
     used: list[int]
     """Each weight's and input's position among the program's placeholders."""
     symbols: Symbols
+    first_values: list[Any] | None = None
+    """What the weights start as, where `values` are only for the checks."""
 
     @property
     def is_random(self) -> bool:
@@ -62,8 +64,16 @@ class Traced:
         return torch.fx.GraphModule(source, graph)
 
 
-def trace(model: Model) -> Traced:
-    """Export a copy of `model` that takes its weights as arguments."""
+def trace(model: Model, *, plain_weights: bool = False) -> Traced:
+    """Export a copy of `model` that takes its weights as arguments. With `plain_weights`, those lie in C order."""
+    traced = _trace_somehow(model)
+    if not plain_weights:
+        return traced
+    weights = tuple(each._replace(order=tuple(sorted(each.order))) for each in traced.code.weights)
+    return replace(traced, code=replace(traced.code, weights=weights))
+
+
+def _trace_somehow(model: Model) -> Traced:
     free = model.free
     try:
         return _trace(model)
@@ -76,7 +86,7 @@ def trace(model: Model) -> Traced:
 
 def _trace(model: Model) -> Traced:
     name, free = model.name, model.free
-    tensors = list({id(tensor): tensor for tensor in model.held.tensors.values() if _is_dense(tensor)}.values())
+    tensors = list({id(tensor): tensor for tensor in model.held.tensors.values() if is_dense(tensor)}.values())
     specs = [spec.at(free.traced) for spec in free.inputs]
     examples = [torch.empty(spec.shape, dtype=torch_dtype(spec), device=model.device) for spec in specs]
 
@@ -90,7 +100,7 @@ def _trace(model: Model) -> Traced:
         program = exporter.export(partial(run, copies))
         placeholders = program.graph.find_nodes(op="placeholder")
         first_input = len(placeholders) - len(examples)
-        if not _changed(program.graph, placeholders[first_input:]):
+        if not changes(program.graph, placeholders[first_input:]):
             break
 
     lifted = [program.constants[spec.target] for spec in program.graph_signature.input_specs if spec.target]
@@ -99,11 +109,11 @@ def _trace(model: Model) -> Traced:
         node.replace_all_uses_with(placeholders[places[id(tensor)]])
     program.graph_module.recompile()
     used = {i: tensor for i, tensor in enumerate([*lifted, *tensors]) if placeholders[i].users}
-    if not all(map(_is_dense, used.values())):
+    if not all(map(is_dense, used.values())):
         raise ArgumentError(f"{name} has a weight that is no dense tensor with values: load or convert it first")
     weights = _weights(model, used, placeholders)
     for position, weight in weights.items():
-        if _changed(program.graph, [placeholders[position]]):
+        if changes(program.graph, [placeholders[position]]):
             raise stateful(name, weight.name)
     outputs = [node.meta["val"] for node in program.graph.output_node().args[0]]
     program = exporter.plain(program)
@@ -128,7 +138,7 @@ def _weights(model: Model, used: Mapping[int, Any], placeholders: Sequence[Any])
     held, names, weights = model.held, defaultdict(list), dict[int, Weight]()
     for key, tensor in held.tensors.items():
         names[id(tensor)].append(key)
-    state = {key: held.tensors[key] for key in held.state if _is_dense(held.tensors.get(key))}
+    state = {key: held.tensors[key] for key in held.state if is_dense(held.tensors.get(key))}
     trained, read = ({tensor.untyped_storage() for tensor in each.values()} for each in (state, used))
     unread = [
         key for key, tensor in state.items() if tensor.is_floating_point() and tensor.untyped_storage() not in read
@@ -152,11 +162,12 @@ def _weights(model: Model, used: Mapping[int, Any], placeholders: Sequence[Any])
     return dict(sorted(weights.items(), key=lambda item: not item[1].required))
 
 
-def _is_dense(tensor: Any) -> bool:
+def is_dense(tensor: Any) -> bool:
+    """Whether it is an ordinary tensor that has values."""
     return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided and not tensor.is_meta
 
 
-def _changed(graph: Any, placeholders: Sequence[Any]) -> bool:
+def changes(graph: Any, placeholders: Sequence[Any]) -> bool:
     """Whether an op writes to these, or to views of them."""
     storages = {node.meta["val"].untyped_storage() for node in placeholders}
     for node in graph.nodes:
@@ -164,7 +175,7 @@ def _changed(graph: Any, placeholders: Sequence[Any]) -> bool:
             inner = getattr(graph.owning_module, parts[0].target).graph  # as under autocast or no_grad
             outer = node.args[node.args.index(parts[0]) + 1 :] if parts[0] in node.args else ()
             pairs = zip(outer, inner.find_nodes(op="placeholder"), strict=False)
-            if _changed(inner, [own for given, own in pairs if _lies_in(given, storages)]):
+            if changes(inner, [own for given, own in pairs if _lies_in(given, storages)]):
                 return True
         written = written_by(node.target, arguments(node)) if hasattr(node.target, "_schema") else ()
         if any(_lies_in(each, storages) for each in written):

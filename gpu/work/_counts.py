@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from .._dtypes import as_dtype
 from ..code._packed import Late, Param
 
+_WORD = as_dtype("u4")
 COUNTS = struct.Struct("<3I")
 
 
@@ -35,13 +37,13 @@ def counts_at(
         return check(given), []
     fixed = stand_in(given, least)
     if type(given) is Param:
-        return check(fixed), [Late(given.name, offset, lambda value: _words(check(value)))]
+        return check(fixed), [Late(given.name, offset, lambda value: _words(check(value)), _WORD)]
 
     def encode(axis: int, value: object) -> bytes:
         return _words([check((*fixed[:axis], value, *fixed[axis + 1 :]))[axis]])
 
     params = [(axis, each) for axis, each in enumerate(given) if type(each) is Param]
-    return check(fixed), [Late(each.name, offset + 4 * axis, partial(encode, axis)) for axis, each in params]
+    return check(fixed), [Late(each.name, offset + 4 * axis, partial(encode, axis), _WORD) for axis, each in params]
 
 
 def _words(counts: Sequence[int]) -> bytes:

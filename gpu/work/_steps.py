@@ -75,7 +75,7 @@ class Step(NamedTuple):
     def filled(self, values: Mapping[str, object]) -> bytes:
         """The argument block with a value for each `gpu.param`. Raises for one that does not fit."""
         block = self.data
-        for name, offset, encode in self.late:
+        for name, offset, encode, _ in self.late:
             encoded = encode(values[name])
             block = block[:offset] + encoded + block[offset + len(encoded) :]
         return block

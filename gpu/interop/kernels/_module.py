@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -232,6 +232,21 @@ class Function(Resource):
 
     def _details(self) -> str:
         return self._kernel.signature
+
+
+class Origin(NamedTuple):
+    """What an export needs to know of a function's module."""
+
+    identity: object
+    code: ModuleCode
+    has_variables: bool
+    has_host_variables: bool
+
+
+def code_of(function: Function) -> Origin:
+    """Where a function comes from."""
+    module = function._module
+    return Origin(module, module._code, module._globals is not None, bool(module._symbols))
 
 
 def kernel_of(function: Function) -> Kernel:

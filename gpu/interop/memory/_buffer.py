@@ -191,3 +191,21 @@ def place(buffer: Buffer, track: Track, pointer: int, start: int, listed: bool =
     track.belongs_to(buffer)
     if listed:
         buffer._pool.addresses.add(buffer, storage, pointer, track.offset)
+
+
+class HeldBytes(Buffer):
+    """Bytes of the memory that `buffer` lies in, from an offset as `Buffer.offset` counts them.
+
+    They can be read and written for as long as anything keeps that memory, even once its owner has closed it.
+    """
+
+    def __init__(self, buffer: Buffer, offset: int, nbytes: int) -> None:
+        super().__init__(buffer._pool, nbytes, "u1")
+        place(self, buffer._record, buffer._record.pointer, offset, listed=False)
+
+    @property
+    def closed(self) -> bool:
+        return not self._record.alive
+
+    def close(self) -> None:
+        pass

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
+
+import numpy as np
 
 from ..._dtypes import one_of
 from ..._errors import ArgumentError, UnsupportedError, show
 from ..._lifetime import name_of
-from ...vk.steps._transfers import copies
+from ...code._packed import Late, Param
+from ...networks._code import WEIGHTS
+from ...networks._training import RATE
+from ...vk.steps._transfers import copies, fill
 from ...work._access import Access
 from ...work._actions import Call
 from ...work._steps import Step, Use
 from .._routes import QUEUE_ROUTES, ROUTES
+from ..memory._buffer import Buffer
 from ..networks._network import Network
 from ..networks._operands import as_buffers, check_shapes, in_order, needing_copies, sizes_for
 from ..order._lending import check_shared
@@ -20,7 +27,7 @@ from ._routing import INLINE_REMEDY
 
 
 def run(
-    builder: BridgeBuilder, network: object, inputs: Sequence[object], out: object, route: str | None
+    builder: BridgeBuilder, network: object, inputs: Sequence[object], out: object, rate: object, route: str | None
 ) -> list[Step]:
     """The steps of `Verbs.run`: the network's own, between copies for the buffers that it cannot use where they lie."""
     if not isinstance(network, Network):
@@ -46,7 +53,24 @@ def run(
     used = [builder.scratch(each.shape, each.dtype) if needs_copy else each for each, needs_copy in copied]
     ends = zip(reads, used, strict=False), zip(used[len(reads) :], writes, strict=True)
     before, after = ([step for src, dst in pairs if src is not dst for step in copies(src, dst)] for pairs in ends)
-    return [*before, *way.steps(network._memories(sizes, used, builder.hold_private), sizes), *after]
+    memories, borrowed = network._memories(sizes, used, builder.hold_private)
+    if rate is not None:
+        if not code.state:
+            raise ArgumentError(f"lr= is for a training step, and {name} only infers: leave it out")
+        before += _set_rate(builder, memories[WEIGHTS][code.weight_range(RATE)].view("f4"), rate)
+    return [*before, *way.steps(memories, sizes, borrowed), *after]
+
+
+def _set_rate(builder: BridgeBuilder, place: Buffer, rate: object) -> list[Step]:
+    def checked(value: object) -> float:
+        if not isinstance(value, int | float | np.floating | np.integer) or not 0 <= value <= np.finfo("f4").max:
+            raise ArgumentError(f"lr must be a number from 0 up, or a gpu.param for one, not {show(value)}")
+        return float(value)
+
+    if not isinstance(rate, Param):
+        return fill(place, checked(rate), builder.stage)
+    late = Late(rate.name, 0, lambda value: struct.pack("<f", checked(value)), np.dtype("f4"))
+    return [step._replace(late=[late]) for step in fill(place, 0, builder.stage)]
 
 
 def call(builder: BridgeBuilder, function: object, resources: Sequence[object]) -> Step:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ...networks._code import NetworkCode
 from ..memory._buffer import Buffer
 from ..memory._pool import Pool
-from ..networks._network import Network
+from ..networks._network import Network, weights_of
 from ._recording import Recording
 
 _SAMPLES = 5
@@ -27,14 +27,15 @@ class Bench:
         self._pool, self._values, self._inputs = pool, values, inputs
 
     def results(self, code: NetworkCode) -> list[NDArray[Any]]:
-        """The outputs of one run. They start as NaN, so that what no kernel writes shows."""
-        with self._recorded(code, 1, poisoned=True) as (work, outputs):
+        """The outputs of one run, and the new state. Outputs start as NaN, so that what no kernel writes shows."""
+        with self._recorded(code, 1, poisoned=True) as (work, outputs, network):
             work.submit()
-            return [each.numpy() for each in outputs]
+            state = [*weights_of(network, None).values()][: code.state] if code.state else []
+            return [*(each.numpy() for each in outputs), *state]
 
     def each_launch(self, code: NetworkCode) -> list[float]:
         """The seconds that each takes by itself."""
-        with self._recorded(code, 1, timed=True) as (work, _):
+        with self._recorded(code, 1, timed=True) as (work, _, _):
             samples = []
             for _ in range(_SAMPLES):
                 work.submit()
@@ -43,7 +44,7 @@ class Bench:
 
     def whole(self, code: NetworkCode) -> float:
         """The seconds that one run takes, or more if another program is using the GPU."""
-        with self._recorded(code, _RUNS) as (work, _):
+        with self._recorded(code, _RUNS) as (work, _, _):
             samples = []
             for _ in range(_SAMPLES):
                 began = time.perf_counter()
@@ -54,7 +55,7 @@ class Bench:
     @contextmanager
     def _recorded(
         self, code: NetworkCode, runs: int, timed: bool = False, poisoned: bool = False
-    ) -> Iterator[tuple[Recording, list[Buffer]]]:
+    ) -> Iterator[tuple[Recording, list[Buffer], Network]]:
         pool = self._pool
         with ExitStack() as stack:
             network = stack.enter_context(Network(pool, code, self._values, None, None))
@@ -70,4 +71,4 @@ class Bench:
                     work.fill(buffer.reshape(-1).view("u1"), 255)
                 for _ in range(runs):
                     work.run(network, *inputs, out=outputs)
-            yield work, outputs
+            yield work, outputs, network

@@ -79,6 +79,7 @@ class Verbs(Recorder):
         /,
         *inputs: object,
         out: object,
+        lr: float | Param | None = None,
         route: Route | None = None,
         label: str | None = None,
     ) -> None:
@@ -87,12 +88,15 @@ class Verbs(Recorder):
         Buffers may come in tuples, dicts and dataclasses as the model's tensors did, or in one dict by name. An output
         may overwrite an input. `route` insists on one.
 
+        For a training step, `lr` is the learning rate of this run in place of the optimizer's. With several groups of
+        parameters it is the first group's, and the others keep their ratios to that.
+
         Raises:
             ArgumentError: A buffer has another shape or dtype, or a size is outside the network's range.
             UnsupportedError: It cannot run on that route, or would have to leave a renderer's command buffer.
         """
         self._builder.check_recording()
-        self._builder.add(_calling.run(self._builder, network, inputs, out, route), label)
+        self._builder.add(_calling.run(self._builder, network, inputs, out, lr, route), label)
 
     def call(self, function: Callable[..., object], /, *resources: Operand, label: str | None = None) -> None:
         """Run `function(*resources)` at each submit, at this place in the work, as if inside `on_cuda(*resources)`.

@@ -29,6 +29,9 @@ _POINTEES = {
     torch.float32: "fp32", torch.float64: "fp64",
 }  # fmt: skip
 _WARP = 32
+_PTX_VERSION = 87
+"""Drivers from 570 on read this. Triton would take its own assembler's, which may be newer than any driver."""
+_KNOWN_TO_THAT_VERSION = (75, 80, 86, 87, 89, 90, 100, 120)
 _one_parse = threading.Lock()
 _OPTIONS = {"debug": False, "sanitize_overflow": False, "enable_reflect_ftz": False}
 
@@ -79,6 +82,7 @@ def build(wanted: BuildJob, machine: Machine) -> Built | str:
     types = {name: kind for name, kind, _ in signature} | {name: "constexpr" for name, _ in variant.constants}
     multiples = {(function.arg_names.index(name),): [["tt.divisibility", by]] for name, _, by in signature if by > 1}
     options = {"num_warps": variant.warps, "num_stages": variant.stages, **_OPTIONS}
+    options |= {"ptx_version": _PTX_VERSION} if machine.target in _KNOWN_TO_THAT_VERSION else {}
     try:
         source = triton.compiler.ASTSource(function, types, dict(variant.constants), multiples)
         compiled = triton.compile(source, GPUTarget("cuda", machine.target, _WARP), options)

@@ -57,12 +57,14 @@ def schedule(traced: Traced, machine: Machine, device: Any) -> Schedule | tuple[
     starts += [Place(FIRST_INPUT + index, 0) for index in range(len(code.inputs))]
     places = {tensor.untyped_storage(): place for tensor, place in zip(operands, starts, strict=True)}
     _place_outputs(code, walk.outputs[: len(code.outputs)], walk.calls, places)
-    for wrong in walk.outputs[len(code.outputs) :]:
+    # The old state is replaced only when every kernel has read it.
+    walk.calls += map(_copy, walk.outputs[len(code.outputs) : len(code.results)], operands)
+    for wrong in walk.outputs[len(code.results) :]:
         alarm = _empty([1], torch.int32)
         places[alarm.untyped_storage()] = Place(code.first_output + len(code.outputs), 0)
         variant = Variant(function("alarm", 2, ["tl.store(p1, 1, mask=tl.load(p0) != 0)"]), (1, 1, 1), 1)
         walk.calls.append(own_call("check of the indices", [wrong, alarm], [variant], 1))
-    return Schedule(walk.calls, Layout(walk.calls, places, traced.symbols), len(walk.outputs) > len(code.outputs))
+    return Schedule(walk.calls, Layout(walk.calls, places, traced.symbols), len(walk.outputs) > len(code.results))
 
 
 class _Walk:
@@ -138,10 +140,16 @@ def _place_outputs(
             raise NotImplementedError(f"an output of {spec} came with the strides {tensor.stride()}")
         if tensor.untyped_storage() in places or tensor.untyped_storage().nbytes() != count * tensor.itemsize:
             source, tensor = tensor, _empty(tensor.shape, tensor.dtype)
-            lines = [
-                "at = tl.program_id(0) * 1024 + tl.arange(0, 1024)",
-                "tl.store(p1 + at, tl.load(p0 + at, mask=at < count), mask=at < count)",
-            ]
-            variant = Variant(function("copy", 2, lines, ["count"]), (formula(tiles(count, 1024)), 1, 1), 4)
-            calls.append(own_call("copy", [source, tensor], [variant], 1, {"count": count}))
+            calls.append(_copy(source, tensor))
         places.setdefault(tensor.untyped_storage(), Place(memory, 0))
+
+
+def _copy(source: Any, target: Any) -> KernelCall:
+    if not source.is_contiguous() or not target.is_contiguous():
+        raise NotImplementedError(f"a tensor with the strides {source.stride()} is copied to {target.stride()}")
+    lines = [
+        "at = tl.program_id(0) * 1024 + tl.arange(0, 1024)",
+        "tl.store(p1 + at, tl.load(p0 + at, mask=at < count), mask=at < count)",
+    ]
+    variant = Variant(function("copy", 2, lines, ["count"]), (formula(tiles(source.numel(), 1024)), 1, 1), 4)
+    return own_call("copy", [source, target], [variant], 1, {"count": source.numel()})

@@ -10,7 +10,7 @@ import torch
 from ...networks._code import DTYPES, Obstacle
 from .._graphs import arguments, draws, emit, needs_the_host, op_name, same_shape, value_of
 from .._indices import plain_indexing
-from . import _sampling, _sorting
+from . import _gradients, _sampling, _sorting
 from ._fuse import KEPT_WHOLE
 
 aten = torch.ops.aten
@@ -26,7 +26,21 @@ def decompositions() -> dict[Any, Any]:
     table = torch.export.default_decompositions().materialize()
     for op in (*KEPT_WHOLE, aten._unsafe_index.Tensor, aten._unsafe_index_put.default):
         table.pop(op, None)
-    return {**table, **plain_indexing(), **_sampling.DECOMPOSITIONS, **_sorting.DECOMPOSITIONS}
+    table[aten.pow.Scalar] = _power_of_two
+    return {
+        **table,
+        **plain_indexing(),
+        **_gradients.DECOMPOSITIONS,
+        **_sampling.DECOMPOSITIONS,
+        **_sorting.DECOMPOSITIONS,
+    }
+
+
+def _power_of_two(base: Any, exponent: Any) -> Any:
+    """Inductor has no kernel for powers of integers, and this one is common among the levels of a grid."""
+    if type(base) is not int or base != 2 or exponent.dtype != torch.int64:
+        return NotImplemented
+    return torch.where((exponent >= 0) & (exponent < 64), torch.ones_like(exponent) << exponent.clamp(0, 63), 0)
 
 
 def obstacles(graph: Any) -> Iterator[Obstacle]:

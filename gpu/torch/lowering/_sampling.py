@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
 from collections.abc import Sequence
@@ -153,6 +154,23 @@ def _grid_sample_3d(x: Any, grid: Any, nearest: int, padding: int, align_corners
         value = aten._unsafe_index(x.movedim(1, -1), [batch, *indices]).movedim(-1, 0) * math.prod(shares)
         total = total + torch.where(a & b & c, value, 0)
     return total.movedim(0, 1).to(x.dtype)
+
+
+class SampledByGathers(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Has autograd see `grid_sample` as gathers, whose gradients have kernels where its own has none."""
+
+    def __torch_function__(self, function: Any, _: object, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not torch.nn.functional.grid_sample:
+            return function(*args, **(kwargs or {}))
+        given = inspect.signature(function).bind(*args, **(kwargs or {}))
+        given.apply_defaults()
+        x, grid, mode, padding, align_corners = given.args
+        dtype = torch.promote_types(x.dtype, grid.dtype)
+        options = ("bilinear", "nearest", "bicubic").index(mode), ("zeros", "border", "reflection").index(padding)
+        sample = _grid_sample_3d if x.dim() == 5 else torch._decomp.decompositions.grid_sampler_2d
+        if torch.is_autocast_enabled(x.device.type):
+            dtype = dtype if x.is_cuda else torch.float32
+        return sample(x.to(dtype), grid.to(dtype), *options, bool(align_corners))
 
 
 DECOMPOSITIONS = {

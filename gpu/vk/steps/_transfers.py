@@ -75,7 +75,7 @@ def fill_buffer(dst: BufferRange, value: object, stage: Callable[[Any], BufferRa
         require_usage(dst, "TRANSFER_SRC")
         tile = stage(np.frombuffer(element * min(dst.size, _TILE), "u1"))
         return Step(Fill(dst, tile), _moving(tile, dst))
-    late = [Late(value.name, 0, lambda given: (encode(given) * 4)[:4])] if isinstance(value, Param) else []
+    late = [Late(value.name, 0, lambda given: (encode(given) * 4)[:4], dtype)] if isinstance(value, Param) else []
     return Step(Fill(dst), [use(dst, Access.TRANSFER, True)], word, late=late)
 
 

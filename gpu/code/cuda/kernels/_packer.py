@@ -83,6 +83,13 @@ class Packer:
             self._accept(array.dtype, array.dtype)
         return np.asarray(array).astype(array.dtype.newbyteorder("=")).tobytes()
 
+    def _plain_type(self) -> DType:
+        """The numbers that it holds, or else its raw bytes."""
+        element = self.type.dtype
+        if element is None or self.type.kind != "number":
+            return np.dtype(f"V{self.size}")
+        return element if element.itemsize == self.size else np.dtype((element, self.size // element.itemsize))
+
     def put(self, value: object, out: OpenBlock) -> None:
         """Check a value of any kind, and add it to a launch's arguments."""
         if isinstance(value, Operand):
@@ -96,7 +103,8 @@ class Packer:
             elif self._records or self._pointers:
                 out.relocations.extend(self._addresses(value, data))
         elif self.takes_late:
-            out.late.append(Late(value.name, self.offset, self._encode_late if self._pointers else self.encode))
+            encode, dtype = (self._encode_late, None) if self._pointers else (self.encode, self._plain_type())
+            out.late.append(Late(value.name, self.offset, encode, dtype))
         else:
             raise ArgumentError(f"{self.what} takes a buffer, and gpu.param stands only for scalars and structs")
 
