@@ -12,7 +12,7 @@ from typing import Any
 
 from . import interrupts
 from .__main__ import complain, describe_machine, reason_to_skip
-from .cases import networks, rovers
+from .cases import exported, networks, rovers, training
 from .contender import Case, Contender, Failure, Field
 from .report import Outcome, Row, Target, format_table, judge
 
@@ -49,6 +49,19 @@ def size_rows(name: str, title: str) -> list[Row]:
     ]
 
 
+def training_row(name: str, title: str) -> Row:
+    ours, theirs = (
+        contender(f"train {name}, {way}").python(training.frames, name, way) for way in ("ours", "compiled")
+    )
+    return Row(f"train-{name}", "gpu", title, "µs", ours, [Target("torch.compile", [theirs], "faster")], 5)
+
+
+def export_row(way: str, title: str, unit: str, against: str | None = None, bound: float = 1) -> Row:
+    ours, theirs = (contender(f"export {way}, {each}").python(exported.figures, each) for each in (way, against))
+    targets = [Target(against, [theirs], "at most", bound)] if against else []
+    return Row(f"export-{way.replace(' ', '-')}", "gpu", title, unit, ours, targets, 7)
+
+
 SAVED, COMPILED, EAGER = (
     contender(f"start, {way}").python(networks.first_result, way) for way in ("saved", "compiled", "eager")
 )
@@ -63,6 +76,16 @@ ROWS = [
     round_row("resnet-64", "ResNet-18, 64 images", "at most", 1.05, "torchvision"),
     *size_rows("convolutions", "Three convolutions"),
     *size_rows("unet", "The U-Net"),
+    training_row("mlp-14", "Train 64 → 5 × 64 → 16 on 2¹⁴ samples"),
+    training_row("mlp-18", "The same on 2¹⁸"),
+    training_row("grid", "Train the hash grid on 2¹⁸"),
+    training_row("convolutions", "Train two convolutions"),
+    export_row("c", "Three convolutions from C", "µs", "python", 1.02),
+    export_row("recording", "Recording them from C", "µs", "floor", 1.2),
+    export_row("create", "From create to the first result", "ms"),
+    export_row("sm_80 create", "The same from PTX", "ms"),
+    export_row("sm_80", "Untuned, for sm_80 and any size", "µs", "c", 1.3),
+    export_row("sm_75", "Untuned, for sm_75 and any size", "µs", "c", 1.3),
     Row("step", "gpu", "A step of the policy sample", "µs", STEP, [Target("on_cuda", STEP_ON_CUDA, "faster")], 7),
     Row(
         "start", "gpu", "A saved network's first result", "s", SAVED, [Target(WARM, [COMPILED], "faster", 5), PLAIN], 3

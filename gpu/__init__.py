@@ -40,6 +40,7 @@ if _typing.TYPE_CHECKING:
     from .code._packed import Param, param
     from .code.cuda._module import CompileOptions
     from .code.cuda._report import CompiledModule, KernelInfo, compile
+    from .export._export import export_c
     from .interop._bridge import Bridge
     from .interop._routes import Route
     from .interop.kernels._module import Function, Module
@@ -70,6 +71,7 @@ _HOMES = {
     ".code._packed": ["Param", "param"],
     ".code.cuda._module": ["CompileOptions"],
     ".code.cuda._report": ["CompiledModule", "KernelInfo", "compile"],
+    ".export._export": ["export_c"],
     ".interop._bridge": ["Bridge"],
     ".interop._routes": ["Route"],
     ".interop.memory._pointers": ["Pointers"],
@@ -140,6 +142,7 @@ __all__ = [
     "WaitTimeoutError",
     "Window",
     "compile",
+    "export_c",
     "live_objects",
     "param",
 ]

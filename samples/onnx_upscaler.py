@@ -66,7 +66,7 @@ def train_and_export(bridge: gpu.Bridge, path: Path) -> None:
         nn.functional.mse_loss(model(small[..., y : y + CROP, x : x + CROP]), wanted).backward()
         optimizer.step()
     path.parent.mkdir(parents=True, exist_ok=True)
-    names = {"input_names": ["small"], "output_names": ["large"], "dynamic_axes": {"small": {2: "height", 3: "width"}}}
+    names = {"input_names": ["low"], "output_names": ["high"], "dynamic_axes": {"low": {2: "height", 3: "width"}}}
     with warnings.catch_warnings(action="ignore"):  # the exporter that needs no further package calls itself deprecated
         torch.onnx.export(model.eval(), (small[:1],), path, dynamo=False, opset_version=17, **names)
 
@@ -110,7 +110,7 @@ def main() -> None:
         for each in (tiny, frame):
             each.work.submit(seconds=0)
         print(frame.work.explain())
-        (wanted,) = ReferenceEvaluator(str(path)).run(None, {"small": tiny.small.numpy()})
+        (wanted,) = ReferenceEvaluator(str(path)).run(None, {"low": tiny.small.numpy()})
         np.testing.assert_allclose(tiny.large.numpy(), wanted, atol=5e-3)
 
         truth, enlarged = render(bridge, WIDTH, HEIGHT, 0, 3), frame.small.numpy().repeat(2, 2).repeat(2, 3)

@@ -1,5 +1,6 @@
 """Every sample runs as a user would run it. Each checks its own answer, and says so last."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -29,7 +30,9 @@ PICTURES = {
     "slangpy_denoiser": 1,
     "onnx_upscaler": 1,
     "warp_cloth": 1,
+    "radiance_cache": 1,
 }
+WITH_PACKAGE = {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
 ON_A_GPU = pytest.mark.needs("cuda")
 SAMPLES = pytest.mark.skipif(standin.active(), reason="the stand-in driver has no textures")
 # SlangPy prints this for each extension of its own device that is newer than the validation layer.
@@ -73,7 +76,7 @@ def test_on_each_route(name, route, tmp_path):
         pytest.param("training", marks=pytest.mark.needs("torch")),
         pytest.param("neural_texture", marks=pytest.mark.needs("torch")),
         pytest.param("policy", marks=pytest.mark.needs("torch")),
-        pytest.param("onnx_upscaler", marks=pytest.mark.needs("torch", "onnx")),
+        pytest.param("radiance_cache", marks=pytest.mark.needs("torch")),
         pytest.param("warp_cloth", marks=pytest.mark.needs("warp")),
         pytest.param("triton_attention", marks=pytest.mark.needs("cuda", "torch", "triton")),
         pytest.param("slangpy_denoiser", marks=pytest.mark.needs("cuda", "torch", "triton", "slangpy")),
@@ -84,6 +87,22 @@ def test_on_the_best_route(name, tmp_path, request):
     assert_checked(lines)
     if request.config.getoption("--require-gpu"):
         assert ", route nv" in lines[0]
+
+
+@pytest.mark.needs("torch", "triton", "onnx")
+@pytest.mark.routes("cpu", "nvx")
+def test_the_upscaler_and_the_engine_that_ships_it(route, tmp_path):
+    assert_checked(run("onnx_upscaler", tmp_path, "--route", route), route)
+    settings = [f"-DPYTHON={sys.executable}", f"-DMODEL={tmp_path / 'upscaler.onnx'}"]
+    for words in (["-S", ROOT / "samples/engine", "-B", tmp_path, *settings], ["--build", tmp_path]):
+        result = subprocess.run(["cmake", *words], capture_output=True, text=True, env=os.environ | WITH_PACKAGE)
+        assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-3000:]
+    result = subprocess.run(["./engine", "upscaler.bin", "engine.ppm"], cwd=tmp_path, capture_output=True, text=True)
+    if route == "cpu":
+        assert result.returncode == 1 and "it needs to be NVIDIA's" in result.stderr
+    else:
+        assert result.stdout.splitlines()[-1].startswith("Checked: "), result.stdout + result.stderr
+        assert PIL.Image.open(tmp_path / "engine.ppm").size == (1280, 720)
 
 
 @pytest.mark.routes("cpu")

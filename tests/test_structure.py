@@ -20,12 +20,13 @@ MAY_IMPORT = {
     "cuda": {"base", "code"},
     "cpu": {"base", "code"},
     "interop": {"base", "code", "work", "networks", "vk", "cuda", "cpu"},
+    "export": {"base", "code", "work", "networks", "vk", "interop"},
     "torch": {"base", "code", "work", "networks", "cuda", "interop"},
-    "onnx": {"base", "interop", "torch"},
+    "onnx": {"base", "networks", "interop", "torch"},
     "slangpy": {"base", "code", "vk", "interop"},
     "window": {"base", "work", "vk", "cuda", "interop"},
     "testing": {"base", "code", "vk", "cuda", "cpu", "interop"},
-    "_cli": {"base", "code", "vk", "cuda", "cpu", "interop", "testing", "window"},
+    "_cli": {"base", "code", "networks", "export", "vk", "cuda", "cpu", "interop", "testing", "window"},
 }
 INTEROP_ORDER = ("_routes", "order", "kernels", "memory", "networks", "recording")
 

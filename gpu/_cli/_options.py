@@ -46,6 +46,15 @@ examples:
 
 """
 
+_EXPORT = """\
+Lower an ONNX model or an exported program for GPUs that this machine need not have, check it against PyTorch, and
+write it as a saved network or as C. By default the result runs on Turing and every later GPU."""
+_EXPORT_EXAMPLES = """\
+examples:
+  vkcuda export upscaler.onnx --shape low=1,3,540,960 --dtype float16 -o upscaler.vkn
+  vkcuda export upscaler.vkn --c engine/upscaler
+
+"""
 _RUN = """\
 Run one CUDA kernel or compute shader on .npy files and numbers. Give a kernel's
 arguments in order, and a shader's buffers in binding order or by name.
@@ -177,6 +186,25 @@ def _compile() -> _Parser:
     return parser
 
 
+def _export() -> _Parser:
+    parser = _Parser("vkcuda export", _EXPORT, _EXPORT_EXAMPLES + _EXIT_STATUS)
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="an .onnx file, a .pt2 file of torch.export's, or a saved network")
+    add("-o", "--output", type=Path, metavar="FILE", help="write a saved network here")
+    add("--c", type=Path, metavar="FOLDER/NAME", help="write NAME.h, NAME.c, NAME.bin and the runtime into FOLDER")
+    add("--target", action="append", metavar="sm_NN", help="an architecture; may be repeated (sm_75 and sm_80)")
+    add("--dtype", choices=["float16", "f2", "bfloat16"], help="convert a float32 ONNX model, and its inputs")
+    shape = _checked(_named_shape, lambda each: min(each[1]) > 0, "a name and its sizes, as in picture=1,3,540,960")
+    add("--shape", action="append", default=[], type=shape, metavar="NAME=N,N", help="a typical shape of an ONNX input")
+    add("--json", action="store_true", help="print one JSON object in place of text")
+    return parser
+
+
+def _named_shape(word: str) -> tuple[str, tuple[int, ...]]:
+    name, sizes = word.rsplit("=", 1)
+    return name, tuple(map(int, sizes.split(",")))
+
+
 def _add_preprocessor(add: Callable[..., object]) -> None:
     add("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro")
     add("-I", dest="include_dirs", action="append", default=[], metavar="FOLDER", help="look for includes here")
@@ -246,5 +274,6 @@ _COMMANDS = {
     "compile": ("build CUDA code with no GPU, and report on its kernels", _compile),
     "demo": ("step a simulation in CUDA, draw it in Vulkan, and check it", _demo),
     "doctor": ("say whether this machine can share a GPU, and what it lacks", _doctor),
+    "export": ("lower a model with no GPU, and write it as a saved network or as C", _export),
     "run": ("run one kernel or shader on .npy files", _run),
 }

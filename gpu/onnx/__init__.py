@@ -6,6 +6,6 @@ for _name in ("onnx", "torch"):
     if _find_spec(_name) is None:
         raise ModuleNotFoundError(f"gpu.onnx needs the package {_name}: pip install 'vkcuda[onnx]'", name=_name)
 
-from ._compile import compile  # noqa: E402
+from ._compile import compile, export  # noqa: E402
 
-__all__ = ["compile"]
+__all__ = ["compile", "export"]

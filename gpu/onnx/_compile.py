@@ -17,8 +17,10 @@ from .._host import as_host_array
 from ..interop._bridge import Bridge
 from ..interop.memory._buffer import Buffer
 from ..interop.networks._network import Network
+from ..networks._targets import TARGETS
 from ..torch._compile import compile as compile_module
 from ..torch._compile import device_of
+from ..torch._shipping import export as export_module
 from ._reading import ModelFile, Port
 from ._steps import Translated, Value
 from ._translate import Translator
@@ -62,6 +64,39 @@ def compile(
     device = device_of(bridge)
     with torch.autocast(device.type, enabled=False):  # the file and `dtype` say what the types are
         return compile_module(bridge, module.to(device), *given, **options, label=label)
+
+
+def export(
+    path: str | os.PathLike[str],
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    /,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dtype: object = None,
+    constants: Mapping[str, object] | None = None,
+    fixed_sizes: bool = False,
+    targets: Sequence[str] = TARGETS,
+) -> None:
+    """Write a file for `Bridge.network` or `gpu.export_c`, with no GPU. See `compile` and `gpu.torch.export`.
+
+    Args:
+        shapes: A typical shape for each input whose sizes the file leaves open, by name.
+        dtype: As for `compile`. Inputs of float32 then have this type too.
+    """
+    file, shapes = ModelFile(model), dict(shapes or {})
+    skipped = {*(constants or ()), *(each.name for each in file.model.graph.initializer)}
+    ports = [file.port(each) for each in file.model.graph.input if each.name not in skipped]
+    if unknown := shapes.keys() - {port.name for port in ports}:
+        raise ArgumentError(f"{file.name} has no input {show(min(unknown))}: it takes {', '.join(map(str, ports))}")
+    examples = {}
+    for port in ports:
+        if port.name not in shapes and (port.shape is None or port.free_axes):
+            raise ArgumentError(f"{file.name} takes {port}: give a typical shape for it, in shapes= or with --shape")
+        kind = as_dtype(dtype) if dtype is not None and port.dtype == np.float32 else port.dtype
+        examples[port.name] = np.broadcast_to(np.zeros((), kind), np.array(shapes.get(port.name, port.shape), int))
+    module, given, options = translate(model, [examples], dtype, constants, fixed_sizes)
+    with torch.autocast("cpu", enabled=False):
+        export_module(path, module, *given, **options, targets=targets)
 
 
 def translate(

@@ -20,7 +20,7 @@ public:
 private:
     stack_t previous;
     bool installed;
-    char memory[64 << 10];
+    alignas(16) char memory[64 << 10];
 };
 
 // Notes a Ctrl-C and passes it on. For Python's main thread only.
