@@ -110,6 +110,8 @@ def format_table(results: Sequence[Mapping[str, Any]]) -> str:
             theirs, ratio = _number(each["figure"], result["unit"]), _number(each["ratio"], "×")
             lines.append([*start, each["against"], theirs, ratio, each["target"], each["verdict"]])
             start = ["", ""]
+        if not result["comparisons"]:
+            lines.append([*start, *[""] * 5])
         if "on_interrupt_core" in result:
             lines.append(["  on the interrupt core", _number(result["on_interrupt_core"], result["unit"]), *[""] * 5])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

@@ -135,7 +135,9 @@ def test_the_torch_helper_is_pinned():
     assert {name: public_api.signature(getattr(gpu.torch, name)) for name in gpu.torch.__all__} == {
         "buffer": "(tensor, *, label=None)",
         "compile": "(bridge, model, /, *examples, dynamic_shapes=None, input_names=None, output_names=None, "
-        "label=None)",
+        "weights=None, label=None)",
+        "compile_training": "(bridge, loss, optimizer, /, *examples, clip_norm=None, label=None)",
+        "export_training": "(path, loss, optimizer, /, *examples, clip_norm=None, targets=('sm_75', 'sm_80'))",
         "export": "(path, model, /, *examples, dynamic_shapes=None, input_names=None, output_names=None, "
         "targets=('sm_75', 'sm_80'))",
         "pool": "(bridge)",
