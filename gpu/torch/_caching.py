@@ -10,7 +10,7 @@ from typing import Any
 from .. import __version__
 from ..code._cache import cached
 from ..networks import _file
-from ..networks._code import NetworkCode
+from ..networks._code import DTYPES, NetworkCode
 from ..networks._description import VERSION
 from ._trace import Traced
 
@@ -24,8 +24,10 @@ def cached_code(traced: Traced, device: Any, context: str, lower: Callable[[], N
     ops = [node.target for node in graph.graph.nodes if isinstance(node.target, torch._ops.OperatorBase)]
     if any(op.namespace not in ("aten", "prims", "higher_order") for op in ops):
         return lower()  # a user's op can change, and keep its name
-    # The key leaves out what only `update` reads, so that a flag which does not reach the graph costs no compile.
     code = traced.code
+    if any(spec.dtype.name not in DTYPES for spec in (*code.inputs, *code.outputs, *(w.spec for w in code.weights))):
+        return lower()  # which is quick, since no kernel takes that type. Nor does a file
+    # The key leaves out what only `update` reads, so that a flag which does not reach the graph costs no compile.
     key = [__version__, str(VERSION), torch.__version__, triton.__version__, context]
     key += [repr(replace(code, attributes=(), unused=None)), repr(torch._inductor.config.save_config_portable())]
     key += [part.code for part in graph.modules() if isinstance(part, torch.fx.GraphModule)]

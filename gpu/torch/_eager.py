@@ -113,6 +113,10 @@ class Careful(TorchDispatchMode):  # type: ignore[misc]
                 generator.manual_seed(0)
         if self._model is not None:
             self._refuse_writes(self._model, op, given)
+        if (pivots := given.get("pivots")) is not None and not pivots.abs().clamp(1, pivots.shape[-1]).equal(
+            pivots.abs()
+        ):
+            raise IndexError("a pivot is out of range")  # which LAPACK would follow out of its matrix
         if any(each.is_cuda for each in tensors) and _may_assert(op, tensors):
             host_args, host_kwargs = tree_map_only(torch.Tensor, lambda x: x.to("cpu", copy=True), (args, kwargs))
             with suppress(NotImplementedError):  # the CPU lacks the op, or this type for it

@@ -60,6 +60,8 @@ def needs_the_host(node: Any) -> bool:
     values = torch.utils._pytree.tree_leaves(node.meta.get("val"))
     if any(isinstance(each, (torch.Tensor, *_SYMBOLIC)) and free_unbacked_symbols(each) for each in values):
         return True
+    if op_name(node.target) in ("aten.linalg_eig", "aten.linalg_eigvals", "aten._linalg_eigvals"):
+        return True
     return node.target in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
 
 

@@ -137,7 +137,7 @@ class Job:
         def run(graph: Any, operands: Sequence[Any]) -> Sequence[Any] | None:
             traced = trace(Model(partial(_call, graph.forward, *operands[:count]), operands[count:], self._device))
             code = lower(traced, machine, self._device, None, self._progress)
-            return self._results(code, traced.values, operands[count:]) if code.launches else None
+            return self._results(code, traced.values, operands[count:]) if code.launches else graph(*operands)
 
         return miss.first_wrong_op(run)
 

@@ -10,11 +10,12 @@ import itertools
 import operator
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_map_only
 
 from ._eager import Careful
@@ -84,7 +85,8 @@ class Reference:
         return self._run(None)
 
     def _run(self, seed: int | None) -> Sequence[Any]:
-        with Careful():
+        # PyTorch's own ways to run attention disagree on a row that is masked throughout, so either's result passes.
+        with Careful(), sdpa_kernel(SDPBackend.MATH) if seed == 0 else nullcontext():
             return _Run(self._graph, seed).run(*self.operands)[: self._count]  # type: ignore[no-any-return]
 
 
