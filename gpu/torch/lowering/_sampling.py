@@ -72,8 +72,16 @@ def _bilinear(x: Any, sizes: Sequence[int] | None, align_corners: bool, factors:
         if factors and 1 < factors[axis] < 2:  # the CPU copies an axis that keeps its size, and CUDA only a whole image
             kept = [steps.new_full((), new[each]) == x.shape[each + 2] for each in (0, 1)]
             source = torch.where(kept[axis] if x.is_cpu else kept[0] & kept[1], steps, source)
-        before = source.long().clamp(max=old - 1)
-        share = (source - before).view(-1, *[1] * (2 - axis))
+        before = source.int().clamp(max=old - 1)
+        share = source - before
+        if factors and factors[axis] in (2, 4, 8) and not align_corners:
+            # These are exact in integers, which Triton can follow, so that it loads many channels at once.
+            # Shifts keep Inductor from making one index expression of it, which it then fails to bound.
+            parts = 2 * int(factors[axis])
+            doubled = torch.arange(new[axis], dtype=torch.int32, device=y.device) << 1
+            scaled = (doubled + 1 - parts // 2).clamp(min=0)
+            before, share = scaled >> int(math.log2(parts)), (scaled & parts - 1).to(y.dtype) * (1 / parts)
+        share = share.view(-1, *[1] * (2 - axis))
         y = _along(y, axis + 1, before) * (1 - share) + _along(y, axis + 1, (before + 1).clamp(max=old - 1)) * share
     return y.to(x.dtype).movedim(-1, 1)
 
