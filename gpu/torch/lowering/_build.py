@@ -78,13 +78,13 @@ def build(wanted: BuildJob, machine: Machine) -> Built | str:
 
     variant, signature = wanted
     function = triton.jit(_define(variant.function)) if isinstance(variant.function, str) else variant.function
-    function.parse = partial(_parsed, type(function).parse, function)
     types = {name: kind for name, kind, _ in signature} | {name: "constexpr" for name, _ in variant.constants}
     multiples = {(function.arg_names.index(name),): [["tt.divisibility", by]] for name, _, by in signature if by > 1}
     options = {"num_warps": variant.warps, "num_stages": variant.stages, **_OPTIONS}
     options |= {"ptx_version": _PTX_VERSION} if machine.target in _KNOWN_TO_THAT_VERSION else {}
     try:
         source = triton.compiler.ASTSource(function, types, dict(variant.constants), multiples)
+        source.hash, source.make_ir = partial(_alone, source.hash), partial(_alone, source.make_ir)
         compiled = triton.compile(source, GPUTarget("cuda", machine.target, _WARP), options)
     except (triton.TritonError, RuntimeError) as error:  # another variant may suit this target
         return f"has a kernel that Triton {triton.__version__} cannot compile ({headline(error)})"
@@ -119,10 +119,13 @@ def launch(call: KernelCall, built: Built, layout: Layout) -> Step:
     return Step(action, (), bytes(arguments), tuple(relocations), numbers=tuple(numbers))
 
 
-def _parsed(parse: Callable[[Any], Any], function: Any) -> Any:
-    """Python 3.11 keeps one count of depth for all threads that build syntax trees, and fails if two do so at once."""
+def _alone(stage: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Run a stage of Triton's that parses the kernel and the functions that it calls.
+
+    Python 3.11 keeps one count of depth for all threads that build syntax trees, and fails if two do so at once.
+    """
     with _one_parse:
-        return parse(function)
+        return stage(*args, **keywords)
 
 
 def _define(source: str) -> Any:
