@@ -1,5 +1,8 @@
 """Triton's `@jit` functions, on every route and under the sanitizer."""
 
+import runpy
+import shutil
+
 import numpy as np
 import pytest
 
@@ -133,3 +136,11 @@ def test_the_sanitizer_names_the_python_line(sanitized):
     x, out = sanitized.array(random(200), label="x"), sanitized.zeros(200, "f4")
     with finds(unmasked.fn, r"out of bounds.*Buffer 'x'.*\(argument x\)"):
         launch(sanitized, unmasked, 1, None, x, out, 200, constants={"BLOCK": 256})
+
+
+def test_a_copy_of_a_file_is_named_itself(sanitized, tmp_path):
+    x, out = sanitized.array(random(200)), sanitized.zeros(200, "f4")
+    launch(sanitized, unmasked, 1, None, sanitized.zeros(256, "f4"), out, 200, constants={"BLOCK": 256})
+    copy = runpy.run_path(shutil.copy(__file__, tmp_path), run_name=__name__)["unmasked"]
+    with pytest.raises(gpu.KernelError, match=tmp_path.name):
+        launch(sanitized, copy, 1, None, x, out, 200, constants={"BLOCK": 256})

@@ -165,6 +165,9 @@ class TritonFunction(PythonKernel):
         def generate(target: int, driver_version: int | None) -> ModuleCode:
             with self.compiling("Triton"):
                 source = Source(function, signature, constants, attributes)
+                # Triton's cache would give a copy of this file the line information of the original.
+                key = f"{source.hash()}-{function.fn.__code__.co_filename!a}"
+                source.hash = lambda: key
                 settings = {"debug": bool(function.debug)} | options
                 return from_triton(triton.compile(source, GPUTarget("cuda", target, 32), settings))
 
