@@ -417,7 +417,7 @@ def test_parameters_give_the_same_bytes_as_values():
     a, v, y, column = map(gpu.param, late)
     data, _, parameters = Interface([code]).push.arguments((a, v, (5, y), (column, (9, 10))))
     data = bytearray(data)
-    for name, offset, encode in parameters:
+    for name, offset, encode, _ in parameters:
         encoded = encode(late[name])
         data[offset : offset + len(encoded)] = encoded
     assert data == Interface([code]).push.arguments((1, (2, 3, 4), (5, 6), ((7, 8), (9, 10)))).data

@@ -69,18 +69,21 @@ def test_a_wait_at_a_bound_for_a_value_that_nobody_has_submitted_ends(bridge, mo
     assert (x.numpy() == 1).all()
 
 
-def test_a_longer_timeout_waits_at_a_bound_for_another_threads_signal(bridge, monkeypatch):
-    x, semaphore = bridge.zeros(4, "i4"), bridge.semaphore()
-    work = recorded(bridge, "fill", x, 3)
-    assert semaphore.handle
-    bridge.wait(semaphore, x, value=1, trusted=True)
-    work.submit()
-    bridge.max_submissions = 1
-    monkeypatch.setattr(_bounds, "_PATIENCE", 0)
-    (timer := threading.Timer(0.1, semaphore.signal, [1])).start()
-    work.submit(timeout=60)
-    timer.join()
-    assert x.numpy().tolist() == [3] * 4
+@pytest.mark.filterwarnings("ignore:the NVIDIA driver")
+def test_a_longer_timeout_waits_at_a_bound_for_another_threads_signal(monkeypatch):
+    """Validation is off, since layer 1.3.239 at times stalls on a signal from the host that another thread awaits."""
+    with gpu.Bridge(allow_cpu=True) as bridge:
+        x, semaphore = bridge.zeros(4, "i4"), bridge.semaphore()
+        work = recorded(bridge, "fill", x, 3)
+        assert semaphore.handle
+        bridge.wait(semaphore, x, value=1, trusted=True)
+        work.submit()
+        bridge.max_submissions = 1
+        monkeypatch.setattr(_bounds, "_PATIENCE", 0)
+        (timer := threading.Timer(0.1, semaphore.signal, [1])).start()
+        work.submit(timeout=60)
+        timer.join()
+        assert x.numpy().tolist() == [3] * 4
 
 
 def test_work_that_is_only_slow_is_waited_for_at_a_bound(bridge, monkeypatch):
