@@ -4,6 +4,7 @@ import pytest
 
 import gpu
 from gpu.networks import _file
+from gpu.testing import CheckedBridge
 
 pytest.importorskip("torch")
 
@@ -27,6 +28,15 @@ def exactly(bridge, net, model, *inputs):
 def test_the_kernels_of_models_with_no_gpu(bridge, lower, name):
     model, inputs = models.build(name)
     check(bridge, lower(model, *inputs), model, *inputs)
+
+
+@pytest.mark.routes("cpu")
+@pytest.mark.parametrize("name", ["unet", "products", "attention"])
+def test_generated_kernels_under_the_sanitizer(device, tmp_path, name):
+    model, inputs = models.build(name)
+    gpu.torch.export(tmp_path / "net.vkn", model, *inputs, targets=["sm_80"])
+    with CheckedBridge(device, sanitize=True) as bridge:
+        check(bridge, bridge.network(tmp_path / "net.vkn"), model, *inputs)
 
 
 def test_resizing_by_fractions_takes_the_pixels_that_eager_does(bridge, lower, where):
