@@ -9,13 +9,12 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._dtypes import DType, as_dtype
+from ._dtypes import DType, as_dtype, packed_strides
 from ._errors import ArgumentError
 from ._host import is_tensor
 from ._lifetime import Record
@@ -154,7 +153,7 @@ class Foreign(NamedTuple):
     @property
     def contiguous(self) -> bool:
         """Whether the elements lie in C order without gaps."""
-        packed = _packed_strides(self.shape, self.dtype)
+        packed = packed_strides(self.shape, self.dtype.itemsize)
         return 0 in self.shape or all(
             n == 1 or a == b for n, a, b in zip(self.shape, self.strides, packed, strict=True)
         )
@@ -217,7 +216,7 @@ def _from_dlpack(obj: Any, stream: int) -> Foreign:
         # CuPy divides a negative stride as if it were unsigned. Wrapping to 64 bits gives it back.
         strides = tuple(ctypes.c_int64(stride * dtype.itemsize).value for stride in tensor.strides[: tensor.ndim])
     else:
-        strides = _packed_strides(shape, dtype)
+        strides = packed_strides(shape, dtype.itemsize)
     ordinal = tensor.device_id if tensor.device_type == CUDA else None
     pointer = tensor.data + tensor.byte_offset
     return Foreign(pointer, shape, strides, dtype, bool(flags & _READ_ONLY), ordinal, None, capsule)
@@ -230,7 +229,7 @@ def _from_interface(obj: object, interface: Any, stream: int) -> Foreign:
         dtype = np.dtype(interface["typestr"])
         if dtype.kind == "V" and any(field[0] for field in interface.get("descr", ())):
             dtype = np.lib.format.descr_to_dtype(interface["descr"])
-        strides = tuple(map(int, interface.get("strides") or _packed_strides(shape, dtype)))
+        strides = tuple(map(int, interface.get("strides") or packed_strides(shape, dtype.itemsize)))
         pointer = int(pointer or 0)
     except (KeyError, TypeError, ValueError) as error:
         raise ArgumentError(f"the __cuda_array_interface__ of {type(obj).__name__} is malformed: {error!r}") from None
@@ -242,7 +241,3 @@ def _from_interface(obj: object, interface: Any, stream: int) -> Foreign:
     producer = _LEGACY_STREAM if producer == 0 else producer
     pending = None if producer == stream else producer
     return Foreign(pointer, shape, strides, as_dtype(dtype), bool(readonly), None, pending, obj)
-
-
-def _packed_strides(shape: Sequence[int], dtype: DType) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))

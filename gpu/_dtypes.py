@@ -43,6 +43,11 @@ def as_shape(shape: ShapeLike) -> tuple[int, ...]:
     return sizes
 
 
+def packed_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """The strides of a dense array in C order, in the unit of `itemsize`."""
+    return tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
+
+
 def whole_number(value: Any, what: str, least: int = 0, most: int = (1 << 64) - 1) -> int:
     """Check that `value` is an integer in a range, ends included."""
     try:

@@ -12,6 +12,7 @@ from typing import Any
 from .._errors import ArgumentError, CompileError, UnsupportedError
 from ..code._packed import Late, Range, Relocation
 from ..code.cuda._module import ModuleCode, load
+from ..code.cuda._report import QUEUE_SHARED_BYTES
 from ..code.cuda.kernels._kernel import Kernel
 from ..work._actions import Launch
 from ..work._steps import Step
@@ -20,7 +21,6 @@ from ._plan import Code, Image
 _DRIVER = 13000
 """PTX is labelled for this version of CUDA, not for the compiler's own, which older drivers would refuse."""
 _ALL_TARGETS = (121, 120, 110, 103, 100, 90, 89, 87, 86, 80, 75)
-_SHARED = 47 << 10
 _MOST_BYTES, _MOST_PARAMETERS = 4096, 1024
 _BLOCK, _MOST_BLOCKS = 256, 4096
 
@@ -29,8 +29,10 @@ def as_code(kernels: Sequence[Kernel], images: Sequence[Image], shared: int) -> 
     """One kernel, from what each of its images says of it. `shared` is the most dynamic memory that it is given."""
     first, static = kernels[0], max(each.static_shared for each in kernels)
     obstacle = next((each.stream_only for each in kernels if each.stream_only), None)
-    if static + shared > _SHARED:
-        obstacle = f"it needs {static + shared:,} bytes of shared memory, and a Vulkan queue allows {_SHARED:,}"
+    if static + shared > QUEUE_SHARED_BYTES:
+        obstacle = (
+            f"it needs {static + shared:,} bytes of shared memory, and a Vulkan queue allows {QUEUE_SHARED_BYTES:,}"
+        )
     if first.size > _MOST_BYTES or len(first.parameters) > _MOST_PARAMETERS:
         obstacle = f"it has more than {_MOST_BYTES:,} bytes of arguments: put them in a buffer"
     if obstacle:

@@ -10,6 +10,7 @@ import torch
 
 from .._errors import CompileError, Error, UnavailableError, UnsupportedError
 from .._host import as_host_array
+from ..code.cuda._report import QUEUE_SHARED_BYTES
 from ..interop._bridge import Bridge, bridge_pool
 from ..networks import _file
 from ..networks._code import NetworkCode, in_words
@@ -21,7 +22,6 @@ from ._settings import compiling, machine_for
 
 _MULTIPROCESSORS = 64
 """Those of a middling card. They only decide how large tiles are."""
-_SHARED = 47 << 10
 _CHECKED = 80
 """The newest target whose code the cpu route runs."""
 
@@ -66,7 +66,7 @@ def write_network(path: str | os.PathLike[str], subject: Subject, targets: Seque
 
 
 def _build(job: Job, target: int) -> NetworkCode:
-    machine, obstacle = machine_for(target, _MULTIPROCESSORS, _SHARED), job.trials.obstacle
+    machine, obstacle = machine_for(target, _MULTIPROCESSORS, QUEUE_SHARED_BYTES), job.trials.obstacle
     try:
         code = job.without_kernels(obstacle) if obstacle else job.lowered(machine, timed=False)
         code = job.checked(code, machine) if target < 90 else code

@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,6 +14,7 @@ from numba.cuda import types
 from numba.cuda.np.numpy_support import as_dtype, from_dtype
 
 from ...._array import DeviceArray
+from ...._dtypes import packed_strides
 from ...._errors import ArgumentError, UnsupportedError, show
 from ..._packed import Param
 from ..._scalars import plain, refuse
@@ -98,7 +98,7 @@ class NumbaKernel(PythonKernel):
             if kind.layout == "F" and kind.ndim > 1:
                 raise ArgumentError(f"{what} is declared in Fortran's order, and buffers are in C's")
             itemsize, shape = value.dtype.itemsize, value.shape
-            strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(kind.ndim)]
+            strides = packed_strides(shape, itemsize)
             yield from ((what, _INDEX, each) for each in (0, 0, value.size, itemsize))  # it has no owner and no parent
             yield what, pointer(CType(str(kind.dtype), "void", align=value.dtype.alignment)), value
             yield from ((what, _INDEX, each) for each in (*shape, *strides))

@@ -14,7 +14,7 @@ import warp
 from warp._src import codegen, types
 
 from ...._array import DeviceArray
-from ...._dtypes import DType, as_dtype
+from ...._dtypes import DType, as_dtype, packed_strides
 from ...._errors import ArgumentError, UnsupportedError, show
 from ..._packed import Param
 from ..._scalars import plain, refuse
@@ -156,8 +156,7 @@ class _Array(Member):
                 f"{self._what} takes records laid out as {self._name}, not {given.dtype}: make the buffer with "
                 f"dtype=np.dtype({self._name}.numpy_dtype())"
             )
-        step = self._dtype.itemsize * math.prod(self._inner)
-        strides = [step * math.prod(shape[axis + 1 :]) for axis in range(self._ndim)]
+        strides = packed_strides(shape, self._dtype.itemsize * math.prod(self._inner))
         if max(*shape, *strides) >= 1 << 31:
             raise ArgumentError(f"{self._what} cannot be {given!r}: Warp's sizes and strides must be below 2**31")
         padding = [0] * (4 - self._ndim)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -11,7 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from ...._array import DeviceArray
-from ...._dtypes import DType
+from ...._dtypes import DType, packed_strides
 from ...._errors import ArgumentError, show
 from ...._host import is_tensor
 from ..._packed import Param
@@ -240,7 +239,7 @@ class Struct(Composite):
         shape, rank = buffer.shape, self._members["sizes_"][0].type.count
         if len(shape) != rank:
             raise ArgumentError(f"{self.what} takes a buffer with {rank} dimensions, not {buffer!r}")
-        return {"data_": buffer, "sizes_": shape, "strides_": [math.prod(shape[axis + 1 :]) for axis in range(rank)]}
+        return {"data_": buffer, "sizes_": shape, "strides_": packed_strides(shape, 1)}
 
     @cached_property
     def _has_union(self) -> bool:
