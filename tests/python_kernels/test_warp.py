@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gpu
+from tests.support import standin
 
 from .helpers import finds, launch, random
 
@@ -238,6 +239,7 @@ def test_what_warp_cannot_compile_is_a_compile_error(bridge):
         launch(bridge, mistyped, 1, None, bridge.zeros(1, "f4"))
 
 
+@pytest.mark.skipif(standin.active(), reason="Warp's own launches need more of a driver than the stand-in has")
 def test_warp_launches_on_buffers_before_and_after_a_recording_has_used_its_kernel(bridge, route):
     device = wp.get_device("cpu" if route == "cpu" else "cuda")
     x, out = bridge.array([[1, 2]], "f4"), bridge.zeros((1, 2), "f4")

@@ -27,8 +27,8 @@ Logged events are "context", "module", "launch", "copy", "event", "physical memo
 "map image", "surface", "texture", "import semaphore", "signal", "wait" and "d3d11 device".
 
 Streams run on threads, and calls return as early as CUDA's rules allow. A kernel that this process built from CUDA C++
-runs on the package's host executor; any other is checked and logged. Arrays hold no texels, captured work is dropped,
-PTX is checked for its header and instruction names only, and a fatbin is taken on trust.
+or Python runs on the package's host executor; any other is checked and logged. Arrays hold no texels, captured work is
+dropped, PTX is checked for its header and instruction names only, and a fatbin is taken on trust.
 
 The test layer is on too, and completes a simulated NVIDIA machine: lavapipe has the UUID of device 0, an H100's three
 queue families, and timeline semaphores that can be shared, also between processes. Each side imports the other's

@@ -28,7 +28,7 @@ def _remember_builds(module_code, package):
 
     def remembering(code, *arguments, **keywords):
         binary = build(code, *arguments, **keywords)
-        if code.kind == "source":
+        if code.kind == "source" or code.hints.files:  # the second holds for kernels written in Python
             __import__("standin_kernels").remember(package, code, binary)
         return binary
 
