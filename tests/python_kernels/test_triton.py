@@ -55,6 +55,20 @@ def unmasked(x, out, n, BLOCK: tl.constexpr):
     tl.store(out + i, value, mask=i < n)
 
 
+@triton.jit
+def in_place(x, totals, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.exp(tl.load(x + i, mask=i < n, other=0.0) * 0.5)
+    tl.store(x + i, value, mask=i < n)
+    tl.store(totals + tl.program_id(0), tl.load(totals + tl.program_id(0)) + 1)
+
+
+@triton.jit
+def shifted(x, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(x + i, tl.load(x + i + 1))  # faulty
+
+
 def check_softmax(bridge):
     data, out = random(3, 200), bridge.empty((3, 200), "f4")
     launch(bridge, softmax, 3, None, bridge.array(data), out, 200, constants={"BLOCK": 256})
@@ -130,6 +144,20 @@ def test_bad_launches_are_explained(bridge):
 def test_the_sanitizer_passes_reductions_and_pipelines(sanitized):
     check_softmax(sanitized)
     check_product(sanitized)
+
+
+@pytest.mark.parametrize("size", [1, 8, 32, 64, 128])
+def test_spare_threads_of_a_small_tile_do_not_race(sanitized, size):
+    data = random(2 * size + 1)
+    x, totals = sanitized.array(data), sanitized.zeros(3, "f4")
+    launch(sanitized, in_place, 3, None, x, totals, len(data), constants={"BLOCK": size})
+    np.testing.assert_allclose(x.numpy(), np.exp(data / 2), rtol=1e-5)
+    assert totals.numpy().tolist() == [1, 1, 1]
+
+
+def test_the_other_threads_of_a_small_tile_still_race(sanitized):
+    with finds(shifted.fn, "a race"):
+        launch(sanitized, shifted, 1, None, sanitized.array(random(65)), constants={"BLOCK": 64})
 
 
 def test_the_sanitizer_names_the_python_line(sanitized):

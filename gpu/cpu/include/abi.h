@@ -151,6 +151,7 @@ struct Window {
 
 const Window* window(u32 origin);
 void check_any_read(const char* address, Site site);
+void check_unused_read(const char* address, Site site);
 void check_any_write(const char* address, Site site, const void* value);
 void add_reader(const char* address, u32 origin, Stamp stamp);
 void check_atomic(const char* address, Site site, Access access, const void* value);

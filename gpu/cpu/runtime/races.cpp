@@ -124,6 +124,9 @@ void check_any_read(const char* address, Site site) {
     check.require_written();
 }
 
+// It can be out of bounds or misaligned, and races with nothing.
+void check_unused_read(const char* address, Site site) { const Check check(address, site, "reads"); }
+
 void check_any_write(const char* address, Site site, const void* value) {
     const Check check(address, site, "writes");
     if (!check.shadow) return;

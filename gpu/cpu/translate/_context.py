@@ -15,6 +15,7 @@ from ...code.cuda.binaries._mangling import same_in_every_build
 from ._calls import CallGraph
 from ._dataflow import Dataflow
 from ._marks import MARKS_ITSELF, combined, marked_registers, unwritten_registers
+from ._spares import spare_bits
 from ._syntax import BITS, Address, Function, Instruction, Operand, Source, Spot, Uncovered, names
 
 Translator: TypeAlias = "Callable[[Context, Instruction], str]"
@@ -115,6 +116,7 @@ class Context:
         self.unit, self.function = unit, function
         roots = {*unit.shared, *unit.variables, *(unit.pointers if function.is_entry else ())}
         self.flow = Dataflow(function, roots)
+        self.spare_bits = spare_bits(function) if unit.sanitize else {}
         self.constants: dict[str, str] = {}
         """Expressions that are the same throughout a call, and the names under which they are worked out once."""
         self.mentioned: set[str] = set()

@@ -71,6 +71,8 @@ def check(c: Context, i: Instruction, address: Operand, size: int | str, access:
         call = f"check_{access}({c.once(f'window({origin})')}, {rank}, {rest});"
     else:
         call = f"check_any_{access}({rest});"
+    if access == "read" and (bits := c.spare_bits.get(i)):
+        call = f"{{ if (threadIdx.x & {bits}) check_unused_read({rest}); else {call} }}"
     if not origin and not i.flags & {"global", "shared"}:  # Most of a debug build's pointers lead to local variables.
         call = f"if (!{c.once('block_marks()')}.is_local(p)) {call}"
     return f"{defined} {call} {_check_as_optimised(c, i)}"
