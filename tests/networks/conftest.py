@@ -36,3 +36,19 @@ def lower(bridge, torch, route, tmp_path):
 
     pytest.importorskip("triton")
     return export_and_load if route == "cpu" else compile_for_the_queue
+
+
+@pytest.fixture
+def lowered(bridge, torch, route, tmp_path):
+    """Makes a step that runs generated kernels: in the queue, or with no GPU from their PTX on the cpu route."""
+
+    def make(loss, optimizer, *examples, **options):
+        if route != "cpu":
+            step = gpu.torch.compile_training(bridge, loss, optimizer, *examples, **options)
+            step.save(tmp_path / "step.vkn")  # which fails if it has no kernels
+            return step
+        gpu.torch.export_training(tmp_path / "step.vkn", loss, optimizer, *examples, targets=["sm_80"], **options)
+        return bridge.network(tmp_path / "step.vkn")
+
+    pytest.importorskip("triton")
+    return make

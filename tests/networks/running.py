@@ -28,3 +28,22 @@ def assert_like_eager(results, model, inputs, dtype="float32"):
 
 def check(bridge, net, model, *inputs, dtype="float32"):
     assert_like_eager(infer(bridge, net, inputs)[0], model, inputs, dtype)
+
+
+def train(bridge, step, batch, count, **options):
+    """The loss of each step."""
+    outputs = [bridge.empty(*spec) for spec in step.outputs]
+    work = recorded(bridge, "run", step, *map(bridge.array, batch), out=outputs, **options)
+    return [work.submit() and outputs[0].numpy().item() for _ in range(count)]
+
+
+def train_eagerly(loss, optimizer, batch, count, clip_norm=None):
+    losses = []
+    for _ in range(count):
+        optimizer.zero_grad()
+        losses.append(value := loss(*batch))
+        value.backward()
+        if clip_norm:
+            torch.nn.utils.clip_grad_norm_([x for group in optimizer.param_groups for x in group["params"]], clip_norm)
+        optimizer.step()
+    return [each.item() for each in losses]

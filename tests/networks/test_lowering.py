@@ -130,6 +130,24 @@ def test_every_target_is_lowered_and_turing_has_no_tf32(torch, tmp_path):
     assert uses_tf32 == {75: False, 90: True, 100: True, 120: True}
 
 
+def test_turing_has_tensor_cores_for_float16(bridge, torch, tmp_path):
+    """Later GPUs run its PTX too. A maximum that keeps NaNs is Ampere's, so the last product does without."""
+    pytest.importorskip("triton")
+    torch.manual_seed(0)
+    convolution, layers = nn.Conv2d(8, 24, 3).half().eval(), models.mlp(24, 40, 32).half()
+
+    def model(x):
+        rows = layers(convolution(x).relu().flatten(2).mT.contiguous())
+        attended = F.scaled_dot_product_attention(*[rows[None]] * 3)[0, 0]
+        return attended, torch.maximum(attended.T @ attended, attended[:32])
+
+    gpu.torch.export(tmp_path / "net.vkn", model, x := torch.randn(1, 8, 9, 11).half(), targets=["sm_75"])
+    (code,), _ = _file.load(tmp_path / "net.vkn")
+    products = [each for each in code.launches if each.name.startswith(("convolution", "linear", "scaled", "mm"))]
+    assert [b"m16n8k8" in each.kernel.ptx for each in products] == [True, True, True, False]
+    check(bridge, bridge.network(tmp_path / "net.vkn"), model, x, dtype="float16")
+
+
 @pytest.mark.routes("cpu")
 def test_what_export_refuses(torch, tmp_path):
     pytest.importorskip("triton")

@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from tests.networks import models, training_cases
-from tests.networks.running import check
+from tests.networks.running import check, train, train_eagerly
 
 IN_KERNELS = pytest.mark.routes("cpu", "nvx")
 IN_PYTORCH = pytest.mark.routes("cpu", "stream")
@@ -25,41 +25,6 @@ IN_PYTORCH = pytest.mark.routes("cpu", "stream")
 def _exact_convolutions():
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
-
-
-@pytest.fixture
-def lowered(bridge, torch, route, tmp_path):
-    """Makes a step that runs generated kernels: in the queue, or with no GPU from their PTX on the cpu route."""
-
-    def make(loss, optimizer, *examples, **options):
-        if route != "cpu":
-            step = gpu.torch.compile_training(bridge, loss, optimizer, *examples, **options)
-            step.save(tmp_path / "step.vkn")  # which fails if it has no kernels
-            return step
-        gpu.torch.export_training(tmp_path / "step.vkn", loss, optimizer, *examples, targets=["sm_80"], **options)
-        return bridge.network(tmp_path / "step.vkn")
-
-    pytest.importorskip("triton")
-    return make
-
-
-def train(bridge, step, batch, count, **options):
-    """The loss of each step."""
-    outputs = [bridge.empty(*spec) for spec in step.outputs]
-    work = recorded(bridge, "run", step, *map(bridge.array, batch), out=outputs, **options)
-    return [work.submit() and outputs[0].numpy().item() for _ in range(count)]
-
-
-def train_eagerly(loss, optimizer, batch, count, clip_norm=None):
-    losses = []
-    for _ in range(count):
-        optimizer.zero_grad()
-        losses.append(value := loss(*batch))
-        value.backward()
-        if clip_norm:
-            nn.utils.clip_grad_norm_([x for group in optimizer.param_groups for x in group["params"]], clip_norm)
-        optimizer.step()
-    return [each.item() for each in losses]
 
 
 @IN_KERNELS

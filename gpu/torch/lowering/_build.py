@@ -22,6 +22,7 @@ from .._model import headline
 from .._symbols import multiple_of
 from ._layout import Layout
 from ._source import KernelCall, Machine, Variant
+from ._turing import AMPERE, for_turing
 
 _POINTEES = {
     torch.bool: "i1", torch.int8: "i8", torch.int16: "i16", torch.int32: "i32", torch.int64: "i64", torch.uint8: "u8",
@@ -85,11 +86,15 @@ def build(wanted: BuildJob, machine: Machine) -> Built | str:
     try:
         source = triton.compiler.ASTSource(function, types, dict(variant.constants), multiples)
         source.hash, source.make_ir = partial(_alone, source.hash), partial(_alone, source.make_ir)
-        compiled = triton.compile(source, GPUTarget("cuda", machine.target, _WARP), options)
+        target = AMPERE if variant.is_amperes else machine.target
+        compiled = triton.compile(source, GPUTarget("cuda", target, _WARP), options)
     except (triton.TritonError, RuntimeError) as error:  # another variant may suit this target
         return f"has a kernel that Triton {triton.__version__} cannot compile ({headline(error)})"
-    metadata, cubin = compiled.metadata, compiled.asm["cubin"]
-    kernel = ModuleCode(metadata.name, "cubin", data=cubin).build(machine.target).kernel()
+    metadata, ptx = compiled.metadata, compiled.asm["ptx"]
+    code = for_turing(ptx) if variant.is_amperes else Compiled(compiled.asm["cubin"], ptx.encode())
+    if code is None:
+        return "has an instruction that Turing lacks"
+    kernel = ModuleCode(metadata.name, "cubin", data=code.cubin).build(machine.target).kernel()
     if (shared := metadata.shared + kernel.static_shared) > machine.shared:
         return f"needs {shared:,} bytes of shared memory, and a Vulkan queue allows {machine.shared:,}"
     # After its own parameters come Triton's pointers to scratch memory, which may be null only if it needs none.
@@ -101,7 +106,7 @@ def build(wanted: BuildJob, machine: Machine) -> Built | str:
         raise NotImplementedError(f"Triton {triton.__version__} launches {metadata.name} in a way that is not known")
     geometry = (*variant.grid, *kernel.geometry(1, metadata.num_warps * _WARP, metadata.shared)[3:])
     parameters = tuple((name, each.offset, each.size) for (name, _, _), each in zip(signature, given, strict=True))
-    return Built(Compiled(cubin, compiled.asm["ptx"].encode()), geometry, parameters, kernel.size)
+    return Built(code, geometry, parameters, kernel.size)
 
 
 def launch(call: KernelCall, built: Built, layout: Layout) -> Step:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -15,11 +16,15 @@ from .._graphs import op_name
 from .._model import torch_dtype
 from .._symbols import always, formula
 from .._trace import Traced
+from ._find_sweeps import SWEEP, find_sweeps, results_of
 from ._fuse import KERNEL, fuse, strides_for
 from ._layout import Layout, Place
 from ._prepare import decompositions, obstacles, prepare
 from ._source import Fused, KernelCall, Machine, Variant, function, own_call, tiles
+from ._waves import in_waves
 
+_COPIES = 32
+"""The most tensors that one launch copies."""
 _SIZES = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _MEASURES = (torch.ops.aten.sym_size.int, torch.ops.aten.sym_stride.int, torch.ops.aten.sym_numel.default)
 
@@ -38,7 +43,8 @@ def schedule(traced: Traced, machine: Machine, device: Any) -> Schedule | tuple[
     if found := tuple(dict.fromkeys(obstacles(module.graph))):
         return found
     prepare(module.graph)
-    fused = fuse(module.graph)
+    sweeps = find_sweeps(module.graph, device) if code.state else []
+    fused = {SWEEP: sweeps, KERNEL: fuse(module.graph)}
 
     traced_inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")[len(code.weights) :]]
     operands = [tensor_of(weight, _empty([weight.spec.nbytes], torch.uint8), 0) for weight in code.weights]
@@ -58,20 +64,28 @@ def schedule(traced: Traced, machine: Machine, device: Any) -> Schedule | tuple[
     places = {tensor.untyped_storage(): place for tensor, place in zip(operands, starts, strict=True)}
     _place_outputs(code, walk.outputs[: len(code.outputs)], walk.calls, places)
     # The old state is replaced only when every kernel has read it.
-    walk.calls += map(_copy, walk.outputs[len(code.outputs) : len(code.results)], operands)
+    state = [*zip(walk.outputs[len(code.outputs) : len(code.results)], operands, strict=False)]
+    walk.calls += (_copy(*state[start : start + _COPIES]) for start in range(0, len(state), _COPIES))
     for wrong in walk.outputs[len(code.results) :]:
         alarm = _empty([1], torch.int32)
         places[alarm.untyped_storage()] = Place(code.first_output + len(code.outputs), 0)
         variant = Variant(function("alarm", 2, ["tl.store(p1, 1, mask=tl.load(p0) != 0)"]), (1, 1, 1), 1)
         walk.calls.append(own_call("check of the indices", [wrong, alarm], [variant], 1))
-    return Schedule(walk.calls, Layout(walk.calls, places, traced.symbols), len(walk.outputs) > len(code.results))
+    # A step has many small kernels for each weight. A network that infers is mostly one chain, and keeps its order.
+    waves = in_waves(walk.calls) if code.state else [[call] for call in walk.calls]
+    return Schedule([*chain(*waves)], Layout(waves, places, traced.symbols), len(walk.outputs) > len(code.results))
 
 
 class _Walk:
     """Follows allocations and views, and notes every other op."""
 
     def __init__(
-        self, graph: Any, operands: Sequence[Any], fused: Sequence[Fused], machine: Machine, inductor: Any = None
+        self,
+        graph: Any,
+        operands: Sequence[Any],
+        fused: Mapping[Any, Sequence[Fused]],
+        machine: Machine,
+        inductor: Any = None,
     ) -> None:
         self.calls: list[KernelCall] = []
         self.without_kernel: list[str] = []
@@ -87,7 +101,10 @@ class _Walk:
             elif node.target is KERNEL:
                 tensors, number, shape, order, dtype = args
                 values[node] = torch.empty_strided(shape, strides_for(shape, order), dtype=dtype, device="meta")
-                self.calls.append(fused[number].call([*tensors, values[node]], machine))
+                self.calls.append(fused[KERNEL][number].call([*tensors, values[node]], machine))
+            elif node.target is SWEEP:
+                values[node] = results_of(*args)
+                self.calls.append(fused[SWEEP][args[1]].call([*args[0], *values[node]], machine))
             elif inductor and node.target is inductor.LAUNCH:
                 self.calls.append(inductor.call(kwargs, machine))
             elif node.target is torch.empty_strided:
@@ -140,16 +157,23 @@ def _place_outputs(
             raise NotImplementedError(f"an output of {spec} came with the strides {tensor.stride()}")
         if tensor.untyped_storage() in places or tensor.untyped_storage().nbytes() != count * tensor.itemsize:
             source, tensor = tensor, _empty(tensor.shape, tensor.dtype)
-            calls.append(_copy(source, tensor))
+            calls.append(_copy((source, tensor)))
         places.setdefault(tensor.untyped_storage(), Place(memory, 0))
 
 
-def _copy(source: Any, target: Any) -> KernelCall:
-    if not source.is_contiguous() or not target.is_contiguous():
-        raise NotImplementedError(f"a tensor with the strides {source.stride()} is copied to {target.stride()}")
-    lines = [
-        "at = tl.program_id(0) * 1024 + tl.arange(0, 1024)",
-        "tl.store(p1 + at, tl.load(p0 + at, mask=at < count), mask=at < count)",
-    ]
-    variant = Variant(function("copy", 2, lines, ["count"]), (formula(tiles(source.numel(), 1024)), 1, 1), 4)
-    return own_call("copy", [source, target], [variant], 1, {"count": source.numel()})
+def _copy(*pairs: tuple[Any, Any]) -> KernelCall:
+    """Each pair of a source and a target takes the next blocks of one launch."""
+    lines, counts = ["block = tl.program_id(0)"], {}
+    for index, (source, target) in enumerate(pairs):
+        if not source.is_contiguous() or not target.is_contiguous():
+            raise NotImplementedError(f"a tensor with the strides {source.stride()} is copied to {target.stride()}")
+        counts[count := f"count{index}"] = source.numel()
+        lines += [
+            f"if (block >= 0) & (block < tl.cdiv({count}, 1024)):",
+            "    at = block * 1024 + tl.arange(0, 1024)",
+            f"    tl.store(p{len(pairs) + index} + at, tl.load(p{index} + at, mask=at < {count}), mask=at < {count})",
+            f"block -= tl.cdiv({count}, 1024)",
+        ]
+    blocks = sum(tiles(count, 1024) for count in counts.values())
+    variant = Variant(function("copy", 2 * len(pairs), lines, counts), (formula(blocks), 1, 1), 4)
+    return own_call("copy", [*chain(*zip(*pairs, strict=True))], [variant], 1, counts, len(pairs))

@@ -13,7 +13,7 @@ import torch
 from .._graphs import arguments, emit, node_for, same_shape, value_of
 from .._symbols import always
 from ._attention import Attention
-from ._elementwise import expression, number
+from ._elementwise import Naming, expression, number
 from ._product import Layer, Product, Window, can_chain
 from ._sorting import MERGE, Merge
 from ._source import TYPES, Fused
@@ -63,7 +63,7 @@ def fuse(graph: Any) -> list[Fused]:
             with graph.inserting_before(node):
                 planes = emit(graph, aten.contiguous.default, node.args[0])
             _replace([node], [planes], len(fused) - 1, list(range(value_of(node).dim())))
-        elif node.users and _has_kernel(node):  # one that went into an earlier kernel has no users
+        elif node.users and has_kernel(node):  # one that went into an earlier kernel has no users
             if node.target in _KINDS:
                 chain = _Chain(node)
                 fused.append(chain.product())
@@ -74,17 +74,30 @@ def fuse(graph: Any) -> list[Fused]:
     return fused
 
 
-def _has_kernel(node: Any) -> bool:
+def has_kernel(node: Any) -> bool:
+    """Whether a node is a product or attention, of a type and a shape that our kernels take."""
     if node.target not in _KINDS and node.target not in KEPT_WHOLE:
         return False
     values = [value_of(each) for each in (node, *node.all_input_nodes)]
-    factors = {value_of(each).dtype for each in (node, *_factors(node))}
+    types = {value_of(each).dtype for each in (node, *factors(node))}
     is_filled = all(isinstance(value, torch.Tensor) and not always(value.numel() == 0) for value in values)
     is_matrix = node.target is not aten.linear.default or value_of(node.args[1]).dim() == 2
-    return len(factors) == 1 and factors <= TYPES.keys() and is_matrix and is_filled
+    return len(types) == 1 and types <= TYPES.keys() and is_matrix and is_filled
 
 
-def _factors(node: Any) -> Sequence[Any]:
+def scaled_total(node: Any, naming: Naming) -> str:
+    """A product's value, from the `total` of its factors."""
+    given, total = arguments(node), "total"
+    if node.target is aten.addmm.default:
+        total = f"{number(given['alpha'])} * total"
+        total += f" + {number(given['beta'])} * {naming(given['self'], 0)}" if given["beta"] else ""
+    elif given.get("bias") is not None:
+        total += f" + {naming(given['bias'], value_of(node).dim() - 2 if _window(node) else 0)}"
+    return f"({total}).to({TYPES[value_of(node).dtype]}).to(tl.float32)"
+
+
+def factors(node: Any) -> Sequence[Any]:
+    """A product's input and its weight."""
     return node.args[1:3] if node.target is aten.addmm.default else node.args[:2]  # type: ignore[no-any-return]
 
 
@@ -118,7 +131,7 @@ class _Chain:
 
     def _input(self, node: Any) -> Any:
         """Loads are wide only along the channels, and each pixel is loaded once for each tap, so a copy pays."""
-        x, weight = _factors(node)
+        x, weight = factors(node)
         shape = value_of(x).shape
         if not self.window or not always(shape[1] % 8 == 0) or always(math.prod(value_of(weight).shape[2:]) == 1):
             return x
@@ -128,7 +141,7 @@ class _Chain:
             return node.graph.call_function(aten.movedim.int, (moved, -1, 1))
 
     def _add_layer(self, node: Any) -> None:
-        given, shape = arguments(node), tuple(value_of(node).shape)
+        shape = tuple(value_of(node).shape)
         followers = _followers(node)
         names = {node: "v0"}
         sides: list[tuple[int, int]] = []
@@ -140,13 +153,8 @@ class _Chain:
             sides.extend([side] * (side not in sides))
             return f"s{sides.index(side)}"
 
-        weight, total = self._number(_factors(node)[1]), "total"
-        if node.target is aten.addmm.default:
-            total = f"{number(given['alpha'])} * total"
-            total += f" + {number(given['beta'])} * {naming(given['self'], 0)}" if given["beta"] else ""
-        elif given.get("bias") is not None:
-            total += f" + {naming(given['bias'], len(shape) - 2 if self.window else 0)}"
-        lines = [f"v0 = ({total}).to({TYPES[value_of(node).dtype]}).to(tl.float32)"]
+        weight = self._number(factors(node)[1])
+        lines = [f"v0 = {scaled_total(node, naming)}"]
         for follower in followers:
             lines.append(f"v{len(names)} = {expression(follower, naming)}")
             names[follower] = f"v{len(names)}"
@@ -164,7 +172,7 @@ class _Chain:
         user = next(iter(last.users)) if len(last.users) == 1 else None
         if self.kind == "matmul" or len(self.layers) == _LONGEST_CHAIN or user is None or user.target != first.target:
             return None
-        if not _has_kernel(user) or last in user.args[1:] or layer.dtype != value_of(first).dtype:
+        if not has_kernel(user) or last in user.args[1:] or layer.dtype != value_of(first).dtype:
             return None
         if self.window and (window := _window(user)):
             taps = math.prod(value_of(user.args[1]).shape[2:])

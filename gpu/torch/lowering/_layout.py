@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
-
 from ...code._packed import Range
 from ...code._sizes import Expression, Size, combine
 from ...networks._code import LINE, SCRATCH, padded
@@ -22,19 +20,19 @@ class Place(NamedTuple):
 
 
 class Layout:
-    """Adds the intermediates of some calls to `places`. Tensors that are alive at the same time share no byte.
+    """Adds the intermediates of some calls to `places`. Tensors that are alive in the same wave share no byte.
 
     They are stacked as suits the traced sizes. At other sizes they keep that order, and move up or down.
     """
 
-    def __init__(self, calls: Sequence[KernelCall], places: dict[Any, Place], symbols: Symbols) -> None:
+    def __init__(self, waves: Sequence[Sequence[KernelCall]], places: dict[Any, Place], symbols: Symbols) -> None:
         self._places, self._symbols = places, symbols
         self._names: dict[Size, str] = {}
         lives: dict[Any, list[int]] = {}
-        for index, call in enumerate(calls):
-            for value in call.arguments.values():
-                if isinstance(value, torch.Tensor) and value.untyped_storage() not in places:
-                    lives.setdefault(value.untyped_storage(), [index, index])[1] = index
+        for index, wave in enumerate(waves):
+            for storage, _ in (each for call in wave for each in call.storages()):
+                if storage not in places:
+                    lives.setdefault(storage, [index, index])[1] = index
         ends: dict[Any, Size] = {}
         for storage in _from_the_bottom(lives):
             start = self._highest([end for other, end in ends.items() if _meet(lives[storage], lives[other])])
@@ -72,7 +70,7 @@ def _meet(one: Sequence[int], other: Sequence[int]) -> bool:
 
 
 def _from_the_bottom(lives: dict[Any, list[int]]) -> list[Any]:
-    """Each takes the lowest bytes that are free from its first call to its last, and the largest chooses first."""
+    """Each takes the lowest bytes that are free from its first wave to its last, and the largest chooses first."""
     spans: dict[Any, tuple[int, int]] = {}
     for storage in sorted(lives, key=lambda each: -hint(each.nbytes())):
         start, size = 0, padded(hint(storage.nbytes()))

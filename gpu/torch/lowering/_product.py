@@ -33,6 +33,7 @@ from ._source import (
     tiles,
 )
 from ._tiles import Problem, Tile, choices
+from ._turing import AMPERE, from_ampere
 
 
 class Window(NamedTuple):
@@ -72,7 +73,9 @@ class Product:
     def call(self, tensors: Sequence[Any], machine: Machine) -> KernelCall:
         writer = _Writer(self, tensors, machine)
         candidates, tries = choices(writer.problem, machine)
-        return own_call(self.op, tensors, [writer.variant(tile) for tile in candidates], tries)
+        amperes = [] if writer.depthwise else choices(writer.problem, machine._replace(target=AMPERE))[0]
+        variants = from_ampere(map(writer.variant, amperes), writer.dtype, machine)
+        return own_call(self.op, tensors, [*variants, *map(writer.variant, candidates)], tries)
 
 
 class _Writer:

@@ -46,6 +46,8 @@ class Variant:
     warps: int
     stages: int = 1
     constants: tuple[tuple[str, object], ...] = ()
+    is_amperes: bool = False
+    """Whether it is compiled for Ampere, and then rewritten for Turing."""
 
 
 @dataclass
@@ -60,12 +62,17 @@ class KernelCall:
     tries: int = 1
     """How many of the variants that fit are worth timing."""
 
+    def storages(self) -> list[tuple[Any, bool]]:
+        """That of each tensor, and whether the kernel writes to it."""
+        tensors = ((name, value) for name, value in self.arguments.items() if isinstance(value, torch.Tensor))
+        return [(tensor.untyped_storage(), name in self.written) for name, tensor in tensors]
+
 
 class Fused(Protocol):
     """Some of a graph's ops, as one kernel of ours."""
 
     def call(self, tensors: Sequence[Any], machine: Machine) -> KernelCall:
-        """For the operands as they lie in memory, with the result last."""
+        """For the operands as they lie in memory, with the results last."""
 
 
 def function(name: str, count: int, lines: Iterable[str], numbers: Iterable[str] = ()) -> str:
@@ -76,14 +83,19 @@ def function(name: str, count: int, lines: Iterable[str], numbers: Iterable[str]
 
 
 def own_call(
-    op: str, tensors: Sequence[Any], variants: Sequence[Variant], tries: int, numbers: Mapping[str, Any] | None = None
+    op: str,
+    tensors: Sequence[Any],
+    variants: Sequence[Variant],
+    tries: int,
+    numbers: Mapping[str, Any] | None = None,
+    results: int = 1,
 ) -> KernelCall:
-    """A call of a `function` that writes its last pointer. Each variant takes those of the arguments that it names."""
+    """A call of a `function` whose last pointers are results. Each variant takes the arguments that it names."""
     arguments = {f"p{index}": tensor for index, tensor in enumerate(tensors)}
     arguments |= {name: formula(value) for name, value in (numbers or {}).items()}
     sizes = sympy.Tuple(*(formula(size) for tensor in tensors for size in (*tensor.shape, *tensor.stride())))
     arguments |= {f"size_{symbol}": symbol for symbol in sorted(sizes.free_symbols, key=str)}
-    return KernelCall(op, arguments, {f"p{len(tensors) - 1}"}, variants, tries)
+    return KernelCall(op, arguments, {f"p{index}" for index in range(len(tensors))[-results:]}, variants, tries)
 
 
 def text(size: Any) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -67,9 +68,10 @@ class Step:
     def run(self, state: dict[str, Any], inputs: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
         """The outputs, and the new value of all that a step changes."""
         outputs, gradients, new = self._differentiate(state, inputs)
-        is_finite = torch.stack([each.isfinite().all() for each in gradients.values()]).all()
+        # Kernels that wrote into one stacked tensor would each have to wait for the one before.
+        is_finite = reduce(operator.and_, (each.isfinite().all() for each in gradients.values()))
         if self.clip_norm is not None:
-            norm = torch.stack([each.float().square().sum() for each in gradients.values()]).sum().sqrt()
+            norm = reduce(operator.add, (each.float().square().sum() for each in gradients.values())).sqrt()
             factor = (self.clip_norm / (norm + 1e-6)).clamp(max=1)
             gradients = {name: each * factor for name, each in gradients.items()}
         first, given = state[RATES][0], state[RATE]
