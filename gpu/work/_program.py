@@ -57,6 +57,8 @@ class Program:
 def bound(step: Step, action: Action, locate: Locate) -> Step:
     """The step that runs `action` on the addresses that `locate` gives, and uses whatever they point to."""
     _, uses, data, relocations, late, label, _ = step
+    if action is step.action and not relocations:
+        return step
     if relocations:
         data, addressed = relocate(data, relocations, locate)
         uses = [*uses, *addressed] if uses else addressed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,15 +60,15 @@ class OnHost(Loaded):
 
 def host_command(step: Step) -> Command:
     """What runs a launch, given its argument block. The submit has claimed its operands, and holds no lock."""
+    return partial(_run, step), step.data
+
+
+def _run(step: Step, _: object, block: bytes) -> None:
     action = step.action
     assert isinstance(action, RoutedLaunch)
     kernel: HostKernel = action.function
-
-    def run(_: object, block: bytes) -> None:
-        geometry: Any
-        geometry, data = action.split(block)
-        sanitizer = kernel.side.sanitizer
-        watched = sanitizer([use.operand for use in step.uses]) if sanitizer else None
-        kernel.function.launch(geometry, data, kernel.images, watched)
-
-    return run, step.data
+    geometry: Any
+    geometry, data = action.split(block)
+    sanitizer = kernel.side.sanitizer
+    watched = sanitizer([use.operand for use in step.uses]) if sanitizer else None
+    kernel.function.launch(geometry, data, kernel.images, watched)

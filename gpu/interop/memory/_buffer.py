@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +57,14 @@ class Buffer(BufferRange, Shared):
     def __init__(self, pool: Pool, shape: ShapeLike, dtype: object) -> None:
         self._pool = pool
         self._set_layout(shape, dtype)
+
+    def _view(self, **changes: object) -> Self:
+        """Set one by one, its attributes need no dict, so a recording of many slices gives the collector less work."""
+        self._check_open()
+        other = object.__new__(type(self))
+        for name, value in dict(vars(self), _base=self._base or self, **changes).items():
+            setattr(other, name, value)
+        return other
 
     @creation
     def mapped(self, *, timeout: float | None = None) -> NDArray[Any]:

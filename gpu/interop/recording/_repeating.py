@@ -29,8 +29,8 @@ class _Earlier(NamedTuple):
     locate: Callable[[Buffer], int]
     function: Record
     lay_out: Callable[[tuple[Any, ...]], ArgumentBlock]
-    pointers: dict[Relocation, tuple[Relocation, int, Use]]
-    """Each pointer that has been seen, with its address and its use. Launches share these, which saves memory."""
+    seen: dict[tuple[Any, ...], tuple[tuple[Relocation, ...], list[tuple[int, int]], list[Use]]]
+    """Each set of pointers so far, with their places and addresses, and their uses. Launches share these."""
 
 
 def key_of(function: object, grid: Any, block: Any) -> object:
@@ -53,23 +53,23 @@ def remember(builder: BridgeBuilder, key: object, function: object, launch: Any)
 
 def repeat(builder: BridgeBuilder, earlier: _Earlier, arguments: tuple[object, ...]) -> bool:
     """Add the launch if all its pointers are plain buffers, and say whether they are."""
-    launch, routed, locate, function, lay_out, pointers = earlier
-    data, relocations, late = lay_out(arguments)
-    block, slots, uses = bytearray(data), [], []
-    for given in relocations:
-        if type(target := given.target) is not Buffer:
+    launch, routed, locate, function, lay_out, seen = earlier
+    data, given, late = lay_out(arguments)
+    for relocation in given:
+        if type(relocation.target) is not Buffer:
             return False
-        builder.hold(target)
-        if (found := pointers.get(given)) is None:
-            if given.table or (address := locate(target)) % given.align:
-                return False
-            found = pointers[given] = given, address, Use(target, 0, given.writes)
-        slot, address, use = found
-        _put_address(block, slot.at, address)
-        slots.append(slot)
-        uses.append(use)
+        builder.hold(relocation.target)
+    slots: tuple[Any, ...] = tuple(given)
+    if (pointers := seen.get(slots)) is None:
+        addresses = [(each.at, locate(each.target)) for each in slots]
+        if any(each.table or address % each.align for each, (_, address) in zip(slots, addresses, strict=True)):
+            return False
+        pointers = seen[slots] = slots, addresses, [Use(each.target, 0, each.writes) for each in slots]
     if builder.has_tables or not function.owned:
         return False
-    builder.steps.append(_new(Step, (launch, (), data, slots, late, None, ())))
-    builder.bound.append(_new(Step, (routed, uses, bytes(block), (), late, None, ())))
+    (slots, addresses, uses), block = pointers, bytearray(data)
+    for at, address in addresses:
+        _put_address(block, at, address)
+    builder.steps.append(_new(Step, (launch, (), data, slots, late or (), None, ())))
+    builder.bound.append(_new(Step, (routed, uses, bytes(block), (), late or (), None, ())))
     return True

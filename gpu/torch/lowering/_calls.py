@@ -44,7 +44,7 @@ def schedule(traced: Traced, machine: Machine, device: Any) -> Schedule | tuple[
         return found
     prepare(module.graph)
     sweeps = find_sweeps(module.graph, device) if code.state else []
-    fused = {SWEEP: sweeps, KERNEL: fuse(module.graph)}
+    fused: dict[Any, Sequence[Fused]] = {SWEEP: sweeps, KERNEL: fuse(module.graph)}
 
     traced_inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")[len(code.weights) :]]
     operands = [tensor_of(weight, _empty([weight.spec.nbytes], torch.uint8), 0) for weight in code.weights]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ...work._access import Access
 from ...work._actions import Blit, Clear, Copy, Fill, FullBarrier, Initialize, Update
 from ..driver._api import QUEUE_FAMILY_IGNORED, Raw, new, vk
@@ -18,7 +20,7 @@ MAX_UPDATE = 65536
 def encode_copy(core: Core, action: Copy) -> Encoder:
     src, dst, fn = action.src, action.dst, core.fn
     if isinstance(src, BufferRange) and isinstance(dst, BufferRange):
-        return _all(_copy_bytes(core, src, src.offset, dst, dst.offset, src.nbytes))
+        return _copy_bytes(core, src, src.offset, dst, dst.offset, src.nbytes)
     if isinstance(src, BufferRange):
         return _all(spread(fn.vkCmdCopyBufferToImage, storage_of(src).raw, *_general(dst), 1, _texels(src, dst)))
     if isinstance(dst, BufferRange):
@@ -52,9 +54,9 @@ def encode_fill(core: Core, action: Fill) -> Encoder:
         return lambda cmd, word: place[2] and fill(cmd, *place, int.from_bytes(word, "little"))
     # vkCmdFillBuffer cannot do this one: copy the tile in, then what is filled onto what follows.
     between, done = Barriers(core).between(Access.TRANSFER, Access.TRANSFER), tile.nbytes
-    commands = [_copy_bytes(core, tile, tile.offset, dst, dst.offset, done)]
+    commands: list[Command] = [(_copy_bytes(core, tile, tile.offset, dst, dst.offset, done), b"")]
     while count := min(done, dst.nbytes - done):
-        commands += between, _copy_bytes(core, dst, dst.offset, dst, dst.offset + done, count)
+        commands += between, (_copy_bytes(core, dst, dst.offset, dst, dst.offset + done, count), b"")
         done += count
     return _all(*commands)
 
@@ -88,9 +90,13 @@ def _all(*commands: Command) -> Encoder:
     return encode
 
 
-def _copy_bytes(core: Core, src: BufferRange, start: int, dst: BufferRange, to: int, nbytes: int) -> Command:
+def _copy_bytes(core: Core, src: BufferRange, start: int, dst: BufferRange, to: int, nbytes: int) -> Encoder:
     region = vk.ffi.new("VkBufferCopy *", (start, to, nbytes))
-    return spread(core.fn.vkCmdCopyBuffer, storage_of(src).raw, storage_of(dst).raw, 1, region)
+    return partial(_record_copy, core.fn.vkCmdCopyBuffer, storage_of(src).raw, storage_of(dst).raw, region)
+
+
+def _record_copy(function: Raw, src: Raw, dst: Raw, region: Raw, cmd: Raw, _: bytes) -> None:
+    function(cmd, src, dst, 1, region)
 
 
 def _texels(buffer: BufferRange, image: ImageRange) -> Raw:
