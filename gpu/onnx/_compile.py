@@ -60,7 +60,7 @@ def compile(
     """
     if not isinstance(bridge, Bridge):
         raise ArgumentError(f"gpu.onnx.compile takes a bridge and then the model, not a {type(bridge).__name__}")
-    module, given, options = translate(model, examples, dtype, constants, fixed_sizes)
+    module, given, options = translate(ModelFile(model), examples, dtype, constants, fixed_sizes)
     device = device_of(bridge)
     with torch.autocast(device.type, enabled=False):  # the file and `dtype` say what the types are
         return compile_module(bridge, module.to(device), *given, **options, label=label)
@@ -94,18 +94,21 @@ def export(
             raise ArgumentError(f"{file.name} takes {port}: give a typical shape for it, in shapes= or with --shape")
         kind = as_dtype(dtype) if dtype is not None and port.dtype == np.float32 else port.dtype
         examples[port.name] = np.broadcast_to(np.zeros((), kind), np.array(shapes.get(port.name, port.shape), int))
-    module, given, options = translate(model, [examples], dtype, constants, fixed_sizes)
+    module, given, options = translate(file, [examples], dtype, constants, fixed_sizes)
     with torch.autocast("cpu", enabled=False):
         export_module(path, module, *given, **options, targets=targets)
 
 
 def translate(
-    model: object, examples: Sequence[object], dtype: object, constants: Mapping[str, object] | None, fixed_sizes: bool
+    file: ModelFile,
+    examples: Sequence[object],
+    dtype: object,
+    constants: Mapping[str, object] | None,
+    fixed_sizes: bool,
 ) -> tuple[Translated, list[Any], dict[str, Any]]:
     """The model as a module of PyTorch's, an example for each input that remains, and their names and free sizes."""
     if not isinstance(constants, Mapping | None):
         raise ArgumentError(f"constants is a dict from inputs' names to their values, not {show(constants)}")
-    file = ModelFile(model)
     graph, narrow = file.model.graph, None if dtype is None else _narrow_type(file, as_dtype(dtype))
     ports = {each.name: file.port(each) for each in graph.input}
     fixed = {name: _constant(file, ports, name, value) for name, value in (constants or {}).items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -32,6 +32,7 @@ class Trials:
         self._eager, self._is_random = Eager(model), traced.is_random
         self._inputs: dict[tuple[int, ...], list[Sequence[Any]] | None] = {}
         self._references: dict[int, Reference] = {}
+        self._graph_on = cache(traced.graph)
 
     @cached_property
     def sizes(self) -> Sizes:
@@ -85,16 +86,14 @@ class Trials:
         for inputs in (each for values in sizes for each in self.inputs(values)):
             if id(inputs) not in self._references:
                 operands = [*self.weights, *(x.to(self._device) for x in inputs)]
-                self._references[id(inputs)] = Reference(self._graph, operands, len(self._traced.code.results))
+                self._references[id(inputs)] = Reference(
+                    self._graph_on(self._device), operands, len(self._traced.code.results)
+                )
             reference = self._references[id(inputs)]
             results = run(reference.operands[len(self.weights) :])
             if results is None or reference.differing(results) is not None:
                 return reference
         return None
-
-    @cached_property
-    def _graph(self) -> Any:
-        return self._traced.graph(self._device)
 
     def _agreed_inputs(self, values: Mapping[str, int]) -> list[Sequence[Any]] | None:
         """None if the graph and the model disagree."""
@@ -110,7 +109,7 @@ class Trials:
 
     def _agrees(self, code: NetworkCode, inputs: Sequence[Any], outputs: Sequence[Any]) -> bool:
         device = self._model.device
-        graph = self._graph if device == self._device else self._traced.graph(device)
+        graph = self._graph_on(device)
         operands = [*(value.to(device) for value in self._traced.values), *inputs]
         try:
             with Careful():

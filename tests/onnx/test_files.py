@@ -9,6 +9,7 @@ import pytest
 
 import gpu
 from gpu.onnx._compile import translate
+from gpu.onnx._reading import ModelFile
 
 from .helpers import ONE_ROUTE, assert_same, model, noise, run
 
@@ -143,12 +144,12 @@ def test_every_cut_is_refused_and_no_changed_byte_gives_a_foreign_error(tmp_path
     for at in range(len(data)):
         path.write_bytes(data[:at])
         with pytest.raises(gpu.ArgumentError, match="cut short"):
-            translate(path, [X], None, None, False)
+            translate(ModelFile(path), [X], None, None, False)
     refusals = []
     for at, bits in np.ndindex(len(data), 3):
         path.write_bytes(data[:at] + bytes([data[at] ^ (1, 8, 128)[bits]]) + data[at + 1 :])
         try:
-            translate(path, [X], None, None, False)
+            translate(ModelFile(path), [X], None, None, False)
         except gpu.Error as error:
             refusals.append(str(error))
     assert len(refusals) > 200 and all("model.onnx" in each and each.isprintable() for each in refusals)

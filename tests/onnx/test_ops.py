@@ -10,6 +10,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import gpu
 from gpu.onnx._compile import translate
+from gpu.onnx._reading import ModelFile
 from tools import onnx_nodes
 
 from .helpers import ONE_ROUTE, assert_same, model, noise, run, runtime
@@ -104,7 +105,7 @@ def case(kind, seed):
 def test_random_attributes_mean_what_they_do_to_onnxruntime(kind):
     for seed in range(TRIES):
         made, x = case(kind, seed)
-        module = translate(made, [x], None, None, False)[0]
+        module = translate(ModelFile(made), [x], None, None, False)[0]
         assert_same([module(torch.from_numpy(x))[0].numpy()], runtime(made, x), 1e-4)
 
 
