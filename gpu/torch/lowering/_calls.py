@@ -21,6 +21,7 @@ from ._fuse import KERNEL, fuse, strides_for
 from ._layout import Layout, Place
 from ._prepare import decompositions, obstacles, prepare
 from ._source import Fused, KernelCall, Machine, Variant, function, own_call, tiles
+from ._turing import AMPERE
 from ._waves import in_waves
 
 _COPIES = 32
@@ -43,7 +44,8 @@ def schedule(traced: Traced, machine: Machine, device: Any) -> Schedule | tuple[
     if found := tuple(dict.fromkeys(obstacles(module.graph))):
         return found
     prepare(module.graph)
-    sweeps = find_sweeps(module.graph, device) if code.state else []
+    # Turing has tensor cores for few types, and without them a sweep's tiles overflow the registers.
+    sweeps = find_sweeps(module.graph, device) if code.state and machine.target >= AMPERE else []
     fused: dict[Any, Sequence[Fused]] = {SWEEP: sweeps, KERNEL: fuse(module.graph)}
 
     traced_inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")[len(code.weights) :]]

@@ -25,7 +25,6 @@ from ._source import (
     tile_size,
     tiles,
 )
-from ._turing import from_ampere
 
 _TILES = ((128, 8), (64, 4), (32, 2), (16, 1))
 """The rows and warps of a block. Tensor cores take 16 rows at a time from each warp."""
@@ -66,8 +65,6 @@ class Sweep:
     def call(self, tensors: Sequence[Any], machine: Machine) -> KernelCall:
         filling = [tile for tile in _TILES if tiles(self.rows, tile[0]) >= machine.multiprocessors]
         variants = [self._variant(tensors, machine, *tile) for tile in dict.fromkeys([*filling, *_TILES[1:]])]
-        (dtype, *others) = {tensors[line.tensor].dtype for line in self.lines if isinstance(line, Multiply)}
-        variants[:0] = [] if others else from_ampere(variants, dtype, machine)
         results = sum(isinstance(line, Store) for line in self.lines)
         return own_call(self.op, tensors, variants, 2 if self.rows >= _WORTH_TUNING else 1, results=results)
 
