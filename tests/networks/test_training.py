@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gpu
+from gpu.testing import CheckedBridge
 from tests.interop.helpers import recorded
 
 pytest.importorskip("torch")
@@ -175,6 +176,17 @@ def test_the_gradients_of_every_kind_of_convolution_and_pooling(bridge, lowered,
     optimizer, loss = torch.optim.SGD(model.parameters(), 0.3), lambda x: model(x).square().mean()
     losses = train(bridge, lowered(loss, optimizer, *batch), batch, 4)
     np.testing.assert_allclose(losses, train_eagerly(loss, optimizer, batch, 4), rtol=1e-4)
+
+
+@pytest.mark.routes("cpu")
+def test_a_sum_over_many_parameters_has_no_race(device, tmp_path):
+    pytest.importorskip("triton")
+    weights = [nn.Parameter(torch.ones(48 + number)) for number in range(12)]
+    optimizer, loss = torch.optim.SGD(weights, 0.5), lambda: sum(each.square().sum() for each in weights)
+    gpu.torch.export_training(tmp_path / "step.vkn", loss, optimizer, clip_norm=1, targets=["sm_80"])
+    with CheckedBridge(device, sanitize=True) as bridge:
+        losses = train(bridge, bridge.network(tmp_path / "step.vkn"), [], 2)
+    np.testing.assert_allclose(losses, train_eagerly(loss, optimizer, [], 2, 1), rtol=1e-5)
 
 
 def test_what_has_no_kernel_takes_the_stream(auto_bridge, torch, where, route):

@@ -12,6 +12,7 @@ from .helpers import finds, launch, random
 
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
+libdevice = pytest.importorskip("triton.language.extra.libdevice")
 
 
 @triton.jit
@@ -58,9 +59,15 @@ def unmasked(x, out, n, BLOCK: tl.constexpr):
 @triton.jit
 def in_place(x, totals, n, BLOCK: tl.constexpr):
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    value = tl.exp(tl.load(x + i, mask=i < n, other=0.0) * 0.5)
+    value = libdevice.tanh(tl.load(x + i, mask=i < n, other=0.0))  # which has branches
     tl.store(x + i, value, mask=i < n)
     tl.store(totals + tl.program_id(0), tl.load(totals + tl.program_id(0)) + 1)
+
+
+@triton.jit
+def dots(x, y, out, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(x + i) * tl.load(y + i)))
 
 
 @triton.jit
@@ -151,8 +158,14 @@ def test_spare_threads_of_a_small_tile_do_not_race(sanitized, size):
     data = random(2 * size + 1)
     x, totals = sanitized.array(data), sanitized.zeros(3, "f4")
     launch(sanitized, in_place, 3, None, x, totals, len(data), constants={"BLOCK": size})
-    np.testing.assert_allclose(x.numpy(), np.exp(data / 2), rtol=1e-5)
+    np.testing.assert_allclose(x.numpy(), np.tanh(data), rtol=1e-5)
     assert totals.numpy().tolist() == [1, 1, 1]
+
+
+def test_lanes_that_round_one_sum_differently_do_not_race(sanitized):
+    (x, y), out = random(2, 16, 128), sanitized.empty(16, "f4")
+    launch(sanitized, dots, 16, None, sanitized.array(x), sanitized.array(y), out, constants={"BLOCK": 128})
+    np.testing.assert_allclose(out.numpy(), (x * y).sum(1), atol=1e-4)
 
 
 def test_the_other_threads_of_a_small_tile_still_race(sanitized):

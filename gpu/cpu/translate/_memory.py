@@ -19,6 +19,7 @@ _HINTS = (
     "ca cg cs lu cv wb wt nc L2::cache_hint L2::64B L2::128B L2::256B L1::no_allocate L1::evict_unchanged "
     + " ".join(f"{cache}::evict_{priority}" for cache in ("L1", "L2") for priority in ("normal", "first", "last"))
 )
+_TRITONS_SHARED = "global_smem"
 _STRONG = frozenset({"volatile", "relaxed", "acquire", "release", "cv"})
 _UPDATES = {
     "and": "old & a", "or": "old | a", "xor": "old ^ a", "min": "a < old ? a : old", "max": "a > old ? a : old",
@@ -174,10 +175,13 @@ def _store(c: Context, i: Instruction) -> str:
         # A struct may be stored with its padding, or with a member that nobody needs.
         members = c.flow.parts_of_access(i).values() if c.unit.source.is_debug else ()
         marks += require_storable(c, i, address, c.mark([each.args[1] for each in (i, *members)]))
+    # Triton lets all the lanes of a warp store their sum, which fused products round differently. Any of those will do,
+    # so each counts as the value that is there already.
+    value = "p" if "shared" in i.flags and _TRITONS_SHARED in c.unit.shared and not c.unit.source.is_debug else "&x"
     return (
         f"{{ char* p = {pointer(c, i, address, size, writes=True)}; "
         f"const Elements<{c_type(kind)}, {len(parts)}> x = {{{', '.join(c.get(part, kind) for part in parts)}}}; "
-        f"{check(c, i, address, size, access, '&x')} {marks} {'store_at_once' if strong else 'store'}(p, x); }}"
+        f"{check(c, i, address, size, access, value)} {marks} {'store_at_once' if strong else 'store'}(p, x); }}"
     )
 
 

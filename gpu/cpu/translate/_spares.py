@@ -7,6 +7,8 @@ it. A condition on `threadIdx.x` then lets only one of them store the result.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
+from itertools import islice
 
 from ._dataflow import read, written
 from ._syntax import Function, Instruction, names
@@ -29,8 +31,14 @@ def spare_bits(function: Function) -> dict[Instruction, int]:
             definitions[name].append(each)
     clear = _ClearBits(definitions)
     bits = defaultdict(lambda: _UNUSED, dict.fromkeys(function.results, 0))
-    for each in function.body:
-        if each.op == "st" and each.guard and not each.guard.startswith("!"):
+    sources = {
+        name: [x for each in found if each.op in _ARITHMETIC for x in read(each)] for name, found in definitions.items()
+    }
+    for at, each in enumerate(function.body):
+        if each.op == "bra" and (chosen := _chosen_by(function.body, at)) is not None:
+            for name in chosen:
+                sources[name] += names(each.guard)
+        elif each.op == "st" and each.guard and not each.guard.startswith("!"):
             for name in names(each.args):
                 bits[name] &= clear.if_true(each.guard)
             bits[each.guard] = 0
@@ -39,7 +47,7 @@ def spare_bits(function: Function) -> dict[Instruction, int]:
     waiting = list(bits)
     while waiting:
         result = waiting.pop()
-        for name in (name for each in definitions[result] if each.op in _ARITHMETIC for name in read(each)):
+        for name in sources.get(result, ()):
             if bits[name] & ~bits[result]:
                 bits[name] &= bits[result]
                 waiting.append(name)
@@ -50,6 +58,23 @@ def spare_bits(function: Function) -> dict[Instruction, int]:
             common &= bits[name]
         found[load] = max(common, 0)
     return found
+
+
+def _chosen_by(body: Sequence[Instruction], at: int) -> list[str] | None:
+    """The registers whose values a branch decides. None unless its paths only do arithmetic until they meet again."""
+    ahead, chosen = set[str](), []
+    for each in islice(body, at, None):
+        if each.op == "bra":
+            ahead.update(names(each.args))
+        elif each.op == "label":
+            ahead.difference_update(names(each.args))
+        elif each.op in _ARITHMETIC:
+            chosen += written(each)
+        else:
+            return None
+        if not ahead:
+            return chosen
+    return None
 
 
 class _ClearBits:

@@ -34,6 +34,7 @@ _OPTIONS = {
     # Layouts, memory and tuning are settled here.
     "assume_32bit_indexing": True,
     "allow_buffer_reuse": False,
+    "inplace_buffers": False,  # it would let one thread overwrite a scalar that the block's others have yet to read
     "comprehensive_padding": False,
     "layout_optimization": False,
     "max_autotune": False,
