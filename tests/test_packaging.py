@@ -32,3 +32,9 @@ def test_the_wheel_is_complete_and_can_be_vendored(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
     result = subprocess.run([sys.executable, "-c", USE], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.stdout == "[3, 6] False\n", result.stderr
+
+
+def test_a_bridge_imports_no_package_that_it_may_never_need():
+    script = "import sys; before = {*sys.modules}; from gpu import Bridge; print(*sys.modules.keys() - before)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
+    assert {name.split(".")[0] for name in loaded} - sys.stdlib_module_names <= {"gpu", "numpy", "safetensors"}

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -109,6 +108,8 @@ def _refuse_overflow(code: NetworkCode, values: Mapping[int, Any]) -> None:
 
 
 def _largest(dtype: Any) -> float:
+    import ml_dtypes  # which can take a second
+
     return float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
 
 
