@@ -48,7 +48,7 @@ CASES = {
     ),
     "branches": (lambda: models.mlp(3, 12, 12, 2), (40,), branches, torch.float32),
     "across rows": (lambda: models.mlp(4, 16, 16, 16, 2, activation=nn.Tanh), (33,), across_rows, torch.float32),
-    "deeper than one": (lambda: models.mlp(*[8] * 15, activation=nn.Tanh), (20,), squares, torch.float32),
+    "deeper than one": (lambda: models.mlp(*[8] * 9, activation=nn.Tanh), (20,), squares, torch.float32),
     "bfloat16": (lambda: models.mlp(39, 64, 64, 3), (1100,), squares, torch.bfloat16),
     "float16": (lambda: models.mlp(32, 64, 48, 16, activation=nn.LeakyReLU), (300,), squares, torch.float16),
 }
@@ -93,7 +93,7 @@ def test_a_deeper_network_takes_no_more_barriers(bridge, lowered, where):
         assert f"launch {2 * depth - 3} narrow products" in work.explain(None)
         return sum(sum(segment.barriers) for segment in work._runner.segments)
 
-    assert barriers(8) <= barriers(3) + 1 <= 8
+    assert barriers(7) <= barriers(3) + 1 <= 8
 
 
 @pytest.mark.routes("cpu")

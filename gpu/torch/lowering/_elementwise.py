@@ -64,6 +64,7 @@ _ROUNDED: dict[Any, Callable[..., str | None]] = {
     aten.pow: lambda x, y: f"{x} * {x}" if y == "(2.0)" else None,
     aten.leaky_relu: lambda x, negative_slope="0.01": f"tl.where({x} > 0, {x}, {x} * {negative_slope})",
     aten.sigmoid: "tl.sigmoid({})".format,
+    aten.silu_backward: lambda change, x: f"{change} * tl.sigmoid({x}) * (1 + {x} * (1 - tl.sigmoid({x})))",
     aten.tanh: "libdevice.tanh({})".format,
     aten.exp: "tl.exp({})".format,
     aten.erf: "tl.erf({})".format,

@@ -21,7 +21,8 @@ from ._sweep import Load, Multiply, Store, Sweep
 
 aten = torch.ops.aten
 
-_MOST_PRODUCTS = 24
+_MOST_PRODUCTS = 12
+"""With more, the activations that wait for the backward pass would overflow the registers."""
 _WIDEST = 128
 """The bytes of a layer's row. With twice as many, a block overflows its registers or a queue's shared memory."""
 
