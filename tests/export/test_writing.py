@@ -9,12 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cuda.pathfinder import load_nvidia_dynamic_lib
 
 import gpu
 from gpu.export._export import plan_of
 from gpu.networks import _file
 from tests.interop.helpers import ADD, recorded
 from tests.networks import handmade
+from tests.support import native
 
 ROOT = Path(__file__).parents[2]
 ONCE = pytest.mark.routes("cpu", "nvx")
@@ -93,9 +95,8 @@ def test_what_cannot_be_exported_is_named(bridge, tmp_path):
         with pytest.raises((gpu.UnsupportedError, gpu.ArgumentError), match=words):
             gpu.export_c(program, tmp_path / "out/refused", operands=operands)
     assert not (tmp_path / "out").exists()
-    assert [(image.is_cubin) for image in plan_of(plain, targets=["sm_86"]).builds[0].steps[0].action.kernel.images][
-        -2:
-    ] != [True] * 2
+    images = plan_of(plain, targets=["sm_86"]).builds[0].steps[0].action.kernel.images
+    assert images[0].is_cubin and not images[-1].is_cubin
 
 
 @pytest.mark.routes("cpu")
@@ -103,6 +104,9 @@ def test_the_runtime_under_the_address_sanitizer(route):
     library = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
     preload = f"{library} {subprocess.check_output(['cc', '-print-file-name=libstdc++.so'], text=True).strip()}"
     variables = os.environ | {"LD_PRELOAD": preload, "ASAN_OPTIONS": "detect_leaks=0"}  # the tests count blocks
+    # The sanitizer makes every dlopen its own, so NVRTC would not find the library that lies beside it.
+    beside = os.path.dirname(load_nvidia_dynamic_lib("nvrtc").abs_path)
+    variables["LD_LIBRARY_PATH"] = native.prepend(beside, os.environ.get("LD_LIBRARY_PATH"))
     command = [sys.executable, "-m", "pytest", "-qs", "-p", "no:cacheprovider", "tests/export/test_runtime.py"]
     result = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     assert result.returncode == 0 and "12 passed" in result.stdout, result.stdout[-3000:] + result.stderr[-3000:]
