@@ -5,17 +5,22 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from . import interrupts
 from .__main__ import complain, describe_machine, reason_to_skip
-from .cases import exported, networks, rovers, training
+from .cases import cooperative, exported, networks, rovers, training
 from .contender import Case, Contender, Failure, Field
 from .report import Outcome, Row, Target, format_table, judge
 
+PYTORCH = "PyTorch's fastest"
 PYTORCH_WAYS = ("eager", "default", "max-autotune-no-cudagraphs")
 
 
@@ -23,11 +28,26 @@ def contender(name: str, *requires: str) -> Contender:
     return Contender(name, requires=("torch", "triton", *requires), timeout=600)
 
 
-def round_row(name: str, title: str, kind: Any, bound: float, *requires: str) -> Row:
+def views(row: Row, alone: Sequence[Target] = ()) -> list[Row]:
+    """A frame's row, and those of the network alone and of its memory, which come from the same samples."""
+    beside = [Target(each.against, each.cases) for each in row.targets]
+    return [
+        replace(row, figure="frame"),
+        replace(row, title="  alone", targets=alone or beside, figure="alone"),
+        replace(row, title="  its GPU memory", unit="MiB", targets=beside, figure="memory"),
+    ]
+
+
+def round_rows(name: str, title: str, kind: Any, bound: float, *requires: str) -> list[Row]:
     ours, *theirs = (
         contender(f"{name}, {way}", *requires).python(networks.rounds, name, way) for way in ("ours", *PYTORCH_WAYS)
     )
-    return Row(name, "gpu", title, "µs", ours, [Target("PyTorch's fastest", theirs, kind, bound)], samples=7)
+    shader = contender("shading, cooperative vectors", "slangpy").python(cooperative.shading)
+    alone = {
+        "shading": [Target(PYTORCH, theirs), Target("Cooperative vectors", [shader], "at most")],
+        "upscaler": [Target(PYTORCH, theirs, "at most")],
+    }
+    return views(Row(name, "gpu", title, "µs", ours, [Target(PYTORCH, theirs, kind, bound)], 7), alone.get(name, ()))
 
 
 def size_rows(name: str, title: str) -> list[Row]:
@@ -49,17 +69,23 @@ def size_rows(name: str, title: str) -> list[Row]:
     ]
 
 
-def training_row(name: str, title: str) -> Row:
+def training_rows(name: str, title: str) -> list[Row]:
     ours, theirs = (
         contender(f"train {name}, {way}").python(training.frames, name, way) for way in ("ours", "compiled")
     )
-    return Row(f"train-{name}", "gpu", title, "µs", ours, [Target("torch.compile", [theirs], "faster")], 5)
+    row = Row(f"train-{name}", "gpu", title, "µs", ours, [Target("torch.compile", [theirs], "faster")], 5)
+    return views(row, [Target("torch.compile", [theirs], "at most")])
 
 
-def export_row(way: str, title: str, unit: str, against: str | None = None, bound: float = 1) -> Row:
-    ours, theirs = (contender(f"export {way}, {each}").python(exported.figures, each) for each in (way, against))
-    targets = [Target(against, [theirs], "at most", bound)] if against else []
-    return Row(f"export-{way.replace(' ', '-')}", "gpu", title, unit, ours, targets, 7)
+def export_row(way: str, title: str, against: str, bound: float) -> Row:
+    ours, theirs = (contender(f"export, {each}").python(exported.figures, each) for each in (way, against))
+    return Row(f"export-{way}", "gpu", title, "µs", ours, [Target(against, [theirs], "at most", bound)], 7)
+
+
+def create_rows(name: str, title: str, way: str) -> list[Row]:
+    ours = contender(f"create, {way}").python(exported.first_result, way)
+    row = Row(name, "gpu", title, "ms", ours, [], 3, figure="create")
+    return [row, replace(row, title="  its GPU memory", unit="MiB", figure="memory")]
 
 
 SAVED, COMPILED, EAGER = (
@@ -67,37 +93,37 @@ SAVED, COMPILED, EAGER = (
 )
 STEP, *STEP_ON_CUDA = (contender(f"step, {way}").python(rovers.step, way) for way in ("ours", "eager", "default"))
 WARM, PLAIN = "Compiled, warm cache", Target("Eager PyTorch", [EAGER])
+START = Row("start", "gpu", "A saved network's first result", "s", SAVED, [], 3)
 ROWS = [
-    round_row("policy", "Policy", "faster", 14),
-    round_row("shading", "Shading", "faster", 4),
-    round_row("convolutions", "Three convolutions", "faster", 3.5),
-    round_row("unet", "A small U-Net", "at most", 1.05),
-    round_row("resnet-1", "ResNet-18, one image", "at most", 1.05, "torchvision"),
-    round_row("resnet-64", "ResNet-18, 64 images", "at most", 1.05, "torchvision"),
+    *round_rows("policy", "Policy", "faster", 14),
+    *round_rows("shading", "Shading", "faster", 4),
+    *round_rows("convolutions", "Three convolutions", "faster", 3.5),
+    *round_rows("unet", "A small U-Net", "at most", 1.05),
+    *round_rows("upscaler", "The 64-channel upscaler", "faster", 1),
+    *round_rows("resnet-1", "ResNet-18, one image", "at most", 1.05, "torchvision"),
+    *round_rows("resnet-64", "ResNet-18, 64 images", "at most", 1.05, "torchvision"),
     *size_rows("convolutions", "Three convolutions"),
     *size_rows("unet", "The U-Net"),
-    training_row("mlp-14", "Train 64 → 5 × 64 → 16 on 2¹⁴ samples"),
-    training_row("mlp-18", "The same on 2¹⁸"),
-    training_row("grid", "Train the hash grid on 2¹⁸"),
-    training_row("convolutions", "Train two convolutions"),
-    export_row("c", "Three convolutions from C", "µs", "python", 1.02),
-    export_row("recording", "Recording them from C", "µs", "floor", 1.2),
-    export_row("create", "From create to the first result", "ms"),
-    export_row("sm_80 create", "The same from PTX", "ms"),
-    export_row("sm_80", "Untuned, for sm_80 and any size", "µs", "c", 1.3),
-    export_row("sm_75", "Untuned, for sm_75 and any size", "µs", "c", 1.3),
+    *training_rows("mlp-14", "Train 64 → 5 × 64 → 16 on 2¹⁴ samples"),
+    *training_rows("mlp-18", "The same on 2¹⁸"),
+    *training_rows("grid", "Train the hash grid on 2¹⁸"),
+    *training_rows("convolutions", "Train two convolutions"),
+    export_row("c", "Three convolutions from C", "python", 1.02),
+    export_row("recording", "Recording them from C", "floor", 1.2),
+    *create_rows("export-create", "From create to the first result", "c"),
+    *create_rows("export-sm_80-create", "The same from PTX", "sm_80"),
+    export_row("sm_80", "Untuned, for sm_80 and any size", "c", 1.3),
+    export_row("sm_75", "Untuned, for sm_75 and any size", "c", 1.3),
     Row("step", "gpu", "A step of the policy sample", "µs", STEP, [Target("on_cuda", STEP_ON_CUDA, "faster")], 7),
-    Row(
-        "start", "gpu", "A saved network's first result", "s", SAVED, [Target(WARM, [COMPILED], "faster", 5), PLAIN], 3
-    ),
+    replace(START, targets=[Target(WARM, [COMPILED], "faster", 5), PLAIN], figure="start"),
+    replace(START, title="  its GPU memory", unit="MiB", targets=[Target(WARM, [COMPILED]), PLAIN], figure="memory"),
 ]
-MEMORY = Row("memory", "gpu", "its GPU memory", "MiB", SAVED, [Target(WARM, [COMPILED]), PLAIN])
-"""The second figure of each sample of the last row."""
+"""Rows of one name show different figures of the same samples."""
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.networks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=[row.name for row in ROWS], help="run these rows")
+    parser.add_argument("--only", nargs="+", choices=[*dict.fromkeys(row.name for row in ROWS)], help="run these rows")
     parser.add_argument("--jobs", type=int, default=1, help="how many contenders compile at once, before any is timed")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample, and the machine, here")
     options = parser.parse_args()
@@ -124,13 +150,14 @@ def main() -> int:
         host["avoided cores"] = sorted(
             field.keep_off(interrupts.busy_cores(interrupts.counts() - before), [case.contender for case in outcomes])
         )
-        for row in rows:
-            samples = [(case, ask(case, "next")) for case in row.cases * row.samples]
-            for which, shown in enumerate([row, MEMORY] if row.ours == SAVED else [row]):
+        for shown in ([*each] for _, each in groupby(rows, attrgetter("name"))):
+            cases = [*dict.fromkeys(case for row in shown for case in row.cases)]
+            samples = [(case, ask(case, "next")) for case in cases * shown[0].samples]
+            for row in shown:
                 for case in row.cases:
-                    own = [figure for each, figure in samples if each == case and figure is not None]
-                    outcomes[case].samples = [figure[which] for figure in own] if row.ours == SAVED else own
-                results.append(judge(shown, {case: outcomes[case] for case in row.cases}))
+                    own = [sample for each, sample in samples if each == case and sample is not None]
+                    outcomes[case].samples = [sample[row.figure] for sample in own] if row.figure else own
+                results.append(judge(row, {case: outcomes[case] for case in row.cases}))
             if options.json:  # after every row, in case the run is cut short
                 options.json.write_text(json.dumps({"machine": host, "rows": results}, indent=1) + "\n")
     print(f"{host['card']}, driver {host['driver']}" if host.get("card") else "No NVIDIA GPU")

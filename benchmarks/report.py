@@ -52,6 +52,8 @@ class Row:
     samples: int = 11
     host_bound: bool = False
     """Whether our side is also timed on the core that takes the card's interrupts."""
+    figure: str | None = None
+    """Which it shows, where the cases give several by name."""
 
     @property
     def cases(self) -> list[Case]:

@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 import gpu
 
 Figures: TypeAlias = Iterator[float]
+NamedFigures: TypeAlias = Iterator[dict[str, float]]
+"""Those of a case that gives several in each sample."""
 
 KERNELS = Path(__file__).parent.parent / "kernels"
 ROUTE_VARIABLE = "VKCUDA_BENCHMARK_ROUTE"

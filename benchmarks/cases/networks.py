@@ -5,21 +5,27 @@ from __future__ import annotations
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import count, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import gpu
+from gpu.interop.networks._network import lowered_code
 
-from . import KERNELS, WORDS, Figures, Stopwatch, expect, open_bridge
+from . import KERNELS, WORDS, Figures, NamedFigures, Stopwatch, expect, open_bridge
 
-ROUNDS = {"policy": 500, "resnet-64": 30}
+Timer: TypeAlias = Callable[[], float]
+"""Gives the microseconds of one run."""
+
+ROUNDS = {"policy": 500, "upscaler": 30, "resnet-64": 30}
 """In a sample, where not 100. Each sample starts with one switch between the APIs, which must not count for much."""
+RUNS = 200
+"""Of a network by itself, in one submit."""
 
 
-def build(name: str) -> tuple[Callable[..., Any], Any]:
+def build(name: str, device: str = "cuda") -> tuple[Any, Any]:
     """A float16 model and an input. Pictures have their channels last, which is PyTorch's fastest layout too."""
     import torch
     from torch import nn
@@ -35,6 +41,11 @@ def build(name: str) -> tuple[Callable[..., Any], Any]:
 
         return torchvision.models.resnet18()
 
+    def upscaler() -> Any:
+        pairs = pairwise((3, *[64] * 9, 12))
+        layers = [each for pair in pairs for each in (nn.Conv2d(*pair, 3, padding=1), nn.PReLU(pair[1]))]
+        return nn.Sequential(*layers[:-1], nn.PixelShuffle(2))
+
     class UNet(nn.Module):
         def __init__(self) -> None:
             super().__init__()
@@ -46,26 +57,31 @@ def build(name: str) -> tuple[Callable[..., Any], Any]:
             top = self.top(x)
             return self.up(torch.cat([top, self.down(top)], 1))
 
+    class OnPictures(nn.Sequential):
+        def forward(self, x: Any) -> Any:
+            y = super().forward(x.permute(0, 3, 1, 2))
+            return y.permute(0, 2, 3, 1) if y.dim() == 4 else y
+
     make, shape = {
         "policy": (lambda: stack(nn.Linear, 64, 256, 256, 16), (256, 64)),
         "shading": (lambda: stack(nn.Linear, 32, 64, 64, 16), (512 * 512, 32)),
         "convolutions": (lambda: convolutions(16, 32, 32, 16), (1, 360, 640, 16)),
         "unet": (UNet, (1, 360, 640, 8)),
+        "upscaler": (upscaler, (1, 540, 960, 3)),
         "resnet-1": (resnet, (1, 224, 224, 3)),
         "resnet-64": (resnet, (64, 224, 224, 3)),
     }[name]
     torch.manual_seed(0)
-    model = make().eval().to("cuda", torch.half, memory_format=torch.channels_last)
+    model = make().eval().to(device, torch.half, memory_format=torch.channels_last)
 
-    def on_pictures(x: Any) -> Any:
-        y = model(x.permute(0, 3, 1, 2))
-        return y.permute(0, 2, 3, 1) if y.dim() == 4 else y
-
-    return on_pictures if len(shape) == 4 else model, torch.rand(shape, device="cuda", dtype=torch.half)
+    return OnPictures(model).eval() if len(shape) == 4 else model, torch.rand(shape, device=device, dtype=torch.half)
 
 
-def rounds(name: str, way: str) -> Figures:
-    """`way` is "ours", or PyTorch's as a CUDA graph in `on_cuda`: "eager", or a mode of `torch.compile`."""
+def rounds(name: str, way: str) -> NamedFigures:
+    """Microseconds for a "frame" with the shader and for the network "alone", and the network's MiB of "memory".
+
+    `way` is "ours", or PyTorch's as a CUDA graph in `on_cuda`: "eager", or a mode of `torch.compile`.
+    """
     import torch
 
     torch.set_grad_enabled(False)
@@ -83,6 +99,9 @@ def rounds(name: str, way: str) -> Figures:
                 work.run(net, x, out=y)
             work.dispatch(add_two, 1, push=(counter, WORDS))
         graph = None if net else captured(bridge, model, x, y, way)
+        runs = min(2 * repeats, RUNS)
+        alone = by_itself(bridge, net, runs, x, out=y) if net else replayed(graph, runs)
+        mebibytes = mebibytes_of(net) if net else mebibytes_beside(graph, model.parameters())
         for sample in count(1):
             y.write(torch.zeros_like(wanted))
             bridge.synchronize()
@@ -95,7 +114,42 @@ def rounds(name: str, way: str) -> Figures:
                 last.wait()
             expect(counter.numpy(), 2 * sample * repeats)
             torch.testing.assert_close(gpu.torch.tensor(y), wanted, rtol=0, atol=0.01 * wanted.abs().max().item())
-            yield watch.microseconds / repeats
+            yield {"frame": watch.microseconds / repeats, "alone": alone(), "memory": mebibytes}
+
+
+def by_itself(bridge: gpu.Bridge, net: gpu.Network, runs: int, *inputs: gpu.Buffer, out: gpu.Buffer) -> Timer:
+    with bridge.record() as work:
+        for _ in range(runs):
+            work.run(net, *inputs, out=out)
+    return _timer(lambda: work.submit().wait(), runs)
+
+
+def replayed(graph: Any, runs: int) -> Timer:
+    import torch
+
+    return _timer(lambda: ([graph.replay() for _ in range(runs)], torch.cuda.synchronize()), runs)
+
+
+def _timer(run_all: Callable[[], object], runs: int) -> Timer:
+    def microseconds() -> float:
+        with Stopwatch() as watch:
+            run_all()
+        return watch.microseconds / runs
+
+    return microseconds
+
+
+def mebibytes_of(net: gpu.Network) -> float:
+    """Its weights, its state and its intermediates."""
+    return sum(lowered_code(net).memory_sizes({})[:2]) / 2**20
+
+
+def mebibytes_beside(graph: Any, weights: Iterable[Any]) -> float:
+    """The same for a CUDA graph, whose intermediates are in a pool of its own."""
+    import torch
+
+    pool = (each["total_size"] for each in torch.cuda.memory_snapshot() if each["segment_pool_id"] == graph.pool())
+    return float(sum(pool) + sum(each.nbytes for each in weights)) / 2**20
 
 
 def resized(name: str, way: str) -> Figures:
@@ -152,8 +206,8 @@ def captured(bridge: gpu.Bridge, model: Callable[..., Any], x: gpu.Buffer, y: gp
     return graph
 
 
-def first_result(way: str) -> Iterator[tuple[float, float]]:
-    """Seconds from the start of a process to the convolutions' result, and the MiB of GPU memory that it holds then.
+def first_result(way: str) -> NamedFigures:
+    """Seconds from the "start" of a process to the convolutions' result, and the MiB of GPU "memory" that it holds.
 
     `way` is "saved", "compiled" for `gpu.torch.compile` with a warm cache, or "eager" for the model as it is.
     """
@@ -162,18 +216,18 @@ def first_result(way: str) -> Iterator[tuple[float, float]]:
         yield _start(way)
 
 
-def _start(way: str) -> tuple[float, float]:
-    before, began = _used_memory(), time.perf_counter()
+def _start(way: str) -> dict[str, float]:
+    before, began = used_memory(), time.perf_counter()
     command = [sys.executable, "-m", __name__, way]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
         assert child.stdout
         child.stdout.readline()
-        figures = time.perf_counter() - began, _used_memory() - before
+        figures = {"start": time.perf_counter() - began, "memory": used_memory() - before}
     expect(child.returncode, 0)
     return figures
 
 
-def _used_memory() -> float:
+def used_memory() -> float:
     """Of the whole card, since a container cannot see what each process has."""
     query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     return sum(map(float, subprocess.check_output(query).split()))

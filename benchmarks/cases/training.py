@@ -10,12 +10,12 @@ import numpy as np
 
 import gpu
 
-from . import KERNELS, WORDS, Figures, Stopwatch, expect, open_bridge
+from . import KERNELS, WORDS, NamedFigures, Stopwatch, expect, networks, open_bridge
 
 STEPS = 50
 
 
-def build(name: str) -> tuple[Any, Callable[..., Any], Any, Any]:
+def build(name: str, device: str = "cuda") -> tuple[Any, Callable[..., Any], Any, Any]:
     """A model, its loss, and a batch with its targets."""
     import torch
     from torch import nn
@@ -50,17 +50,17 @@ def build(name: str) -> tuple[Any, Callable[..., Any], Any, Any]:
         "grid": (HashGrid, (1 << 18, 2), (1 << 18, 3)),
         "convolutions": (convolutions, (4, 8, 128, 128), (4, 8, 128, 128)),
     }[name]
-    model = make().cuda()
+    model = make().to(device)
 
     def loss(x: Any, y: Any) -> Any:
-        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
+        with torch.autocast(device, torch.bfloat16, cache_enabled=False):
             return nn.functional.mse_loss(model(x).float(), y)
 
-    return model, loss, *(torch.rand(shape, device="cuda") for shape in shapes)
+    return model, loss, *(torch.rand(shape, device=device) for shape in shapes)
 
 
-def frames(name: str, way: str) -> Figures:
-    """A step and a shader that follows it. `way` is "ours", or "compiled" for `torch.compile` as a CUDA graph."""
+def frames(name: str, way: str) -> NamedFigures:
+    """As `networks.rounds` gives them. `way` is "ours", or "compiled" for `torch.compile` as a CUDA graph."""
     import torch
 
     def eager_step(x: Any, y: Any, function: Any = None) -> Any:
@@ -92,6 +92,12 @@ def frames(name: str, way: str) -> Figures:
             torch.cuda.synchronize()
             with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
                 result.copy_(eager_step(*tensors, compiled))
+        if step:
+            alone, mebibytes = networks.by_itself(bridge, step, STEPS, x, y, out=out), networks.mebibytes_of(step)
+        else:
+            state = (each for own in optimizer.state.values() for each in own.values())
+            alone = networks.replayed(graph, STEPS)
+            mebibytes = networks.mebibytes_beside(graph, [*model.parameters(), *state])
         for _ in range(3):
             work.submit().wait()
         for sample in count(1):
@@ -105,4 +111,4 @@ def frames(name: str, way: str) -> Figures:
             expect(counter.numpy(), 2 * (3 + sample * STEPS))
             # Later samples have trained for longer, so their loss can only be held to a bound.
             np.testing.assert_allclose(max(out.numpy(), wanted) if sample > 1 else out.numpy(), wanted, rtol=0.05)
-            yield watch.microseconds / STEPS
+            yield {"frame": watch.microseconds / STEPS, "alone": alone(), "memory": mebibytes}
