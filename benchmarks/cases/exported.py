@@ -72,8 +72,9 @@ def _export(bridge: gpu.Bridge, way: str) -> dict[str, int]:
     gpu.export_c("net.vkn", "net")
     net, x = bridge.network("net.vkn"), bridge.array(example.cpu().numpy())
     y = bridge.empty(*net.outputs[0])
-    with bridge.submit() as work:
+    with bridge.record() as work:
         work.run(net, x, out=y)
+    work.submit()
     np.testing.assert_allclose(y.numpy(), model(example).cpu().numpy(), atol=0.002)
     np.save("x.npy", x.numpy())
     np.save("wanted.npy", y.numpy())

@@ -131,7 +131,7 @@ def test_every_target_is_lowered_and_turing_has_no_tf32(torch, tmp_path):
 
 
 def test_turing_has_tensor_cores_for_float16(bridge, torch, tmp_path):
-    """Later GPUs run its PTX too. A maximum that keeps NaNs is Ampere's, so the last product does without."""
+    """Later GPUs run its PTX too. A 16-bit maximum that keeps NaNs is Ampere's, so the last product does without."""
     pytest.importorskip("triton")
     torch.manual_seed(0)
     convolution, layers = nn.Conv2d(8, 24, 3).half().eval(), models.mlp(24, 40, 32).half()
@@ -164,7 +164,7 @@ def test_a_wrong_kernel_is_found_and_named(auto_bridge, torch, where, route, mon
     pytest.importorskip("triton")
     from gpu.torch.lowering import _elementwise
 
-    monkeypatch.setitem(_elementwise._ROUNDED, torch.ops.aten.tanh, "libdevice.tanh({}) * 1.01".format)
+    monkeypatch.setitem(_elementwise._OPS, torch.ops.aten.tanh, "libdevice.tanh({}) * 1.01".format)
     model, x = models.mlp(8, 160, 4, activation=nn.Tanh).to(where), torch.randn(6, 8, device=where)
     nn.init.zeros_(model[2].weight)  # which would hide the fault until the first update
     words = "aten.tanh gives other values in its generated kernel than in eager PyTorch"

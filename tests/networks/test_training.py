@@ -170,6 +170,8 @@ def test_the_gradients_of_every_kind_of_convolution_and_pooling(bridge, lowered,
         nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 0), (1, 2), groups=2),
         nn.MaxPool2d(2, 1),
         nn.Upsample(None, 2, "bilinear"),
+        nn.ConvTranspose2d(6, 8, (2, 3), padding=(0, 1), groups=2),
+        nn.Conv2d(8, 6, (3, 2), 1, (3, 0), (1, 2), 2),
     ]
     layers += [nn.ConvTranspose2d(6, 4, 3, 2, 1, 1), nn.Conv2d(4, 4, 3, 3, groups=4), nn.Flatten(2), nn.Conv1d(4, 2, 2)]
     model, batch = nn.Sequential(*layers).to(where), [torch.randn(2, 4, 8, 7, device=where)]

@@ -243,10 +243,11 @@ def test_what_warp_cannot_compile_is_a_compile_error(bridge):
 def test_warp_launches_on_buffers_before_and_after_a_recording_has_used_its_kernel(bridge, route):
     device = wp.get_device("cpu" if route == "cpu" else "cuda")
     x, out = bridge.array([[1, 2]], "f4"), bridge.zeros((1, 2), "f4")
+    kernel = wp.kernel(scale.func, module="unique")  # or Warp would compile all of this file's
     for gain in (2, 3):
         with bridge.on_cuda(x, out, stream=None if device.is_cpu else device.stream):
-            wp.launch(scale, (1, 2), [x, out, gain], device=device)
-        launch(bridge, scale, (1, 2), None, out, x, 10)
+            wp.launch(kernel, (1, 2), [x, out, gain], device=device)
+        launch(bridge, kernel, (1, 2), None, out, x, 10)
     assert x.numpy().tolist() == [[600, 1200]]
 
 

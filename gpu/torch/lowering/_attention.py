@@ -25,7 +25,7 @@ from ._source import (
     tile_size,
     tiles,
 )
-from ._turing import from_ampere
+from ._turing import borrows_from_ampere, from_ampere
 
 _TILES = ((64, 64, 4, 2), (128, 32, 4, 2), (64, 32, 4, 2), (64, 32, 4, 1), (32, 32, 2, 1), (16, 16, 2, 1))
 """Queries, keys, warps and stages."""
@@ -48,7 +48,8 @@ class Attention:
             rows, columns = min(rows, tile_size(hint(queries))), min(columns, tile_size(hint(keys)))
             source = function("attention", len(tensors), self._lines(tensors, rows, columns, machine))
             variants.append(Variant(source, (formula(heads * tiles(queries, rows)), 1, 1), warps, stages))
-        variants[:0] = from_ampere(variants, out.dtype, machine)
+        if borrows_from_ampere(machine, out.dtype):
+            variants[:0] = [*map(from_ampere, variants)]
         return own_call(self.op, tensors, variants, 3 if hint(out.numel() * keys) > _WORTH_TUNING else 1)
 
     def _lines(self, tensors: Sequence[Any], rows: int, columns: int, machine: Machine) -> Iterator[str]:

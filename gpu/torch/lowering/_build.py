@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
 import linecache
 import re
+import sys
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -21,8 +23,8 @@ from ...work._steps import Number, Step
 from .._model import headline
 from .._symbols import multiple_of
 from ._layout import Layout
-from ._source import KernelCall, Machine, Variant
-from ._turing import AMPERE, for_turing
+from ._source import AMPERE, KernelCall, Machine, Variant
+from ._turing import for_turing
 
 _POINTEES = {
     torch.bool: "i1", torch.int8: "i8", torch.int16: "i16", torch.int32: "i32", torch.int64: "i64", torch.uint8: "u8",
@@ -76,15 +78,17 @@ def build(wanted: BuildJob, machine: Machine) -> Built | str:
     """The kernel, or why a queue cannot have it. Any thread may call this, and Triton keeps a cache of its own."""
     import triton
     from triton.backends.compiler import GPUTarget
+    from triton.experimental.gluon._runtime import GluonASTSource
 
     variant, signature = wanted
-    function = triton.jit(_define(variant.function)) if isinstance(variant.function, str) else variant.function
+    function = _define(variant.function) if isinstance(variant.function, str) else variant.function
     types = {name: kind for name, kind, _ in signature} | {name: "constexpr" for name, _ in variant.constants}
     multiples = {(function.arg_names.index(name),): [["tt.divisibility", by]] for name, _, by in signature if by > 1}
-    options = {"num_warps": variant.warps, "num_stages": variant.stages, **_OPTIONS}
+    options = {"num_warps": variant.warps, "num_stages": variant.stages, "maxnreg": variant.registers, **_OPTIONS}
     options |= {"ptx_version": _PTX_VERSION} if machine.target in _KNOWN_TO_THAT_VERSION else {}
     try:
-        source = triton.compiler.ASTSource(function, types, dict(variant.constants), multiples)
+        language = GluonASTSource if function.is_gluon() else triton.compiler.ASTSource
+        source = language(function, types, dict(variant.constants), multiples)
         source.hash, source.make_ir = partial(_alone, source.hash), partial(_alone, source.make_ir)
         target = AMPERE if variant.is_amperes else machine.target
         compiled = triton.compile(source, GPUTarget("cuda", target, _WARP), options)
@@ -122,6 +126,14 @@ def launch(call: KernelCall, built: Built, layout: Layout) -> Step:
             numbers.append(Number(at, nbytes, size))
     action = Launch(built.compiled, call.op, tuple(map(layout.size, built.geometry)))
     return Step(action, (), bytes(arguments), tuple(relocations), numbers=tuple(numbers))
+
+
+@atexit.register
+def _release_gluon() -> None:
+    """Triton 3.9 keeps Gluon's classes for ever once it has compiled with them, and lists what they hold as leaks."""
+    for name, module in [*sys.modules.items()]:
+        if name.startswith("triton.experimental.gluon"):
+            vars(module).clear()
 
 
 def _alone(stage: Callable[..., Any], *args: Any, **keywords: Any) -> Any:

@@ -20,8 +20,7 @@ from ._find_sweeps import SWEEP, find_sweeps, results_of
 from ._fuse import KERNEL, fuse, strides_for
 from ._layout import Layout, Place
 from ._prepare import decompositions, obstacles, prepare
-from ._source import Fused, KernelCall, Machine, Variant, function, own_call, tiles
-from ._turing import AMPERE
+from ._source import AMPERE, Fused, KernelCall, Machine, Variant, function, own_call, tiles
 from ._waves import in_waves
 
 _COPIES = 32

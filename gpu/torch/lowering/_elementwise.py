@@ -1,12 +1,14 @@
 """The elementwise ops that a product's kernel applies to its result before storing it, as Triton expressions.
 
-Values are float32 or boolean, and are rounded after each op as eager PyTorch rounds them.
+Values are float32 or boolean, and are rounded after each op as eager PyTorch rounds them. An op that only selects among
+values takes them from before their rounding. That gives the same result, and a select of 16 bits costs several of 32.
 """
 
 from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -41,8 +43,8 @@ def _batch_norm(x: str, weight: str | None, bias: str | None, mean: str, varianc
     return f"({x} - {mean}) * (tl.rsqrt({variance} + {epsilon}) * {weight or 1}) + {bias or 0}"
 
 
-_EXACT: dict[Any, Callable[..., str | None]] = {
-    aten.relu: lambda x: _clamp(x, "0.0"),
+_OPS: dict[Any, Callable[..., str | None]] = {
+    aten.relu: lambda x: f"tl.maximum({x}, 0.0, {_NAN})",
     aten.clamp: _clamp,
     aten.hardtanh: lambda x, min_val="-1.0", max_val="1.0": _clamp(x, min_val, max_val),
     aten.abs: "tl.abs({})".format,
@@ -54,8 +56,6 @@ _EXACT: dict[Any, Callable[..., str | None]] = {
     aten.ge: "{} >= {}".format,
     aten.lt: "{} < {}".format,
     aten.le: "{} <= {}".format,
-}
-_ROUNDED: dict[Any, Callable[..., str | None]] = {
     aten._to_copy: lambda x, **_: f"{x}.to(tl.float32)",
     aten.add: lambda x, y, alpha="1": f"{x} + {alpha} * {y}",
     aten.sub: lambda x, y, alpha="1": f"{x} - {alpha} * {y}",
@@ -74,20 +74,22 @@ _ROUNDED: dict[Any, Callable[..., str | None]] = {
     aten.gelu: _gelu,
     aten.elu: _elu,
 }
+_SELECTED = {aten.relu: (0,), aten.where: (1, 2)}
+"""The positions of the arguments that an op passes on."""
 _BATCH_NORM = aten._native_batch_norm_legit_no_training.default
 
 
 def expression(node: Any, naming: Naming) -> str | None:
-    """What a node computes, or None if it is none of these ops."""
+    """What a node computes before it is rounded, or None if it is none of these ops."""
     if node.target is _BATCH_NORM:
         wanted = [user.args[1] for user in node.users]
         behind = value_of(node).dim() - 2
         spelled = [_spell(each, naming, behind * bool(position)) for position, each in enumerate(node.args)]
-        return _round(_batch_norm(*spelled), value_of(node).dtype) if wanted == [0] else None
+        return _batch_norm(*spelled) if wanted == [0] else None
     if node.target is operator.getitem:
-        return naming(node.args[0], 0) if node.args[0].target is _BATCH_NORM else None
+        return _unrounded(naming(node.args[0], 0)) if node.args[0].target is _BATCH_NORM else None
     op = getattr(node.target, "overloadpacket", None)
-    write = _EXACT.get(op) or _ROUNDED.get(op)
+    write = _OPS.get(op)
     if write is None:
         return None
     if not all(isinstance(each.meta["val"], torch.Tensor) for each in node.all_input_nodes):
@@ -96,8 +98,25 @@ def expression(node: Any, naming: Naming) -> str | None:
     if dtype not in TYPES and not (dtype == torch.bool and op in (aten.gt, aten.ge, aten.lt, aten.le)):
         return None
     options = {name: _spell(each, naming, 0) for name, each in node.kwargs.items()}
-    text = write(*(_spell(each, naming, 0) for each in node.args), **options)
-    return text if text is None or op in _EXACT else _round(text, dtype)
+    spelled = [_spell(each, naming, 0) for each in node.args]
+    for position in _SELECTED.get(op, ()):
+        if isinstance(node.args[position], torch.fx.Node) and value_of(node.args[position]).dtype == dtype:
+            spelled[position] = _unrounded(spelled[position])
+    return write(*spelled, **options)
+
+
+def define(index: int, value: str, dtype: Any) -> tuple[str, str]:
+    """A line that keeps a value in a numbered variable, rounded to its type, and what `Naming` then gives for it."""
+    if dtype not in TYPES:
+        return f"v{index} = {value}", f"v{index}"
+    return f"u{index} = {value}; v{index} = u{index}.to({TYPES[dtype]})", f"v{index}.to(tl.float32)"
+
+
+def number_of(operand: Any, operands: list[Any]) -> int:
+    """Its place in the list, to which it is added if it is new."""
+    if operand not in operands:
+        operands.append(operand)
+    return operands.index(operand)
 
 
 def number(value: float) -> str:
@@ -105,8 +124,8 @@ def number(value: float) -> str:
     return f"({float(value)!r})" if math.isfinite(value) else f'float("{value}")'
 
 
-def _round(text: str, dtype: Any) -> str:
-    return text if dtype == torch.float32 else f"({text}).to({TYPES[dtype]}).to(tl.float32)"
+def _unrounded(name: str) -> str:
+    return re.sub(r"^v(?=\d+\.to)", "u", name)
 
 
 def _spell(argument: Any, naming: Naming, behind: int) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from .._graphs import emit, same_shape, value_of
-from ._elementwise import expression
+from ._elementwise import define, expression, number_of
 from ._fuse import factors, has_kernel, scaled_total
 from ._source import TYPES
 from ._sweep import Load, Multiply, Store, Sweep
@@ -151,34 +151,25 @@ class _Writer:
     def _compute(self, node: Any) -> str:
         shape = tuple(value_of(node).shape)
         if node.target is aten.reshape.default:
-            value = self._tile(node.args[0], tuple(value_of(node.args[0]).shape))
-        elif _is_narrow_product(node):
+            return self._names.setdefault((node, shape), self._tile(node.args[0], tuple(value_of(node.args[0]).shape)))
+        if _is_narrow_product(node):
             x, matrix = factors(node)
-            self._lines.append(Multiply(self._tile(x, tuple(value_of(x).shape)), self._number(matrix)))
+            self._lines.append(Multiply(self._tile(x, tuple(value_of(x).shape)), number_of(matrix, self.operands)))
             value = scaled_total(node, lambda each, _: self._tile(each, shape))
         else:
             value = str(expression(node, lambda each, _: self._tile(each, shape)))
-        name = f"v{len(self._names)}"
-        if dtype := TYPES.get(value_of(node).dtype):  # an activation waits for the backward pass in its narrow type
-            self._lines.append(f"{name} = ({value}).to({dtype})")
-            name += ".to(tl.float32)"
-        else:
-            self._lines.append(f"{name} = {value}")
-        return self._names.setdefault((node, shape), name)
+        line, self._names[node, shape] = define(len(self._names), value, value_of(node).dtype)
+        self._lines.append(line)
+        return self._names[node, shape]
 
     def _tile(self, node: Any, shape: tuple[int, ...]) -> str:
         """The variable for a node's value, broadcast to a shape."""
         if (node, shape) not in self._names:
             if tuple(value_of(node).shape) == shape and node in self._recomputed:
                 return self._compute(node)
-            name = self._names[node, shape] = f"v{len(self._names)}"
-            self._lines.append(Load(name, self._number(node), shape))
+            name = self._names[node, shape] = f"s{len(self._names)}"
+            self._lines.append(Load(name, number_of(node, self.operands), shape))
         return self._names[node, shape]
-
-    def _number(self, operand: Any) -> int:
-        if operand not in self.operands:
-            self.operands.append(operand)
-        return self.operands.index(operand)
 
 
 def _replace(last: Any, operands: list[Any], results: Sequence[Any], number: int) -> None:

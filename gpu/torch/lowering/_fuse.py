@@ -13,8 +13,9 @@ import torch
 from .._graphs import arguments, emit, node_for, same_shape, value_of
 from .._symbols import always
 from ._attention import Attention
-from ._elementwise import Naming, expression, number
-from ._product import Layer, Product, Window, can_chain
+from ._elementwise import Naming, define, expression, number, number_of
+from ._operands import Layer, Window
+from ._product import Product, can_chain
 from ._sorting import MERGE, Merge
 from ._source import TYPES, Fused
 
@@ -86,14 +87,14 @@ def has_kernel(node: Any) -> bool:
 
 
 def scaled_total(node: Any, naming: Naming) -> str:
-    """A product's value, from the `total` of its factors."""
+    """A product's value, from the `total` of its factors, before it is rounded."""
     given, total = arguments(node), "total"
     if node.target is aten.addmm.default:
         total = f"{number(given['alpha'])} * total"
         total += f" + {number(given['beta'])} * {naming(given['self'], 0)}" if given["beta"] else ""
     elif given.get("bias") is not None:
         total += f" + {naming(given['bias'], value_of(node).dim() - 2 if _window(node) else 0)}"
-    return f"({total}).to({TYPES[value_of(node).dtype]}).to(tl.float32)"
+    return total
 
 
 def factors(node: Any) -> Sequence[Any]:
@@ -135,37 +136,37 @@ class _Chain:
         shape = value_of(x).shape
         if not self.window or not always(shape[1] % 8 == 0) or always(math.prod(value_of(weight).shape[2:]) == 1):
             return x
-        with node.graph.inserting_before(node):
-            moved = node.graph.call_function(aten.movedim.int, (x, 1, -1))
-            moved = node.graph.call_function(aten.contiguous.default, (moved,))
-            return node.graph.call_function(aten.movedim.int, (moved, -1, 1))
+        return _innermost(x, 1, node)
+
+    def _weight(self, node: Any) -> Any:
+        """A filter that another kernel writes, as under autocast, may as well have the summed channels innermost."""
+        weight = factors(node)[1]
+        if not self.window or self.layers or self.window.groups > 1 or weight.target is not aten._to_copy.default:
+            return weight
+        return _innermost(weight, 0 if self.window.transposed else 1, node)
 
     def _add_layer(self, node: Any) -> None:
         shape = tuple(value_of(node).shape)
         followers = _followers(node)
-        names = {node: "v0"}
+        names: dict[Any, str] = {}
         sides: list[tuple[int, int]] = []
 
         def naming(operand: Any, behind: int) -> str:
             if operand in names:
                 return names[operand]
-            side = (self._number(operand), behind)
+            side = (number_of(operand, self.operands), behind)
             sides.extend([side] * (side not in sides))
             return f"s{sides.index(side)}"
 
-        weight = self._number(factors(node)[1])
-        lines = [f"v0 = {scaled_total(node, naming)}"]
-        for follower in followers:
-            lines.append(f"v{len(names)} = {expression(follower, naming)}")
-            names[follower] = f"v{len(names)}"
+        weight = number_of(self._weight(node), self.operands)
+        lines = []
+        for member in (node, *followers):
+            value = scaled_total(node, naming) if member is node else str(expression(member, naming))
+            line, names[member] = define(len(names), value, value_of(member).dtype)
+            lines.append(line)
         self.members += names
-        lines.append(f"value = v{len(names) - 1}")
+        lines.append(f"value = {names[self.members[-1]]}")
         self.layers.append(Layer(weight, shape, value_of(self.members[-1]).dtype, tuple(sides), tuple(lines)))
-
-    def _number(self, operand: Any) -> int:
-        if operand not in self.operands:
-            self.operands.append(operand)
-        return self.operands.index(operand)
 
     def _next_layer(self) -> Any:
         last, first, layer = self.members[-1], self.members[0], self.layers[-1]
@@ -182,6 +183,14 @@ class _Chain:
                 return None
         axis = 1 if self.window else -1
         return user if can_chain(layer.shape[axis], value_of(user).shape[axis], layer.dtype) else None
+
+
+def _innermost(tensor: Any, axis: int, user: Any) -> Any:
+    """A copy that lies in memory with an axis innermost, unless the tensor does."""
+    with user.graph.inserting_before(user):
+        moved = user.graph.call_function(aten.movedim.int, (tensor, axis, -1))
+        moved = user.graph.call_function(aten.contiguous.default, (moved,))
+        return user.graph.call_function(aten.movedim.int, (moved, -1, axis))
 
 
 def _window(node: Any) -> Window | None:

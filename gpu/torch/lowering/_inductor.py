@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 from unittest.mock import patch
 
@@ -53,10 +52,24 @@ _OPTIONS = {
     "joint_graph_constant_folding": False,
 }
 _WORTH_TUNING = 1 << 19
+_FOR_ONE_BLOCK = 2048
+_FEW_BLOCKS = 16
+"""A transposing kernel with fewer is cut into smaller ones."""
 _SCANS = {"aten.cumsum", "aten.cumprod", "aten.logcumsumexp", "aten.cummax", "aten.cummin"}
 
 
-class _Unsplit(InductorChoices):  # type: ignore[misc]
+class _Spread(InductorChoices):  # type: ignore[misc]
+    """Keeps elementwise work out of a long reduction to one value, which has a single block."""
+
+    @staticmethod
+    def can_fuse(scheduler: Any, one: Any, other: Any, score: Any) -> bool:
+        (kept, reduced), (elements, _) = one.group[1], other.group[1]
+        if kept == 1 and elements != 1 and reduced.is_number and reduced > _FOR_ONE_BLOCK:
+            return False
+        return bool(InductorChoices.can_fuse(scheduler, one, other, score))
+
+
+class _Unsplit(_Spread):
     """A scan that is split over blocks needs a cleared workspace, which Inductor cannot put into a graph."""
 
     @staticmethod
@@ -95,7 +108,7 @@ def generate(module: Any, operands: Sequence[Any], device: Any) -> Any:
     options = {name: value for name, value in _OPTIONS.items() if name in torch._inductor.config._config}
     scans = any(op_name(node.target) in _SCANS for node in module.graph.nodes)
     rounding = patch("torch._inductor.codegen.wrapper_fxir.OptimizedPythonReferenceAnalysis", _Rounding, create=True)
-    with rounding, V.set_choices_handler(_Unsplit()) if scans else nullcontext():
+    with rounding, V.set_choices_handler(_Unsplit() if scans else _Spread()):
         return torch._inductor.aot_compile(module, tuple(fakes), options=options | exact_options()).graph
 
 
@@ -119,9 +132,13 @@ def call(launch: Mapping[str, Any], machine: Machine) -> KernelCall:
     if "XBLOCK" in blocks and "YBLOCK" not in blocks and [*map(hint, grid)] == [tiles(kept, blocks["XBLOCK"]), 1, 1]:
         for other in _other_blocks(blocks, kept, reduced):
             variants.append(variant(other, (tiles(arguments["xnumel"], other["XBLOCK"]), 1, 1)))
+    elif blocks.keys() == {"XBLOCK", "YBLOCK"} and hint(math.prod(grid)) < _FEW_BLOCKS:
+        down = min(max(256 // blocks["XBLOCK"], 1), blocks["YBLOCK"])
+        if isinstance(rows := arguments["ynumel"], int) and tuple(grid[1:]) == (tiles(rows, blocks["YBLOCK"]), 1):
+            variants.insert(0, variant(blocks | {"YBLOCK": down}, (grid[0], tiles(rows, down), 1)))
     # The name lists the ops that went into the kernel, and some of their neighbours.
     op = "_".join(word for word in function.__name__.split("_")[3:-1] if word not in ("", "kernel")) or "copy"
-    tries = 3 if reduced > 1 and kept * reduced >= _WORTH_TUNING else 1
+    tries = 3 if kept * reduced >= _WORTH_TUNING else 1
     arguments = {name: formula(each) if isinstance(each, torch.SymInt) else each for name, each in arguments.items()}
     return KernelCall(op, arguments, {name for name in tensors if not name.startswith("in_ptr")}, variants, tries)
 
@@ -134,4 +151,5 @@ def _other_blocks(blocks: dict[str, int], kept: int, reduced: int) -> list[dict[
         return [{"XBLOCK": min(x, most), "R0_BLOCK": min(2048 // x, whole)} for x in (1, 64, 8)]
     if blocks.keys() == {"XBLOCK"} and reduced > 1:
         return [{"XBLOCK": min(max(elements // whole, 1), most)} for elements in (1024, 4096, 1)]
-    return []
+    # A kernel that gathers, or that has many operands, may do better with fewer elements for each thread.
+    return [{"XBLOCK": 128}, {"XBLOCK": 512}] if blocks.keys() == {"XBLOCK"} and kept >= _WORTH_TUNING else []

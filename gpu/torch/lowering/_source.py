@@ -17,7 +17,11 @@ from .._symbols import always, as_size, formula
 TYPES = {torch.float16: "tl.float16", torch.bfloat16: "tl.bfloat16", torch.float32: "tl.float32"}
 """The types of the products that have kernels here."""
 
-_HEAD = "import triton.language as tl\nfrom triton.language.extra import libdevice\n\n\n"
+AMPERE = 80
+"""The first target for whose tensor cores Triton writes code."""
+
+_IMPORTS = "import triton.language as tl\nfrom triton.language.extra import libdevice\n"
+_TRITON = "from triton import jit\n"
 _SYMBOL = re.compile(r"\bsize_(s\d+)\b")
 
 
@@ -48,6 +52,8 @@ class Variant:
     constants: tuple[tuple[str, object], ...] = ()
     is_amperes: bool = False
     """Whether it is compiled for Ampere, and then rewritten for Turing."""
+    registers: int | None = None
+    """The most that a thread may have."""
 
 
 @dataclass
@@ -75,11 +81,15 @@ class Fused(Protocol):
         """For the operands as they lie in memory, with the results last."""
 
 
-def function(name: str, count: int, lines: Iterable[str], numbers: Iterable[str] = ()) -> str:
-    """A kernel whose parameters are the pointers p0, p1 and so on, these numbers, and the symbols that it uses."""
+def function(name: str, count: int, lines: Iterable[str], numbers: Iterable[str] = (), head: str = _TRITON) -> str:
+    """A kernel whose parameters are the pointers p0, p1 and so on, these numbers, and the symbols that it uses.
+
+    `head` imports the `jit` that wraps it.
+    """
     body = "".join(f"    {line}\n" for line in lines)
     symbols = [f"size_{symbol}" for symbol in sorted(set(_SYMBOL.findall(body)))]
-    return f"{_HEAD}def {name}({', '.join([*(f'p{index}' for index in range(count)), *numbers, *symbols])}):\n{body}"
+    parameters = ", ".join([*(f"p{index}" for index in range(count)), *numbers, *symbols])
+    return f"{_IMPORTS}{head}\n\n@jit\ndef {name}({parameters}):\n{body}"
 
 
 def own_call(
@@ -141,9 +151,9 @@ def several(size: Any) -> bool:
     return not always(size <= 1)
 
 
-def below(index: str, size: int, step: int) -> list[str]:
-    """The condition that keeps an index inside `size`, if tiles of `step` may overshoot it."""
-    return [] if always(size % step == 0) else [f"({index} < {text(size)})"]
+def below(index: str, size: int, step: int | None) -> list[str]:
+    """The condition that keeps an index inside `size`, unless tiles of a known `step` cannot overshoot it."""
+    return [] if step and always(size % step == 0) else [f"({index} < {text(size)})"]
 
 
 def load(pointer: int, terms: Sequence[str], conditions: Sequence[str]) -> str:
@@ -162,13 +172,19 @@ def dot(left: str, right: str, total: str, dtype: Any, tf32: bool, target: int) 
     """`left @ right + total`, summed in float32."""
     if dtype != torch.float32:
         return f"tl.dot({left}, {right}, {total})"
-    if target < 80:  # which has no TensorFloat-32
+    if target < AMPERE:  # which has no TensorFloat-32
         return f'tl.dot({left}, {right}, {total}, input_precision="ieee")'
     if not tf32:  # three products of high and low halves are as exact as float32, and a third of its time
         return f'tl.dot({left}, {right}, {total}, input_precision="tf32x3")'
     # Tensor cores drop the low bits, which would shrink every layer's result a little. cuBLAS and cuDNN round.
     rounded = 'tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [{}], tl.float32, True, 1)'.format
     return f'tl.dot({rounded(left)}, {rounded(right)}, {total}, input_precision="tf32")'
+
+
+def cleared(value: str, column: str, width: int, dtype: Any) -> str:
+    """A tile as a product's input. Its padding is cleared, since zero times NaN is not zero."""
+    value = f"tl.where({column} < {width}, {value}, 0.0)" if width < tile_size(width) else value
+    return f"{value}.to({TYPES[dtype]})"
 
 
 def tile_size(size: int) -> int:

@@ -16,6 +16,7 @@ from ._source import (
     Machine,
     Variant,
     below,
+    cleared,
     dot,
     function,
     load,
@@ -26,7 +27,7 @@ from ._source import (
     tiles,
 )
 
-_TILES = ((128, 8), (64, 4), (32, 2), (16, 1))
+_TILES = ((64, 4), (128, 8), (32, 2), (16, 1))
 """The rows and warps of a block. Tensor cores take 16 rows at a time from each warp."""
 _WORTH_TUNING = 1 << 12
 """Rows."""
@@ -64,7 +65,7 @@ class Sweep:
 
     def call(self, tensors: Sequence[Any], machine: Machine) -> KernelCall:
         filling = [tile for tile in _TILES if tiles(self.rows, tile[0]) >= machine.multiprocessors]
-        variants = [self._variant(tensors, machine, *tile) for tile in dict.fromkeys([*filling, *_TILES[1:]])]
+        variants = [self._variant(tensors, machine, *tile) for tile in dict.fromkeys([*filling, *_TILES])]
         results = sum(isinstance(line, Store) for line in self.lines)
         return own_call(self.op, tensors, variants, 2 if self.rows >= _WORTH_TUNING else 1, results=results)
 
@@ -87,11 +88,8 @@ class Sweep:
 
 
 def _multiply(name: str, number: int, matrix: Any, rows: int, machine: Machine) -> Iterator[str]:
-    """The variable's padding is cleared, since zero times NaN is not zero."""
     depth, columns = map(tile_size, matrix.shape)
-    for inside in below(_columns(depth), matrix.shape[0], depth):
-        name = f"tl.where({inside}, {name}, 0.0)"
-    yield f"x = {name}.to({TYPES[matrix.dtype]})"
+    yield f"x = {cleared(name, _columns(depth), matrix.shape[0], matrix.dtype)}"
     yield f"k = tl.arange(0, {depth})[:, None]"
     yield f"w = {load(number, *_tile(matrix, 'k', depth))}"
     zeros = f"tl.zeros(({rows}, {columns}), tl.float32)"

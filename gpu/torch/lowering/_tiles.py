@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ._source import Machine, tile_size, tiles
+from ._source import AMPERE, Machine, tile_size, tiles
 
 _SHAPES = ((128, 128), (128, 64), (64, 64), (64, 32), (32, 32), (16, 32), (16, 16))
 _RESERVED = 1024
@@ -51,7 +51,7 @@ def choices(problem: Problem, machine: Machine) -> tuple[list[Tile], int]:
     width, chained = tile_size(problem.widths[0]), len(problem.widths) > 1
     if problem.depthwise:
         found = [Tile(rows, min(width, columns), 1, 4, 1) for rows, columns in ((16, 128), (64, 32), (16, 32))]
-    elif machine.target < 80:  # without tensor cores, larger tiles overflow the registers
+    elif machine.target < AMPERE:  # without tensor cores, larger tiles overflow the registers
         found = [Tile(16, width, 16, 4, 1) if chained else Tile(64 if width <= 32 else 32, min(width, 64), 16, 4, 1)]
     else:
         shapes = [(rows, width) for rows in (128, 64, 32, 16)] if chained else _shapes(problem, width)

@@ -1,7 +1,7 @@
 """Tensor cores on Turing, for which Triton writes no code.
 
-Its float16 products for Ampere need only two instructions that Turing lacks, if they have one stage. So those are
-compiled for Ampere, and each of the two is replaced by a pair of Turing's own.
+Its float16 products for Ampere need only three instructions that Turing lacks, if they have one stage. So those are
+compiled for Ampere, and each of the three is replaced by some of Turing's own.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,9 +16,7 @@ from typing import Any
 import torch
 
 from ...networks._code import Compiled
-from ._source import Machine, Variant
-
-AMPERE = 80
+from ._source import AMPERE, Machine, Variant
 
 _GROUP = r"\s*\{([^}]*)\}"
 _PRODUCT = re.compile(
@@ -27,20 +24,26 @@ _PRODUCT = re.compile(
 )
 _PAIR = re.compile(r"^\s*cvt\.rn\.f16x2\.f32\s+(\S+), (\S+), (\S+);", re.M)
 _ONE_BY_ONE = r"{ .reg .b16 low, high; cvt.rn.f16.f32 high, \2; cvt.rn.f16.f32 low, \3; mov.b32 \1, {low, high}; }"
+_EXTREME = re.compile(r"^\s*(min|max)\.NaN\.f32\s+(\S+), (\S+), (\S+);", re.M)
+_KEEPING_NAN = r"{ .reg .pred nan; setp.nan.f32 nan, \3, \4; \1.f32 \2, \3, \4; @nan mov.b32 \2, 0x7fffffff; }"
 
 
-def from_ampere(variants: Iterable[Variant], dtype: Any, machine: Machine) -> list[Variant]:
-    """Ampere's variants of a product as Turing may run them. There are none for another GPU, or another type."""
-    if machine.target >= AMPERE or dtype != torch.float16:
-        return []
-    return [replace(each, stages=1, is_amperes=True) for each in variants]
+def borrows_from_ampere(machine: Machine, dtype: Any) -> bool:
+    """Whether the GPU is a Turing, and its tensor cores take the type."""
+    return machine.target < AMPERE and dtype == torch.float16
+
+
+def from_ampere(variant: Variant) -> Variant:
+    """One of Ampere's variants of a product, as Turing may run it."""
+    return replace(variant, stages=1, is_amperes=True)
 
 
 def for_turing(ptx: str) -> Compiled | None:
     """None if the kernel has yet another instruction that Turing lacks."""
     import triton
 
-    ptx = _PAIR.sub(_ONE_BY_ONE, _PRODUCT.sub(_in_halves, ptx)).replace(".target sm_80", ".target sm_75")
+    ptx = _EXTREME.sub(_KEEPING_NAN, _PAIR.sub(_ONE_BY_ONE, _PRODUCT.sub(_in_halves, ptx)))
+    ptx = ptx.replace(".target sm_80", ".target sm_75")
     with tempfile.TemporaryDirectory() as folder:
         source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_text(ptx)
