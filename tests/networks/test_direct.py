@@ -52,6 +52,15 @@ def test_convolutions_in_bands(bridge, exported, target, dtype):
     check(bridge, bridge.network(path), model, x, dtype=dtype)
 
 
+def test_turing_with_a_layer_whose_padding_shares_registers_with_its_sums(bridge, exported):
+    """Both start as zeros, so the compiler gives them the same registers."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(8, 2, 3), nn.ReLU6(), nn.Conv2d(2, 27, 1)).half().eval()
+    path, names = exported(model, x := torch.randn(3, 8, 20, 42).half(), target="sm_75")
+    assert names == ["bands"]
+    check(bridge, bridge.network(path), model, x, dtype="float16")
+
+
 def test_bands_of_a_size_that_changes(bridge, exported):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 16, 3, padding=1)).half().eval()

@@ -53,10 +53,14 @@ def for_turing(ptx: str) -> Compiled | None:
 
 
 def _in_halves(product: re.Match[str]) -> str:
-    """The first half of each factor's registers holds the first 8 terms of the 16 that are summed."""
+    """The first half of each factor's registers holds the first 8 terms of the 16 that are summed.
+
+    The sum of those needs registers of its own, since the result's may hold the second half of a factor.
+    """
     result, left, right, start = product.groups()
     a, b, op = left.split(","), right.split(","), "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+    half = "half0, half1, half2, half3"
     return (
-        f"{op} {{{result}}}, {{{a[0]},{a[1]}}}, {{{b[0]}}}, {{{start}}};\n"
-        f"{op} {{{result}}}, {{{a[2]},{a[3]}}}, {{{b[1]}}}, {{{result}}};"
+        f"{{ .reg .b32 {half};\n{op} {{{half}}}, {{{a[0]},{a[1]}}}, {{{b[0]}}}, {{{start}}};\n"
+        f"{op} {{{result}}}, {{{a[2]},{a[3]}}}, {{{b[1]}}}, {{{half}}}; }}"
     )
