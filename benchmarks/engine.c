@@ -9,7 +9,7 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-static VkCommandBuffer begin(const VkcudaInstance *self, VkCommandPool *pool) {
+VkCommandBuffer engine_begin(const VkcudaInstance *self, VkCommandPool *pool) {
     VkCommandPoolCreateInfo about = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO};
     about.queueFamilyIndex = self->vulkan.queue_family;
     if (self->CreateCommandPool(self->vulkan.device, &about, NULL, pool)) abort();
@@ -22,20 +22,24 @@ static VkCommandBuffer begin(const VkcudaInstance *self, VkCommandPool *pool) {
     return commands;
 }
 
-/* Records one run, and submits it `count` times with no wait between. `seconds` gets the time of the submits. */
-VkcudaStatus engine_run(VkcudaInstance *self, Record record, const void *arguments, int count, double *seconds) {
-    VkCommandPool pool;
-    VkCommandBuffer commands = begin(self, &pool);
-    VkcudaStatus outcome = record(self, commands, arguments);
-    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
-    if (self->EndCommandBuffer(commands)) abort();
+/* Submits it `count` times with no wait between, destroys its pool, and returns the seconds of the submits. Of the
+ * timeline semaphores and their values, those to wait for come first. */
+double engine_submit(const VkcudaInstance *self, VkCommandPool pool, VkCommandBuffer commands, int count,
+                     const VkSemaphore *semaphores, const uint64_t *values, uint32_t waits, uint32_t signals) {
+    VkPipelineStageFlags stages[16];
+    if (waits > 16 || self->EndCommandBuffer(commands)) abort();
+    for (uint32_t i = 0; i < waits; i++) stages[i] = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+    VkTimelineSemaphoreSubmitInfo timelines = {
+        VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, NULL, waits, values, signals, values + waits};
+    VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, waits + signals ? &timelines : NULL, waits, semaphores, stages,
+                         1, &commands, signals, semaphores + waits};
     double began = now();
     while (count--)
         if (self->QueueSubmit(self->vulkan.queue, 1, &info, VK_NULL_HANDLE)) abort();
     if (self->QueueWaitIdle(self->vulkan.queue)) abort();
-    *seconds = now() - began;
+    double seconds = now() - began;
     self->DestroyCommandPool(self->vulkan.device, pool, NULL);
-    return outcome;
+    return seconds;
 }
 
 /* The floor makes the same Vulkan calls from structs that are ready. A null function stands for a barrier. */
@@ -64,14 +68,30 @@ static void note_barrier(VkCommandBuffer commands, VkPipelineStageFlags before, 
     calls[call_count].launch.function = VK_NULL_HANDLE, calls[call_count++].barrier = *info;
 }
 
+static void note_calls(VkcudaInstance noting, Record record, VkCommandBuffer commands, const void *arguments) {
+    noting.CmdLaunch = note_launch, noting.CmdPipelineBarrier = note_barrier, call_count = 0;
+    if (record(&noting, commands, arguments).code) abort();
+}
+
+/* Whether each barrier of a run covers all memory, on a GPU that has narrow ones. Returns how many there are. */
+int engine_list_barriers(VkcudaInstance *self, Record record, const void *arguments, char *is_wide) {
+    VkcudaInstance narrow = *self;
+    narrow.has_narrow_barriers = 1;
+    note_calls(narrow, record, (VkCommandBuffer)self, arguments); /* any handle will do, since no call gets through */
+    int count = 0;
+    for (struct Call *call = calls; call < calls + call_count; call++) {
+        VkAccessFlags both = call->barrier.srcAccessMask & call->barrier.dstAccessMask;
+        if (!call->launch.function) is_wide[count++] = !!(both & VK_ACCESS_MEMORY_WRITE_BIT);
+    }
+    return count;
+}
+
 /* The seconds that recording `count` runs takes, through the export or through the floor. */
 double engine_time_recording(VkcudaInstance *self, Record record, const void *arguments, int count, int is_floor) {
     VkCommandPool pool;
-    VkCommandBuffer commands = begin(self, &pool);
+    VkCommandBuffer commands = engine_begin(self, &pool);
     VkPipelineStageFlags all = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
-    VkcudaInstance noting = *self;
-    noting.CmdLaunch = note_launch, noting.CmdPipelineBarrier = note_barrier, call_count = 0;
-    if (record(&noting, commands, arguments).code) abort();
+    note_calls(*self, record, commands, arguments);
     double began = now();
     while (count--) {
         if (!is_floor) record(self, commands, arguments);

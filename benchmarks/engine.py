@@ -7,13 +7,15 @@ import re
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import gpu
 
 _TYPES = {f"{sign}int{bits}_t": getattr(ctypes, f"c_{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _TYPES |= {"float": ctypes.c_float, "double": ctypes.c_double, "char": ctypes.c_uint8}
 POINTER = ctypes.c_void_p
+Points: TypeAlias = Sequence[tuple[int, int]]
+"""Timeline semaphores, each with a value."""
 
 
 class Status(ctypes.Structure):
@@ -69,13 +71,25 @@ class Export:
 
     def run(self, count: int = 1, /, **arguments: Any) -> float:
         """Record a run, submit it `count` times, and wait. Returns the seconds of that."""
-        seconds = ctypes.c_double()
-        self._checked(self.library.engine_run, *self._recording(arguments), count, ctypes.byref(seconds))
-        return seconds.value
+        commands = Commands(self)
+        try:
+            self.record(commands, **arguments)
+        finally:
+            seconds = commands.submit(count)  # also after a failure, which must have recorded nothing
+        return seconds
+
+    def record(self, commands: Commands, /, **arguments: Any) -> None:
+        handle, function, given = self._recording(arguments)
+        self._checked(function, handle, commands.handle, given)
 
     def time_recording(self, count: int, is_floor: bool, /, **arguments: Any) -> float:
         self.library.engine_time_recording.restype = ctypes.c_double
         return float(self.library.engine_time_recording(*self._recording(arguments), count, is_floor))
+
+    def wide_barriers(self, **arguments: Any) -> list[bool]:
+        """For each barrier of a run, whether it covers all memory even where narrow ones are proven."""
+        count = self.library.engine_list_barriers(*self._recording(arguments), found := (ctypes.c_bool * 256)())
+        return [*found[:count]]
 
     def __enter__(self) -> Export:
         return self
@@ -93,6 +107,22 @@ class Export:
         function.restype = Status
         if (status := function(*arguments)).code:
             raise Refused(f"{self._codes[status.code]}: {status.message.decode()}")
+
+
+class Commands:
+    """A command buffer of the engine's, on the queue of an export that has been created."""
+
+    def __init__(self, made: Export) -> None:
+        self._made, self._pool = made, POINTER()
+        made.library.engine_begin.restype, made.library.engine_submit.restype = POINTER, ctypes.c_double
+        self.handle = POINTER(made.library.engine_begin(made.handle, ctypes.byref(self._pool)))
+
+    def submit(self, count: int = 1, waits: Points = (), signals: Points = ()) -> float:
+        """Submit it `count` times, wait, and free it. Returns the seconds until the wait's end."""
+        points, made = [*waits, *signals], self._made
+        arrays = ((ctypes.c_uint64 * len(points))(*(each[part] for each in points)) for part in (0, 1))
+        given = made.handle, self._pool, self.handle, count, *arrays, len(waits), len(signals)
+        return float(made.library.engine_submit(*given))
 
 
 def _fields(body: str) -> list[tuple[str, Any]]:

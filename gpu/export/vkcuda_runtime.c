@@ -328,19 +328,12 @@ static VkcudaStatus find_memory(VkcudaInstance *self, const VkcudaMemory *given,
     return success();
 }
 
-/* What stands on one side of a barrier. The fewer kinds of access it has, the less the barrier costs. */
-typedef enum Side { LAUNCHES, ANY_COMMANDS, THE_HOST_TOO } Side;
-
-static void barrier(const VkcudaInstance *self, VkCommandBuffer commands, Side before, Side after) {
-    VkPipelineStageFlags all = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
-    VkPipelineStageFlags host = after == THE_HOST_TOO ? VK_PIPELINE_STAGE_HOST_BIT : 0;
+static void barrier(const VkcudaInstance *self, VkCommandBuffer commands, int is_narrow, int for_the_host) {
+    VkPipelineStageFlags all = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, host = for_the_host ? VK_PIPELINE_STAGE_HOST_BIT : 0;
     VkMemoryBarrier info;
     CLEAR(info, VK_STRUCTURE_TYPE_MEMORY_BARRIER);
-    info.srcAccessMask = VK_ACCESS_MEMORY_WRITE_BIT;
-    info.dstAccessMask = VK_ACCESS_MEMORY_WRITE_BIT | VK_ACCESS_MEMORY_READ_BIT;
-    if (self->has_narrow_barriers && before == LAUNCHES) info.srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT;
-    if (self->has_narrow_barriers && after == LAUNCHES)
-        info.dstAccessMask = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_SHADER_READ_BIT;
+    info.srcAccessMask = is_narrow ? VK_ACCESS_SHADER_WRITE_BIT : VK_ACCESS_MEMORY_WRITE_BIT;
+    info.dstAccessMask = info.srcAccessMask | (is_narrow ? VK_ACCESS_SHADER_READ_BIT : VK_ACCESS_MEMORY_READ_BIT);
     self->CmdPipelineBarrier(commands, all, all | host, 0, 1, &info, 0, NULL, 0, NULL);
 }
 
@@ -356,10 +349,10 @@ static VkcudaStatus submit_copy(const VkcudaInstance *self, VkCommandPool pool, 
     CALL(self, BeginCommandBuffer, (commands, &begin));
     VkBufferCopy region = {0, 0, self->program->own_bytes};
     *(to_the_host ? &region.srcOffset : &region.dstOffset) = self->memory.offset;
-    barrier(self, commands, ANY_COMMANDS, ANY_COMMANDS);
+    barrier(self, commands, 0, 0);
     self->CmdCopyBuffer(commands, to_the_host ? self->memory.buffer : staging,
                         to_the_host ? staging : self->memory.buffer, 1, &region);
-    barrier(self, commands, ANY_COMMANDS, to_the_host ? THE_HOST_TOO : ANY_COMMANDS);
+    barrier(self, commands, 0, to_the_host);
     CALL(self, EndCommandBuffer, (commands));
     VkSubmitInfo info;
     CLEAR(info, VK_STRUCTURE_TYPE_SUBMIT_INFO);
@@ -461,9 +454,9 @@ VkcudaStatus vkcuda_record(const VkcudaInstance *self, VkCommandBuffer commands,
     steps(&run, arguments);
     if (run.status.code) return run.status;
     run.commands = commands;
-    barrier(self, commands, ANY_COMMANDS, LAUNCHES); /* after the engine's, and after the run of an earlier frame */
+    barrier(self, commands, 0, 0); /* after the engine's commands, and after the run of an earlier frame */
     steps(&run, arguments);
-    barrier(self, commands, LAUNCHES, self->program->has_alarm ? THE_HOST_TOO : ANY_COMMANDS);
+    barrier(self, commands, 0, self->program->has_alarm);
     return run.status;
 }
 
@@ -530,7 +523,7 @@ void vkcuda_launch(VkcudaRun *run, int64_t x, int64_t y, int64_t z, uint32_t blo
 }
 
 void vkcuda_barrier(VkcudaRun *run) {
-    if (run->commands) barrier(run->instance, run->commands, LAUNCHES, LAUNCHES);
+    if (run->commands) barrier(run->instance, run->commands, run->instance->has_narrow_barriers, 0);
 }
 
 int vkcuda_apart(VkDeviceAddress one, int64_t one_bytes, VkDeviceAddress other, int64_t other_bytes) {

@@ -74,6 +74,11 @@ def test_a_network_gives_what_python_does_and_takes_new_weights(bridge, export, 
     assert blocks(made) == 0
 
 
+def test_the_barriers_beside_the_engines_commands_are_wide(bridge, export, saved):
+    with export(saved()).create() as made:
+        assert made.wide_barriers(**operands(bridge)) == [True, False, True]
+
+
 def test_sizes_change_and_a_wrong_index_is_reported(bridge, export, saved):
     index, y = bridge.array(np.arange(200, dtype="i4") % 3), bridge.zeros(200, "f4")
     with export(saved(handmade.lookup)).create(max_count=100) as made:
