@@ -154,9 +154,7 @@ class _Chain:
         def naming(operand: Any, behind: int) -> str:
             if operand in names:
                 return names[operand]
-            side = (number_of(operand, self.operands), behind)
-            sides.extend([side] * (side not in sides))
-            return f"s{sides.index(side)}"
+            return f"s{number_of((number_of(operand, self.operands), behind), sides)}"
 
         weight = number_of(self._weight(node), self.operands)
         lines = []

@@ -55,6 +55,8 @@ _WORTH_TUNING = 1 << 19
 _FOR_ONE_BLOCK = 2048
 _FEW_BLOCKS = 16
 """A transposing kernel with fewer is cut into smaller ones."""
+_SHORT, _TOGETHER = 128, 8
+"""A block that takes several short reductions together loads whole lines, whichever axis is contiguous."""
 _SCANS = {"aten.cumsum", "aten.cumprod", "aten.logcumsumexp", "aten.cummax", "aten.cummin"}
 
 
@@ -132,6 +134,8 @@ def call(launch: Mapping[str, Any], machine: Machine) -> KernelCall:
     if "XBLOCK" in blocks and "YBLOCK" not in blocks and [*map(hint, grid)] == [tiles(kept, blocks["XBLOCK"]), 1, 1]:
         for other in _other_blocks(blocks, kept, reduced):
             variants.append(variant(other, (tiles(arguments["xnumel"], other["XBLOCK"]), 1, 1)))
+        if 1 < reduced <= _SHORT and kept * reduced >= _WORTH_TUNING:
+            variants.sort(key=lambda each: dict(each.constants)["XBLOCK"] < _TOGETHER)
     elif blocks.keys() == {"XBLOCK", "YBLOCK"} and hint(math.prod(grid)) < _FEW_BLOCKS:
         down = min(max(256 // blocks["XBLOCK"], 1), blocks["YBLOCK"])
         if isinstance(rows := arguments["ynumel"], int) and tuple(grid[1:]) == (tiles(rows, blocks["YBLOCK"]), 1):

@@ -48,7 +48,8 @@ class Product:
         operands = Operands(self.kind, self.window, self.layers, tensors)
         variants, tries = _variants(operands, machine)
         if borrows_from_ampere(machine, operands.dtype) and not operands.depthwise:
-            variants[:0] = map(from_ampere, _variants(operands, machine._replace(target=AMPERE))[0])
+            amperes, _ = _variants(operands, machine._replace(target=AMPERE))
+            variants[:0] = (from_ampere(each) for each in amperes if each.stages == 1)
         return own_call(self.op, tensors, variants, tries)
 
 

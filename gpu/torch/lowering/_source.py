@@ -49,7 +49,7 @@ class Variant:
     """As `formula` gives sizes."""
     warps: int
     stages: int = 1
-    constants: tuple[tuple[str, object], ...] = ()
+    constants: tuple[tuple[str, int], ...] = ()
     is_amperes: bool = False
     """Whether it is compiled for Ampere, and then rewritten for Turing."""
     registers: int | None = None

@@ -49,6 +49,7 @@ class Tile(NamedTuple):
 def choices(problem: Problem, machine: Machine) -> tuple[list[Tile], int]:
     """The likeliest tiles first and the smallest last, and how many are worth timing."""
     width, chained = tile_size(problem.widths[0]), len(problem.widths) > 1
+    work = problem.groups * problem.rows * (problem.depth * problem.widths[0] + _chained_weights(problem))
     if problem.depthwise:
         found = [Tile(rows, min(width, columns), 1, 4, 1) for rows, columns in ((16, 128), (64, 32), (16, 32))]
     elif machine.target < AMPERE:  # without tensor cores, larger tiles overflow the registers
@@ -59,8 +60,9 @@ def choices(problem: Problem, machine: Machine) -> tuple[list[Tile], int]:
         first = next(filling, len(shapes) - 1)
         best, *others = (list(_fill(problem, machine, *shape)) for shape in shapes[first : first + 3])
         found = [best[0], *(each[0] for each in others[:1]), *best[1:], *(each[0] for each in others[1:])]
+        if work >= _WORTH_TUNING and problem.depth % 16 == 0:  # stages hide only loads that are aligned
+            found.sort(key=lambda tile: tile.stages == 1)
     found.append(Tile(16, width if chained else 16, 16, 4, 1))
-    work = problem.groups * problem.rows * (problem.depth * problem.widths[0] + _chained_weights(problem))
     return list(dict.fromkeys(found)), 4 if work >= _WORTH_TUNING else 1
 
 
