@@ -35,6 +35,13 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     return values[size] if isinstance(size, str) else size
 
 
+def substitute(size: Size, values: Mapping[str, int]) -> Size:
+    """`size` with numbers in place of some of its names."""
+    if isinstance(size, Expression):
+        return combine(size.operation, *(substitute(each, values) for each in size.operands))
+    return values.get(size, size) if isinstance(size, str) else size
+
+
 def combine(operation: str, *operands: Size) -> Size:
     """The expression of an operation on sizes, with the numbers among them worked out."""
     numbers = [each for each in operands if isinstance(each, int)]

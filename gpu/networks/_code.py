@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -129,6 +129,11 @@ class NetworkCode:
         """The bytes of each memory, given what `Sizes.settle` returns."""
         operands = (spec.at(values).nbytes for spec in self.inputs + self.outputs)
         return (self.weight_starts[-1], evaluate(self.scratch, values), *operands, *[ALARM_BYTES] * self.has_alarm)
+
+    def pinned(self, values: Mapping[str, int]) -> NetworkCode:
+        """The same kernels, for only these values of some of the named sizes."""
+        inputs, outputs = (tuple(each.pinned(values) for each in specs) for specs in (self.inputs, self.outputs))
+        return replace(self, inputs=inputs, outputs=outputs, sizes=self.sizes.pinned(values))
 
     def runs_on(self, target: int) -> bool:
         """Whether a GPU can run the cubins or the PTX. From sm_90 on, Triton writes code for one architecture only."""

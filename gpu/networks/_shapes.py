@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._dtypes import DType
-from ..code._sizes import Size, evaluate, spell
+from ..code._sizes import Size, evaluate, spell, substitute
 
 UNBOUNDED = (1 << 31) - 1
 """The most of a named size that was given no limit."""
@@ -27,6 +27,10 @@ class Spec(NamedTuple):
     def at(self, values: Mapping[str, int]) -> Spec:
         """With a number for each named size."""
         return Spec(tuple(evaluate(each, values) for each in self.shape), self.dtype)
+
+    def pinned(self, values: Mapping[str, int]) -> Spec:
+        """With a number for some of the named sizes."""
+        return Spec(tuple(substitute(each, values) for each in self.shape), self.dtype)
 
     def __str__(self) -> str:
         return f"({', '.join(map(spell, self.shape))}{',' * (len(self.shape) == 1)}) {self.dtype}"
@@ -95,6 +99,12 @@ class Sizes(NamedTuple):
             if abs(settled[name]) >> 62:
                 raise Misfit("no GPU holds its intermediates")
         return settled
+
+    def pinned(self, values: Mapping[str, int]) -> Sizes:
+        """Some of the named sizes become derived ones, with these values. They must meet the conditions."""
+        named = tuple(each for each in self.named if each.name not in values)
+        conditions = (Condition(substitute(value, values), text) for value, text in self.conditions)
+        return Sizes(named, tuple(each for each in conditions if each.value != 0), (*values.items(), *self.derived))
 
     def takes(self, values: Mapping[str, int]) -> bool:
         """Whether these named sizes are in range, and meet every condition."""

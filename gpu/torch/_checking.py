@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,20 +16,25 @@ from ._eager import Careful, Eager
 from ._model import Model, headline
 from ._trace import Traced
 from ._trial import Reference
+from ._trial_sizes import Values, around, reduced
 
-_NEAR = 130
-"""How far from its example a size is moved in search of another that the network takes."""
+_MODEST = 11
+"""A size that a CPU gets through quickly, and at which a filter or a resizing still has neighbours to mix up."""
+_FEW = 1 << 15
+"""The elements of input that kernels on the cpu route take in seconds."""
 
 
 class Trials:
     """Inputs that the model takes, at several sizes, with what PyTorch makes of them on `device`.
 
+    If `sparing`, the sizes are modest ones in place of the examples', since a CPU has to do the work.
+
     Raises:
         CompileError: From any member, if the graph does not compute what the model does.
     """
 
-    def __init__(self, model: Model, traced: Traced, device: Any) -> None:
-        self._model, self._traced, self._device = model, traced, device
+    def __init__(self, model: Model, traced: Traced, device: Any, *, sparing: bool) -> None:
+        self._model, self._traced, self._device, self._sparing = model, traced, device, sparing
         self._eager, self._is_random = Eager(model), traced.is_random
         self._inputs: dict[tuple[int, ...], list[Sequence[Any]] | None] = {}
         self._references: dict[int, Reference] = {}
@@ -37,22 +43,28 @@ class Trials:
     @cached_property
     def sizes(self) -> Sizes:
         """Those of the trace, less a size of 1 where the model treats that specially, which tracing does not notice."""
-        sizes = self._traced.code.sizes
-        self.inputs(sizes.example)
-        named = []
+        sizes, named = self._traced.code.sizes, []
+        self.inputs(self._usual)
         for each in sizes.named:
-            values = sizes.example | {each.name: 1}
+            values = self._usual | {each.name: 1}
             is_special = each.example > 1 and sizes.takes(values) and not self._agreed_inputs(values)
             named.append(each._replace(least=2) if is_special else each)
         sizes = sizes._replace(named=tuple(named))
-        for values in trial_sizes(sizes):
+        for values in around(sizes, self._usual):
             self.inputs(values)
         return sizes
+
+    def for_kernels(self, sizes: Sizes) -> list[Values]:
+        """Where to check kernels that take `sizes`, which may have more conditions than the trace has."""
+        if not self._sparing:
+            return around(sizes, sizes.example)
+        *larger, smallest = [*filter(self.inputs, around(sizes, reduced(sizes, _MODEST)))] or [sizes.example]
+        return [*(each for each in larger[-1:] if self._elements(each) <= _FEW), smallest]
 
     @property
     def obstacle(self) -> Obstacle | None:
         """Why nothing can be checked, if that is so."""
-        if self.inputs(self.sizes.example):
+        if self.inputs(self._usual):
             return None
         assert self._eager.refusal is not None
         reason = f"fails on the examples and on made-up inputs ({headline(self._eager.refusal)})"
@@ -95,12 +107,21 @@ class Trials:
                 return reference
         return None
 
+    @cached_property
+    def _usual(self) -> Values:
+        """The sizes about which the others lie. A model that refuses made-up inputs may still take its examples."""
+        sizes = self._traced.code.sizes
+        return modest if self._sparing and self.inputs(modest := reduced(sizes, _MODEST)) else sizes.example
+
+    def _elements(self, values: Values) -> int:
+        return sum(math.prod(spec.at(values).shape) for spec in self._traced.code.inputs)
+
     def _agreed_inputs(self, values: Mapping[str, int]) -> list[Sequence[Any]] | None:
-        """None if the graph and the model disagree."""
+        """None if the graph and the model disagree. The first sizes get two samples, so that kept state shows."""
         if (key := tuple(values.values())) not in self._inputs:
             code = self._traced.code
             specs = [spec.at(values) for spec in code.inputs]
-            samples = self._eager.samples(specs, 2 if values == code.sizes.example else 1)
+            samples = self._eager.samples(specs, 1 if any(self._inputs.values()) else 2)
             agrees = self._is_random or all(self._agrees(code, *sample) for sample in samples)
             shapes = [spec.at(values).shape for spec in code.results]
             agrees &= all([each.shape for each in sample.outputs] == shapes for sample in samples)
@@ -120,23 +141,3 @@ class Trials:
             return False
         found_wrong_index = any(map(bool, results[len(code.results) :]))
         return not found_wrong_index and Reference(graph, operands, len(outputs), outputs).differing(results) is None
-
-
-def trial_sizes(sizes: Sizes) -> list[dict[str, int]]:
-    """The examples' sizes, some near those, and the smallest. Each appears once, and the smallest come last."""
-    example = sizes.example
-
-    def first(start: dict[str, int], changes: Iterator[dict[str, int]]) -> dict[str, int]:
-        return next((start | each for each in changes if sizes.takes(start | each)), start)
-
-    # Sizes that must keep a relation can only move together, so that is tried before each moves by itself.
-    near = first(example, ({name: value + step for name, value in example.items()} for step in range(1, _NEAR)))
-    smallest = first(example, (dict.fromkeys(example, value) for value in range(1, min([_NEAR, *example.values()]))))
-    for index, name in enumerate(example):
-        if index or near == example:
-            steps = (sign * step for step in range(2 * index or 1, _NEAR) for sign in (1, -1))
-            near = first(near, ({name: near[name] + step} for step in steps))
-        smallest = first(smallest, ({name: value} for value in range(1, min(smallest[name], _NEAR))))
-    found = {tuple(each.values()): each for each in (example, near)}
-    found.pop(tuple(smallest.values()), None)
-    return [*found.values(), smallest]

@@ -13,6 +13,8 @@ from ..code._sizes import Size, combine, evaluate
 from ..networks._shapes import UNBOUNDED, NamedSize, Spec
 from ..networks._trees import branches
 
+_LONG = 32
+
 
 class FreeSizes:
     """The inputs' shapes in terms of named sizes. `axes` has what the user gave for each flat input."""
@@ -31,7 +33,15 @@ class FreeSizes:
     def fix(self, names: set[str]) -> None:
         """Keep some of the sizes at the examples' values."""
         values = {name: self.named.pop(name).example for name in names}
-        self.inputs = tuple(Spec(tuple(_with(size, values) for size in shape), dtype) for shape, dtype in self.inputs)
+        self.inputs = tuple(spec.pinned(values) for spec in self.inputs)
+
+    def loosen(self) -> None:
+        """Free the long axes too, as far as the model allows. Those of one length get one name."""
+
+        def loosened(size: Size) -> Size:
+            return self._size(f"({size})", size, "") if isinstance(size, int) and size >= _LONG else size
+
+        self.inputs = tuple(Spec(tuple(map(loosened, shape)), dtype) for shape, dtype in self.inputs)
 
     def assume(self, tensors: Sequence[Any]) -> None:
         """Tell the tracer which axes have one size, and how far that goes."""
@@ -98,10 +108,6 @@ class FreeSizes:
 def _root(size: Any) -> Any:
     """The name in `name * factor + constant`."""
     return size if isinstance(size, int | str) else _root(size.operands[0])
-
-
-def _with(size: Size, values: Mapping[str, int]) -> Size:
-    return evaluate(size, values) if _root(size) in values else size
 
 
 def axes_of_leaves(tree: Any, given: Any, is_leaf: Callable[[object], bool], path: str) -> Iterator[Any]:

@@ -13,7 +13,7 @@ from ..interop.kernels._weighing import CROSSING
 from ..interop.memory._pool import Pool
 from ..interop.recording._measuring import Bench
 from ..networks._code import NetworkCode, Obstacle
-from ._checking import Trials, trial_sizes
+from ._checking import Trials
 from ._eager import as_tensor
 from ._fallback import Fallback
 from ._graphs import needs_the_host
@@ -52,15 +52,18 @@ class Inference:
 
 
 class Job:
-    """Kernels are tried on the bridge of `pool`, and PyTorch's results for comparison come from `device`."""
+    """Kernels are tried on the bridge of `pool`, and PyTorch's results for comparison come from `device`.
 
-    def __init__(self, subject: Subject, pool: Pool, device: Any, progress: Progress) -> None:
+    `sparing` is as `Trials` takes it.
+    """
+
+    def __init__(self, subject: Subject, pool: Pool, device: Any, progress: Progress, *, sparing: bool = False) -> None:
         progress.say("tracing")
         self._pool, self._device, self._progress = pool, device, progress
         model, self.traced = subject.traced()
         self.values = self.traced.first_values or self.traced.values
         """What each weight starts as."""
-        self.trials = Trials(model, self.traced, device)
+        self.trials = Trials(model, self.traced, device, sparing=sparing)
 
     def without_kernels(self, *obstacles: Obstacle) -> NetworkCode:
         """The network that PyTorch runs."""
@@ -81,8 +84,8 @@ class Job:
         if not code.launches:
             return code
         self._progress.say("checking kernels")
-        sizes = trial_sizes(code.sizes)[-1 if self._pool.tracker.side.on_host else 0 :]  # the cpu route is slow
-        if (miss := self.trials.first_miss(sizes, partial(self._results, code, self.trials.weights))) is None:
+        run = partial(self._results, code, self.trials.weights)
+        if (miss := self.trials.first_miss(self.trials.for_kernels(code.sizes), run)) is None:
             return code
         self._progress.say("finding a wrong kernel")
         return self.without_kernels(Obstacle(self._wrong_op(miss, machine) or "some op", _WRONG))

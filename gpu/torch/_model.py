@@ -42,7 +42,7 @@ class Model:
         self.name = name_of(given)
         if isinstance(given, str | os.PathLike):
             given = _load(os.fspath(given))
-        program = given if isinstance(given, torch.export.ExportedProgram) else None
+        self._program = program = given if isinstance(given, torch.export.ExportedProgram) else None
         self._keywords: Sequence[str] = ()
         if program is not None:
             given, examples = self._unpack(program, examples)
@@ -81,6 +81,17 @@ class Model:
         self.device = next((each for each in devices if each.type != "cpu"), devices[0] if devices else device)
         casting = [each.type for each in (self.device, device) if torch.is_autocast_enabled(each.type)]
         self._autocast = torch.get_autocast_dtype(casting[0]) if casting else None
+
+    def loosened(self) -> Model:
+        """The same model with its long axes free too, as far as it allows."""
+        other = copy.copy(self)
+        other.free = copy.deepcopy(self.free)
+        other.free.loosen()
+        if self._program is not None:  # its own checks would keep every size as it was exported
+            other.given = self._program.module(check_guards=False)
+            other.given.validate_inputs = False
+            other.held = holdings(other.given)
+        return other
 
     def function(self, replacements: Mapping[int, Any]) -> Callable[..., tuple[Any, ...]]:
         """A copy of the model on flat tensors. `replacements` stand in for the model's tensors of those `id`s."""

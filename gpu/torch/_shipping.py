@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from .._errors import CompileError, Error, UnavailableError, UnsupportedError
 from .._host import as_host_array
@@ -14,16 +17,22 @@ from ..code.cuda._report import QUEUE_SHARED_BYTES
 from ..interop._bridge import Bridge, bridge_pool
 from ..networks import _file
 from ..networks._code import NetworkCode, in_words
+from ..networks._shapes import Sizes
 from ..networks._targets import TARGETS, target_numbers
 from ._job import Inference, Job, Subject
 from ._model import Model, headline
 from ._progress import Progress
 from ._settings import compiling, machine_for
+from ._symbols import hint
+from ._trace import Traced
+from ._trial_sizes import reduced
 
 _MULTIPROCESSORS = 64
 """Those of a middling card. They only decide how large tiles are."""
 _CHECKED = 80
 """The newest target whose code the cpu route runs."""
+_MANY = 1 << 24
+"""Values in a run. With more, a typical network takes over a minute on the cpu route."""
 
 
 def export(
@@ -39,7 +48,8 @@ def export(
     """Write a file for `Bridge.network`, with no GPU and with any build of PyTorch. It needs Triton.
 
     The model and the other arguments are those of `compile`. The kernels are not tuned. They are checked against eager
-    PyTorch on the cpu route, at the smallest sizes that the network takes, which is slow for large fixed shapes.
+    PyTorch on the cpu route, at small sizes. So a large model of fixed shapes gets kernels that would take any
+    size, if it allows those, and else is slow to export.
 
     Args:
         targets: Architectures such as "sm_86". Kernels for one before sm_90 also run on every later GPU.
@@ -48,21 +58,50 @@ def export(
         UnsupportedError: The model cannot run in a queue. The message names the op.
     """
     given = Model(model, examples, torch.device("cpu"), dynamic_shapes, input_names, output_names)
-    write_network(path, Inference(given), targets)
+    write_network(path, Inference(given), targets, lambda: Inference(given.loosened()))
 
 
-def write_network(path: str | os.PathLike[str], subject: Subject, targets: Sequence[str]) -> None:
-    """Trace it, lower and check it for each target, and save it."""
+def write_network(
+    path: str | os.PathLike[str], subject: Subject, targets: Sequence[str], loose: Callable[[], Subject] | None = None
+) -> None:
+    """Trace it, lower and check it for each target, and save it.
+
+    `loose` gives the same model with more sizes free. Its kernels can be checked on small inputs, so they are taken if
+    the cpu route would need too long for the others.
+    """
     name, numbers, host = _file.as_path(path), target_numbers(targets), torch.device("cpu")
     if find_spec("triton") is None:
         raise UnavailableError("gpu.torch.export needs Triton: pip install 'vkcuda[torch]'")
     with Bridge(route="cpu") as bridge, Progress(subject.name) as progress, compiling(host):
-        job = Job(subject, bridge_pool(bridge), host, progress)
-        # Later targets differ only in Triton's instructions, so an older form of the same kernels stands in for them.
-        builds = {each: _build(job, each) for each in sorted({*numbers, min(numbers[-1], _CHECKED)})}
-    code = builds[numbers[0]]
+        start = partial(Job, pool=bridge_pool(bridge), device=host, progress=progress, sparing=True)
+        job = start(subject)
+        if loose and _least_values(job.traced) > _MANY:
+            # The model as it was given may do better, or will say why not.
+            with suppress(CompileError, UnsupportedError):
+                return _write(name, start(loose()), numbers, job.traced.code.sizes)
+        return _write(name, job, numbers, job.traced.code.sizes)
+
+
+def _least_values(traced: Traced) -> float:
+    """About how many values a run computes at the smallest sizes. A shape that depends on values counts for none."""
+    code = traced.code
+    values = (node.meta.get("val") for node in traced.program.graph.nodes if node.op == "call_function")
+    counts = (each.numel() for each in values if isinstance(each, torch.Tensor))
+    at_the_examples = sum(hint(each) for each in counts if not free_unbacked_symbols(each))
+    least, usual = (
+        sum(each.at(sizes).nbytes for each in code.inputs) for sizes in (reduced(code.sizes, 1), code.sizes.example)
+    )
+    return at_the_examples * least / max(usual, 1)
+
+
+def _write(path: str, job: Job, targets: Sequence[int], asked: Sizes) -> None:
+    """Of the job's named sizes, only those that were `asked` for stay free."""
+    # Later targets differ only in Triton's instructions, so an older form of the same kernels stands in for them.
+    builds = {each: _build(job, each) for each in sorted({*targets, min(targets[-1], _CHECKED)})}
+    code = job.traced.code
+    others = {name: value for name, value in code.sizes.example.items() if name not in asked.example}
     weights = {each.name: as_host_array(x.cpu()) for each, x in zip(code.weights, job.values, strict=True)}
-    _file.save(name, [builds[each] for each in numbers], weights)
+    _file.save(path, [builds[each].pinned(others) for each in targets], weights)
 
 
 def _build(job: Job, target: int) -> NetworkCode:

@@ -109,7 +109,7 @@ def test_the_runtime_under_the_address_sanitizer(route):
     variables["LD_LIBRARY_PATH"] = native.prepend(beside, os.environ.get("LD_LIBRARY_PATH"))
     command = [sys.executable, "-m", "pytest", "-qs", "-p", "no:cacheprovider", "tests/export/test_runtime.py"]
     result = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
-    assert result.returncode == 0 and "12 passed" in result.stdout, result.stdout[-3000:] + result.stderr[-3000:]
+    assert result.returncode == 0 and "13 passed" in result.stdout, result.stdout[-3000:] + result.stderr[-3000:]
 
 
 @ONCE
@@ -133,6 +133,22 @@ def test_the_command_takes_an_onnx_file_to_c(bridge, export, tmp_path):
     np.testing.assert_array_equal(y.numpy(), run(bridge, bridge.network(tmp_path / "m.vkn"), x.numpy())[0])
     np.testing.assert_allclose(y.numpy(), runtime(made, x.numpy().astype("f4"))[0], atol=0.03)
     assert vkcuda("export", tmp_path / "m.vkn", "--dtype", "f2", "--c", tmp_path / "c/m").returncode == 2
+
+
+@ONCE
+@pytest.mark.needs("torch", "triton")
+def test_a_large_model_of_fixed_shapes_has_no_sizes_among_its_arguments(bridge, export, tmp_path, monkeypatch):
+    import torch
+
+    monkeypatch.setattr("gpu.torch._shipping._MANY", 0)
+    torch.manual_seed(0)
+    convolution, x = torch.nn.Conv2d(3, 4, 3).eval(), torch.randn(1, 3, 33, 40)
+    gpu.torch.export(path := tmp_path / "m.vkn", lambda x: convolution(x).softmax(1), x, targets=["sm_80"])
+    given, y = bridge.array(x.numpy()), bridge.zeros((1, 4, 31, 38), "f4")
+    with export(path).create() as made:
+        made.run(x=given, output=y)
+    assert "max_" not in (tmp_path / "net.h").read_text()
+    np.testing.assert_allclose(y.numpy(), convolution(x).softmax(1).detach(), atol=2e-3)
 
 
 @ONCE

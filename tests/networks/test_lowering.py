@@ -1,5 +1,8 @@
 """Generated kernels against eager PyTorch. Without a GPU their PTX runs on the cpu route."""
 
+import re
+from dataclasses import replace
+
 import pytest
 
 import gpu
@@ -148,6 +151,24 @@ def test_turing_has_tensor_cores_for_float16(bridge, torch, tmp_path):
     check(bridge, bridge.network(tmp_path / "net.vkn"), model, x, dtype="float16")
 
 
+@pytest.mark.parametrize("target", ["sm_75", "sm_80"])
+def test_untuned_a_long_product_has_stages_and_short_sums_share_a_block(bridge, torch, tmp_path, target):
+    pytest.importorskip("triton")
+    torch.manual_seed(0)
+    layer = nn.Linear(2048, 512).half().eval()
+
+    def model(rows, pictures):
+        return layer(rows), pictures.mean((1, 2))
+
+    inputs = torch.randn(32, 2048).half(), torch.randn(24, 7, 7, 512).half()
+    gpu.torch.export(tmp_path / "net.vkn", model, *inputs, targets=[target])
+    (code,), _ = _file.load(tmp_path / "net.vkn")
+    launches = {each.name: each for each in code.launches}
+    assert (b"cp.async" in launches["linear"].kernel.ptx) == (target == "sm_80")
+    assert launches["mean"].geometry[0] <= 24 * 512 // 8
+    check(bridge, bridge.network(tmp_path / "net.vkn"), model, *inputs, dtype="float16")
+
+
 @pytest.mark.routes("cpu")
 def test_what_export_refuses(torch, tmp_path):
     pytest.importorskip("triton")
@@ -177,6 +198,53 @@ def test_a_wrong_kernel_is_found_and_named(auto_bridge, torch, where, route, mon
         assert net.route == "stream" and words in infer(auto_bridge, net, [x])[1]
         check(auto_bridge, net, model, x)
         monkeypatch.setattr("triton.compiler.ASTSource", None)  # the verdict comes from the cache
+
+
+@pytest.mark.routes("cpu")
+def test_an_export_is_checked_at_modest_sizes(torch, monkeypatch, tmp_path):
+    pytest.importorskip("triton")
+    from gpu.torch.lowering import _product
+
+    convolution, seen = nn.Conv2d(3, 4, 3, padding=1).eval(), set()
+
+    def model(x):
+        if not torch.compiler.is_exporting():
+            seen.add(x.shape[2:])
+        return convolution(x)
+
+    def export():
+        example, free = torch.empty(1, 3, 540, 960), [{2: "height", 3: "width"}]
+        gpu.torch.export(tmp_path / "net.vkn", model, example, dynamic_shapes=free, targets=["sm_80"])
+
+    export()
+    assert (1, 1) in seen and 8 < max(map(max, seen)) < 20
+    # A picture of one pixel would not show that the taps beside the middle one are misplaced.
+    variant = _product._Writer.variant
+
+    def mirrored(*arguments):
+        found = variant(*arguments)
+        return replace(found, function=re.sub(r"(at1 = .* \* 1) \+ \(", r"\1 - (", found.function))
+
+    monkeypatch.setattr(_product._Writer, "variant", mirrored)
+    with pytest.raises(gpu.UnsupportedError, match="gives other values in its generated kernel"):
+        export()
+
+
+@pytest.mark.routes("cpu")
+def test_an_export_is_checked_on_its_examples_if_it_takes_nothing_else(torch, monkeypatch, tmp_path):
+    pytest.importorskip("triton")
+    from gpu.torch.lowering import _elementwise
+
+    layer, x = nn.Linear(8, 4).eval(), torch.randn(40, 8)
+
+    def model(given):
+        if not torch.compiler.is_exporting() and not torch.equal(given, x):
+            raise ValueError("these are not my points")
+        return layer(given).tanh()
+
+    monkeypatch.setitem(_elementwise._OPS, torch.ops.aten.tanh, "libdevice.tanh({}) * 1.01".format)
+    with pytest.raises(gpu.UnsupportedError, match="gives other values in its generated kernel"):
+        gpu.torch.export(tmp_path / "net.vkn", model, x, dynamic_shapes=[{0: "points"}], targets=["sm_80"])
 
 
 def test_a_normalisation_does_not_write_statistics_that_are_inputs(bridge, lower, where):

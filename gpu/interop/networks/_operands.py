@@ -53,7 +53,7 @@ def sizes_for(name: str, code: NetworkCode, inputs: Sequence[Any]) -> dict[str, 
             raise ArgumentError(f"input {number} of {name} must be a buffer, a tensor or an array, not {show(each)}")
     named = code.sizes.read(code.inputs, [each.shape for each in inputs])
     check_shapes(name, "input", inputs, code.inputs, named)
-    if not named:
+    if not named and not code.sizes.derived:
         return {}
     try:
         sizes = code.sizes.settle(named)
