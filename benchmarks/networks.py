@@ -16,12 +16,23 @@ from typing import Any
 
 from . import interrupts
 from .__main__ import complain, describe_machine, reason_to_skip
-from .cases import cooperative, exported, networks, rovers, training
+from .cases import cooperative, exported, networks, portable, rovers, training
 from .contender import Case, Contender, Failure, Field
 from .report import Outcome, Row, Target, format_table, judge
 
 PYTORCH = "PyTorch's fastest"
 PYTORCH_WAYS = ("eager", "default", "max-autotune-no-cudagraphs")
+TARGETS = ("sm_80", "sm_75")
+TITLES = {
+    "policy": "Policy",
+    "shading": "Shading",
+    "convolutions": "Three convolutions",
+    "unet": "A small U-Net",
+    "upscaler": "The 64-channel upscaler",
+    "resnet-1": "ResNet-18, one image",
+    "resnet-64": "ResNet-18, 64 images",
+}
+NEEDS = {"resnet-1": ["torchvision"], "resnet-64": ["torchvision"]}
 
 
 def contender(name: str, *requires: str) -> Contender:
@@ -38,28 +49,30 @@ def views(row: Row, alone: Sequence[Target] = ()) -> list[Row]:
     ]
 
 
-def round_rows(name: str, title: str, kind: Any, bound: float, *requires: str) -> list[Row]:
-    ours, *theirs = (
-        contender(f"{name}, {way}", *requires).python(networks.rounds, name, way) for way in ("ours", *PYTORCH_WAYS)
-    )
+def cases_of(function: Any, name: str, *ways: str) -> list[Case]:
+    """One for each way to run a network."""
+    return [contender(f"{name}, {way}", *NEEDS.get(name, ())).python(function, name, way) for way in ways]
+
+
+def round_rows(name: str, kind: Any, bound: float) -> list[Row]:
+    ours, *theirs = cases_of(networks.rounds, name, "ours", *PYTORCH_WAYS)
     shader = contender("shading, cooperative vectors", "slangpy").python(cooperative.shading)
     alone = {
         "shading": [Target(PYTORCH, theirs), Target("Cooperative vectors", [shader], "at most")],
         "upscaler": [Target(PYTORCH, theirs, "at most")],
     }
-    return views(Row(name, "gpu", title, "µs", ours, [Target(PYTORCH, theirs, kind, bound)], 7), alone.get(name, ()))
+    row = Row(name, "gpu", TITLES[name], "µs", ours, [Target(PYTORCH, theirs, kind, bound)], 7)
+    return views(row, alone.get(name, ()))
 
 
-def size_rows(name: str, title: str) -> list[Row]:
+def size_rows(name: str) -> list[Row]:
     """A network for any resolution, at one that it was not compiled for."""
-    free, fixed, recorded = (
-        contender(f"{name}, {way}").python(networks.resized, name, way) for way in ("free", "fixed", "recording")
-    )
+    free, fixed, recorded = cases_of(networks.resized, name, "free", "fixed", "recording")
     return [
         Row(
             f"{name}-size",
             "gpu",
-            f"{title} at a new size",
+            f"{TITLES[name]} at a new size",
             "µs",
             free,
             [Target("its own", [fixed], "at most", 1.15)],
@@ -79,7 +92,16 @@ def training_rows(name: str, title: str) -> list[Row]:
 
 def export_row(way: str, title: str, against: str, bound: float) -> Row:
     ours, theirs = (contender(f"export, {each}").python(exported.figures, each) for each in (way, against))
-    return Row(f"export-{way}", "gpu", title, "µs", ours, [Target(against, [theirs], "at most", bound)], 7)
+    return Row(f"export-{way.split()[-1]}", "gpu", title, "µs", ours, [Target(against, [theirs], "at most", bound)], 7)
+
+
+def portable_rows(name: str) -> list[Row]:
+    tuned, *untuned = cases_of(portable.alone, name, "tuned", *TARGETS)
+    against = [Target("tuned", [tuned], "at most", 1.3)]
+    return [
+        Row(f"portable-{name}", "gpu", f"{TITLES[name]}, untuned for {target}", "µs", ours, against, 7)
+        for target, ours in zip(TARGETS, untuned, strict=True)
+    ]
 
 
 def create_rows(name: str, title: str, way: str) -> list[Row]:
@@ -95,25 +117,25 @@ STEP, *STEP_ON_CUDA = (contender(f"step, {way}").python(rovers.step, way) for wa
 WARM, PLAIN = "Compiled, warm cache", Target("Eager PyTorch", [EAGER])
 START = Row("start", "gpu", "A saved network's first result", "s", SAVED, [], 3)
 ROWS = [
-    *round_rows("policy", "Policy", "faster", 14),
-    *round_rows("shading", "Shading", "faster", 4),
-    *round_rows("convolutions", "Three convolutions", "faster", 3.5),
-    *round_rows("unet", "A small U-Net", "at most", 1.05),
-    *round_rows("upscaler", "The 64-channel upscaler", "faster", 1),
-    *round_rows("resnet-1", "ResNet-18, one image", "at most", 1.05, "torchvision"),
-    *round_rows("resnet-64", "ResNet-18, 64 images", "at most", 1.05, "torchvision"),
-    *size_rows("convolutions", "Three convolutions"),
-    *size_rows("unet", "The U-Net"),
+    *round_rows("policy", "faster", 14),
+    *round_rows("shading", "faster", 4),
+    *round_rows("convolutions", "faster", 3.5),
+    *round_rows("unet", "at most", 1.05),
+    *round_rows("upscaler", "faster", 1),
+    *round_rows("resnet-1", "at most", 1.05),
+    *round_rows("resnet-64", "at most", 1.05),
+    *size_rows("convolutions"),
+    *size_rows("unet"),
     *training_rows("mlp-14", "Train 64 → 5 × 64 → 16 on 2¹⁴ samples"),
     *training_rows("mlp-18", "The same on 2¹⁸"),
     *training_rows("grid", "Train the hash grid on 2¹⁸"),
     *training_rows("convolutions", "Train two convolutions"),
     export_row("c", "Three convolutions from C", "python", 1.02),
+    export_row("c inline", "The same, both in an engine's command buffer", "python inline", 1.02),
     export_row("recording", "Recording them from C", "floor", 1.2),
-    *create_rows("export-create", "From create to the first result", "c"),
+    *create_rows("export-create", "From create to the first result", "tuned"),
     *create_rows("export-sm_80-create", "The same from PTX", "sm_80"),
-    export_row("sm_80", "Untuned, for sm_80 and any size", "c", 1.3),
-    export_row("sm_75", "Untuned, for sm_75 and any size", "c", 1.3),
+    *(row for name in TITLES for row in portable_rows(name)),
     Row("step", "gpu", "A step of the policy sample", "µs", STEP, [Target("on_cuda", STEP_ON_CUDA, "faster")], 7),
     replace(START, targets=[Target(WARM, [COMPILED], "faster", 5), PLAIN], figure="start"),
     replace(START, title="  its GPU memory", unit="MiB", targets=[Target(WARM, [COMPILED]), PLAIN], figure="memory"),

@@ -12,8 +12,8 @@ import numpy as np
 
 import gpu
 
-from ..engine import Export
-from . import Figures, NamedFigures, Stopwatch, networks, open_bridge
+from ..engine import Commands, Export
+from . import Figures, NamedFigures, Stopwatch, networks, open_bridge, portable
 
 RUNS = 200
 
@@ -21,15 +21,16 @@ RUNS = 200
 def figures(way: str) -> Figures:
     """Microseconds for a run from "c" or "python", for "recording" one, or for the "floor" of that.
 
-    A way such as "sm_80" is from C too, of an untuned `gpu.torch.export` for that target and any size.
+    The first two submit each run by itself. With "c inline" and "python inline", all the runs are recorded one by one
+    into a command buffer of the engine's.
     """
     with open_bridge(cuda=False) as bridge:
-        sizes = _export(bridge, way)
+        _export(bridge, "tuned")
         x, wanted = bridge.array(np.load("x.npy")), np.load("wanted.npy")
         y = bridge.array(wanted)
         with bridge.record() as work:
-            work.run(bridge.network("net.vkn"), x, out=y)
-        arguments = {"x": x, "output": y} | sizes
+            work.run(net := bridge.network("net.vkn"), x, out=y)
+        arguments = {"x": x, "output": y}
         with Export(Path("net").absolute(), bridge.device).create() as made:
             while True:
                 y.write(np.zeros_like(wanted))
@@ -38,6 +39,13 @@ def figures(way: str) -> Figures:
                     with Stopwatch() as watch:
                         [work.submit() for _ in range(RUNS)][-1].wait()
                     seconds = watch.seconds
+                elif way == "python inline":
+                    seconds = _inline(bridge, Commands(made), net, x, y)
+                elif way == "c inline":
+                    commands = Commands(made)
+                    for _ in range(RUNS):
+                        made.record(commands, **arguments)
+                    seconds = commands.submit()
                 elif way in ("recording", "floor"):
                     made.run(**arguments)
                     seconds = made.time_recording(RUNS, way == "floor", **arguments)
@@ -47,10 +55,23 @@ def figures(way: str) -> Figures:
                 yield seconds * 1e6 / RUNS
 
 
+def _inline(bridge: gpu.Bridge, commands: Commands, net: gpu.Network, x: gpu.Buffer, y: gpu.Buffer) -> float:
+    with bridge.on_vulkan(x, y) as handoff:
+        handoff.acquire(commands.handle)
+        for _ in range(RUNS):
+            with handoff.record(commands.handle) as work:
+                work.run(net, x, out=y)
+        handoff.release(commands.handle)
+        seconds = commands.submit(1, handoff.waits, handoff.signals)
+        handoff.submitted()
+    return seconds
+
+
 def first_result(way: str) -> NamedFigures:
     """Milliseconds from "create" to the first result, and the MiB of GPU "memory" that it takes.
 
-    Each sample is a new process, in which the driver has no cache of what it has compiled.
+    `way` is as `portable.alone` takes it. Each sample is a new process, in which the driver has no cache of what it
+    has compiled.
     """
     with open_bridge(cuda=False) as bridge:
         command = [sys.executable, "-m", __name__, json.dumps(_export(bridge, way))]
@@ -64,21 +85,21 @@ def _export(bridge: gpu.Bridge, way: str) -> dict[str, int]:
     import torch
 
     torch.set_grad_enabled(False)
-    model, example = networks.build("convolutions")
-    if is_portable := way.startswith("sm_"):
-        gpu.torch.export("net.vkn", model, example, dynamic_shapes=[{1: "height", 2: "width"}], targets=[way])
+    model, example = networks.build("convolutions", "cpu")
+    if way == "tuned":
+        gpu.torch.compile(bridge, model.cuda(), example.cuda()).save("net.vkn")
     else:
-        gpu.torch.compile(bridge, model, example).save("net.vkn")
+        portable.export("convolutions", way)
     gpu.export_c("net.vkn", "net")
-    net, x = bridge.network("net.vkn"), bridge.array(example.cpu().numpy())
+    net, x = bridge.network("net.vkn"), bridge.array(example)
     y = bridge.empty(*net.outputs[0])
     with bridge.record() as work:
         work.run(net, x, out=y)
     work.submit()
-    np.testing.assert_allclose(y.numpy(), model(example).cpu().numpy(), atol=0.002)
+    np.testing.assert_allclose(y.numpy(), model.cuda()(example.cuda()).cpu().numpy(), atol=0.002)
     np.save("x.npy", x.numpy())
     np.save("wanted.npy", y.numpy())
-    return {"height": 360, "width": 640} if is_portable else {}
+    return {} if way == "tuned" else {"height": 360, "width": 640}
 
 
 def _child(sizes: dict[str, int]) -> None:

@@ -99,8 +99,7 @@ def rounds(name: str, way: str) -> NamedFigures:
                 work.run(net, x, out=y)
             work.dispatch(add_two, 1, push=(counter, WORDS))
         graph = None if net else captured(bridge, model, x, y, way)
-        runs = min(2 * repeats, RUNS)
-        alone = by_itself(bridge, net, runs, x, out=y) if net else replayed(graph, runs)
+        alone = by_itself(bridge, net, runs_of(name), x, out=y) if net else replayed(graph, runs_of(name))
         mebibytes = mebibytes_of(net) if net else mebibytes_beside(graph, model.parameters())
         for sample in count(1):
             y.write(torch.zeros_like(wanted))
@@ -115,6 +114,10 @@ def rounds(name: str, way: str) -> NamedFigures:
             expect(counter.numpy(), 2 * sample * repeats)
             torch.testing.assert_close(gpu.torch.tensor(y), wanted, rtol=0, atol=0.01 * wanted.abs().max().item())
             yield {"frame": watch.microseconds / repeats, "alone": alone(), "memory": mebibytes}
+
+
+def runs_of(name: str) -> int:
+    return min(2 * ROUNDS.get(name, 100), RUNS)
 
 
 def by_itself(bridge: gpu.Bridge, net: gpu.Network, runs: int, *inputs: gpu.Buffer, out: gpu.Buffer) -> Timer:

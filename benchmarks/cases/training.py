@@ -15,7 +15,7 @@ from . import KERNELS, WORDS, NamedFigures, Stopwatch, expect, networks, open_br
 STEPS = 50
 
 
-def build(name: str, device: str = "cuda") -> tuple[Any, Callable[..., Any], Any, Any]:
+def build(name: str) -> tuple[Any, Callable[..., Any], Any, Any]:
     """A model, its loss, and a batch with its targets."""
     import torch
     from torch import nn
@@ -50,13 +50,13 @@ def build(name: str, device: str = "cuda") -> tuple[Any, Callable[..., Any], Any
         "grid": (HashGrid, (1 << 18, 2), (1 << 18, 3)),
         "convolutions": (convolutions, (4, 8, 128, 128), (4, 8, 128, 128)),
     }[name]
-    model = make().to(device)
+    model = make().cuda()
 
     def loss(x: Any, y: Any) -> Any:
-        with torch.autocast(device, torch.bfloat16, cache_enabled=False):
+        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
             return nn.functional.mse_loss(model(x).float(), y)
 
-    return model, loss, *(torch.rand(shape, device=device) for shape in shapes)
+    return model, loss, *(torch.rand(shape, device="cuda") for shape in shapes)
 
 
 def frames(name: str, way: str) -> NamedFigures:
