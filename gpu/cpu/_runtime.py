@@ -14,14 +14,15 @@ from .._errors import Error, KernelError, OutOfMemoryError, UnavailableError, Un
 from ..code._cache import cached
 from ..code.cuda.compilers._compiler import Rejected
 from ._abi import Child, Job
-from ._toolchain import PACKAGE, Toolchain, build_folder, load_library, own_sources
+from ._toolchain import PACKAGE, Toolchain, build_folder, instruction_set, load_library, own_sources
 
 STALL_SECONDS = 10.0
 """How long every running thread may spin on unchanging memory before the launch is given up."""
 
 _FLAGS = (
     "-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-fno-exceptions", "-fno-math-errno",
-    "-ffp-contract=off", "-frounding-math", "-fno-semantic-interposition", "-Wl,-Bsymbolic", "-Wl,-z,now",
+    "-ftree-vectorize", "-ffp-contract=off", "-frounding-math", "-fno-semantic-interposition", "-Wl,-Bsymbolic",
+    "-Wl,-z,now",
     # Kernels find the C library's functions through this one.
     "-Wl,--no-as-needed", "-lm",
     # Both of these take a change of stack for corruption.
@@ -45,7 +46,7 @@ class Runtime:
 
     def __init__(self, toolchain: Toolchain) -> None:
         self.toolchain = toolchain
-        key = (toolchain.identity.encode(errors="replace"), *own_sources())
+        key = (toolchain.identity.encode(errors="replace"), *map(str.encode, instruction_set()), *own_sources())
         self.name = f"libvkcuda-{hashlib.sha256(b''.join(key)).hexdigest()[:32]}.so"
         """What modules are linked against. The loader finds it by this name among the libraries that it has loaded."""
         self.image = cached("cpu-runtime", [self.name], lambda: (self._build(), {}))
@@ -74,7 +75,7 @@ class Runtime:
             # As one unit it builds sooner, and the paths that every barrier takes are inlined.
             parts = sorted(file.name for file in (PACKAGE / "runtime").glob("*.cpp"))
             (folder / "all.cpp").write_text("".join(f'#include "runtime/{part}"\n' for part in parts))
-            flags = (*_FLAGS, f"-I{PACKAGE}", f"-Wl,-soname,{self.name}")
+            flags = (*_FLAGS, *instruction_set(), f"-I{PACKAGE}", f"-Wl,-soname,{self.name}")
             try:
                 self.toolchain.run(*flags, "all.cpp", "-o", "runtime.so", folder=folder)
                 return (folder / "runtime.so").read_bytes()

@@ -46,10 +46,10 @@ void barrier();
 // One of a block's 16 barriers, for so many threads in whole warps, or with 0 for all of them.
 Votes named_barrier(u32 number, u32 threads, bool waits, bool predicate);
 
-enum class WarpOp : u32 { sync, shuffle, ballot, match, all_equal, add, min, max, bit_and, bit_or, bit_xor };
+enum class WarpOp : u32 { product, rows, sync, shuffle, ballot, match, all_equal, add, min, max, bit_and, bit_or, bit_xor };
 
 // Waits for every lane in `mask` that has not returned, and combines their values. `source` is a shuffle's lane.
-// Only `sync` orders memory.
+// Only those up to `sync` order memory. The first two are for the tensor cores.
 u64 exchange(WarpOp op, u32 mask, u64 value, u32 source = 0);
 
 // What a shuffle reads from a lane that takes no part. CUDA leaves that undefined.
@@ -235,12 +235,24 @@ enum class Element { f16, bf16, tf32, f32, f64, s8, u8, s32, e4m3, e5m2 };
 
 struct Fragment {
     void* elements;
-    Element type;
     Mark* marks;  // One for each register, under the sanitizer.
 };
 
 struct MatrixShape {
     u32 m, n, k;
+};
+
+// One instruction, which computes d = a b + c.
+struct Product {
+    MatrixShape shape;
+    Element a, b, c, d;
+    bool saturates;
+};
+
+// A lane's part in it. The lane gives the address of this to `exchange`, with WarpOp::product.
+struct Share {
+    const Product& product;
+    Fragment fragments[4];  // Of a, b, c and d.
 };
 
 struct Cell {
@@ -249,7 +261,6 @@ struct Cell {
 
 // Where this lane's element of that index lies in matrix 'a', 'b', 'c' or 'd', whose elements have `size` bytes.
 Cell cell_of(char matrix, MatrixShape shape, u32 size, u32 index);
-void multiply(MatrixShape shape, Fragment d, Fragment a, Fragment b, Fragment c, bool saturates);
 
 // Move `count` matrices of 8 by 8, of which each lane holds one register. Each of the first lanes names one row.
 void load_matrices(const char* row, Site site, u32 count, bool transposes, u32* registers, Mark* marks);

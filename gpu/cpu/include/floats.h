@@ -64,8 +64,8 @@ template <int fraction> VKCUDA_INLINE u16 flushed(u16 x) { return (x & 0x7fff) >
 template <int fraction> inline float widen(u16 bits) {
     if (fraction == 7) return __builtin_bit_cast(float, u32(bits) << 16);
     const u32 sign = u32(bits) >> 15 << 31, rest = (bits & 0x7fffu) << 13;
-    if (rest >= 0x7c00u << 13) return __builtin_bit_cast(float, sign | 0x7f800000 | rest);
-    return __builtin_bit_cast(float, sign | rest) * 0x1p112f;  // Moves the exponent's bias.
+    const float finite = __builtin_bit_cast(float, sign | rest) * 0x1p112f;  // Moves the exponent's bias.
+    return __builtin_bit_cast(float, __builtin_bit_cast(u32, finite) | (rest >= 0x7c00u << 13 ? 0x7f800000 : 0));
 }
 
 // With the largest number in place of an infinity.

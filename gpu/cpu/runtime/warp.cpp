@@ -20,10 +20,12 @@ static u32 lanes_holding(Block& b, const Thread& member, u32 group, u64 value) {
     return found;
 }
 
-// The result of an operation that gives every lane the same one.
+// Does what an operation does once for all lanes, and gives the result that they have in common.
 static u64 common_result(Block& b, const Thread& member, u32 group) {
     switch (member.op) {
         case WarpOp::shuffle: return absent_lane;
+        case WarpOp::product: return multiply_for_warp(b, member, group), 0;
+        case WarpOp::rows: return load_rows_for_warp(b, member, group), 0;
         case WarpOp::sync:
         case WarpOp::match: return 0;
         case WarpOp::ballot: return lanes_holding(b, member, group, 1);
@@ -58,7 +60,7 @@ static void finish_if_complete(Block& b, const Thread& member) {
     warp.exchanging &= ~group;
     if (!b.watch) return;
     // A vote or a shuffle orders no memory by itself. After a fence, it tells the lanes that all have passed that fence.
-    if (member.op == WarpOp::sync || all_have_fenced)
+    if (member.op <= WarpOp::sync || all_have_fenced)
         on_warp_sync(*b.watch, member.id / 32, group, group == warp.live);
     else
         on_warp_exchange(*b.watch, member.id / 32, group);

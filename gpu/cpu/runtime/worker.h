@@ -102,12 +102,16 @@ struct NamedBarrier {
     u32 lanes[max_threads / 32];
 };
 
-// Where the lanes of a warp put their parts of a matrix together.
+// Where the lanes of a warp put together the matrices that they move.
 struct Matrices {
-    double left[512], right[512];
-    Mark left_marks[32][4], right_marks[32][4];  // For each row or column, from each of the lanes that hold it.
     u16 rows[32][8];
     Mark row_marks[32][8];
+};
+
+// Room for one product of matrices, which a fibre's stack does not have.
+struct alignas(64) Products {
+    char raw[4096];
+    double left[512], right[512], sums[256];
 };
 
 // It begins a mapping, which goes on with its shared memory and its stacks. Nothing is touched until it is needed.
@@ -133,6 +137,7 @@ struct Block {
     NamedBarrier named[16];
     Thread fibres[max_threads + 2 * lookahead];
     Matrices matrices[max_threads / 32];
+    Products products;
 
     Thread& pilot() { return fibres[0]; }
     Warp& warp_of(const Thread& thread) { return warps[thread.id / 32]; }
@@ -191,6 +196,10 @@ void open_named_barriers(Block& b);
 
 // warp.cpp
 void finish_exchanges(Block& b, const Thread& member);
+
+// products.cpp and matrix_moves.cpp, once all the lanes in `group` have come.
+void multiply_for_warp(Block& b, const Thread& member, u32 group);
+void load_rows_for_warp(Block& b, const Thread& member, u32 group);
 
 // copies.cpp
 void drop_copies(Block& b);

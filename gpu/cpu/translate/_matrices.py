@@ -1,4 +1,4 @@
-"""Tensor cores. A fragment's elements lie where PTX says for `mma`; runtime/matrices.cpp multiplies them."""
+"""Tensor cores. A fragment's elements lie where PTX says for `mma`; runtime/products.cpp multiplies them."""
 
 from __future__ import annotations
 
@@ -45,9 +45,14 @@ def _multiply(c: Context, i: Instruction) -> str:
         raise uncovered(i)
     kinds = {"d": d, "a": a, "b": b, "c": addend}
     arrays = (_array(c, name, each, kinds[name], filled=name != "d") for name, each in zip("dabc", i.args, strict=True))
-    fragments = ", ".join(f"{{{name}, Element::{kind}, {name}_marks}}" for name, kind in kinds.items())
-    call = "multiply({{{}, {}, {}}}, {}, {});".format(*_shape(i), fragments, int("satfinite" in i.flags))
-    return f"{{ {' '.join(arrays)} {call} {_assigned(c, 'd', i.args[0], d)} }}"
+    types = ", ".join(f"Element::{kinds[name]}" for name in "abcd")
+    product = "{{{}, {}, {}}}, {}, {}".format(*_shape(i), types, int("satfinite" in i.flags))
+    fragments = ", ".join(f"{{{name}, {name}_marks}}" for name in "abcd")
+    return (
+        f"{{ {' '.join(arrays)} static constexpr Product product{{{product}}}; "
+        f"Share own{{product, {{{fragments}}}}}; exchange(WarpOp::product, ~0u, u64(&own)); "
+        f"{_assigned(c, 'd', i.args[0], d)} }}"
+    )
 
 
 @translates("wmma", f"{_SHAPES} load store a b c d sync aligned row col global shared")
