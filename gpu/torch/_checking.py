@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -16,7 +15,7 @@ from ._eager import Careful, Eager
 from ._model import Model, headline
 from ._trace import Traced
 from ._trial import Reference
-from ._trial_sizes import Values, around, reduced
+from ._trial_sizes import Values, around, elements, near, reduced
 
 _MODEST = 11
 """A size that a CPU gets through quickly, and at which a filter or a resizing still has neighbours to mix up."""
@@ -55,11 +54,17 @@ class Trials:
         return sizes
 
     def for_kernels(self, sizes: Sizes) -> list[Values]:
-        """Where to check kernels that take `sizes`, which may have more conditions than the trace has."""
+        """Where to check kernels that take `sizes`, which may have more conditions than the trace has.
+
+        The smallest sizes are never the only ones, since an axis of one element hides a wrong stride.
+        """
         if not self._sparing:
             return around(sizes, sizes.example)
-        *larger, smallest = [*filter(self.inputs, around(sizes, reduced(sizes, _MODEST)))] or [sizes.example]
-        return [*(each for each in larger[-1:] if self._elements(each) <= _FEW), smallest]
+        start, smallest = reduced(sizes, _MODEST), reduced(sizes, 1)
+        if elements((spec.shape for spec in self._traced.code.inputs), start) > _FEW:
+            start = reduced(sizes, 2)
+        larger = next(filter(self.inputs, (near(sizes, start), start)), sizes.example)
+        return [larger] if larger == smallest or not self.inputs(smallest) else [larger, smallest]
 
     @property
     def obstacle(self) -> Obstacle | None:
@@ -112,9 +117,6 @@ class Trials:
         """The sizes about which the others lie. A model that refuses made-up inputs may still take its examples."""
         sizes = self._traced.code.sizes
         return modest if self._sparing and self.inputs(modest := reduced(sizes, _MODEST)) else sizes.example
-
-    def _elements(self, values: Values) -> int:
-        return sum(math.prod(spec.at(values).shape) for spec in self._traced.code.inputs)
 
     def _agreed_inputs(self, values: Mapping[str, int]) -> list[Sequence[Any]] | None:
         """None if the graph and the model disagree. The first sizes get two samples, so that kept state shows."""

@@ -14,6 +14,7 @@ from ..networks._shapes import UNBOUNDED, NamedSize, Spec
 from ..networks._trees import branches
 
 _LONG = 32
+"""`loosen` leaves a shorter axis fixed, since that saves the check little and the kernels gain from knowing it."""
 
 
 class FreeSizes:

@@ -9,7 +9,6 @@ from functools import partial
 from importlib.util import find_spec
 
 import torch
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from .._errors import CompileError, Error, UnavailableError, UnsupportedError
 from .._host import as_host_array
@@ -23,16 +22,14 @@ from ._job import Inference, Job, Subject
 from ._model import Model, headline
 from ._progress import Progress
 from ._settings import compiling, machine_for
-from ._symbols import hint
-from ._trace import Traced
-from ._trial_sizes import reduced
+from ._trial_sizes import elements, reduced
 
 _MULTIPROCESSORS = 64
 """Those of a middling card. They only decide how large tiles are."""
 _CHECKED = 80
 """The newest target whose code the cpu route runs."""
 _MANY = 1 << 24
-"""Values in a run. With more, a typical network takes over a minute on the cpu route."""
+"""Values in a run at the smallest sizes. With more, a typical network's check takes half a minute or longer."""
 
 
 def export(
@@ -75,23 +72,11 @@ def write_network(
     with Bridge(route="cpu") as bridge, Progress(subject.name) as progress, compiling(host):
         start = partial(Job, pool=bridge_pool(bridge), device=host, progress=progress, sparing=True)
         job = start(subject)
-        if loose and _least_values(job.traced) > _MANY:
+        if loose and elements(job.traced.shapes(), reduced(job.traced.code.sizes, 1)) > _MANY:
             # The model as it was given may do better, or will say why not.
             with suppress(CompileError, UnsupportedError):
                 return _write(name, start(loose()), numbers, job.traced.code.sizes)
         return _write(name, job, numbers, job.traced.code.sizes)
-
-
-def _least_values(traced: Traced) -> float:
-    """About how many values a run computes at the smallest sizes. A shape that depends on values counts for none."""
-    code = traced.code
-    values = (node.meta.get("val") for node in traced.program.graph.nodes if node.op == "call_function")
-    counts = (each.numel() for each in values if isinstance(each, torch.Tensor))
-    at_the_examples = sum(hint(each) for each in counts if not free_unbacked_symbols(each))
-    least, usual = (
-        sum(each.at(sizes).nbytes for each in code.inputs) for sizes in (reduced(code.sizes, 1), code.sizes.example)
-    )
-    return at_the_examples * least / max(usual, 1)
 
 
 def _write(path: str, job: Job, targets: Sequence[int], asked: Sizes) -> None:

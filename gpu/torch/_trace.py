@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from .._errors import ArgumentError, CompileError
+from ..code._sizes import Size
 from ..networks._attributes import attributes
 from ..networks._code import NetworkCode, Weight
 from ._eager import stateful
@@ -39,8 +42,14 @@ class Traced:
     @property
     def is_random(self) -> bool:
         """Whether it draws random numbers."""
-        parts = (part for part in self.program.graph_module.modules() if isinstance(part, torch.fx.GraphModule))
-        return any(draws(node.target, node.args, node.kwargs) for part in parts for node in part.graph.nodes)
+        return any(draws(node.target, node.args, node.kwargs) for node in self._nodes())
+
+    def shapes(self) -> Iterator[tuple[Size, ...]]:
+        """Those of the tensors that it computes, as far as the named sizes settle them."""
+        for value in (node.meta.get("val") for node in self._nodes() if node.op == "call_function"):
+            if isinstance(value, torch.Tensor) and not free_unbacked_symbols(value.numel()):
+                with suppress(NotImplementedError):
+                    yield tuple(map(self.symbols.size, value.shape))
 
     def graph(self, device: Any, decompositions: Any = None) -> Any:
         """A new `GraphModule` for `device` and any strides, which changes no tensor and uses no wrong index.
@@ -55,6 +64,10 @@ class Traced:
         for part in module.modules():
             _move(part, device)
         return module
+
+    def _nodes(self) -> Iterator[Any]:
+        parts = (part for part in self.program.graph_module.modules() if isinstance(part, torch.fx.GraphModule))
+        return (node for part in parts for node in part.graph.nodes)
 
     def _module(self, program: Any) -> Any:
         source, graph = program.graph_module, torch.fx.Graph()

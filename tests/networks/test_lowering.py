@@ -201,23 +201,28 @@ def test_a_wrong_kernel_is_found_and_named(auto_bridge, torch, where, route, mon
 
 
 @pytest.mark.routes("cpu")
-def test_an_export_is_checked_at_modest_sizes(torch, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("channels", "step", "widths"),
+    [(3, 1, range(9, 20)), (256, 1, range(3, 20)), (3, 256, range(257, 540))],
+    ids=["thin", "deep", "shrunk"],
+)
+def test_an_export_is_checked_at_modest_sizes(torch, monkeypatch, tmp_path, channels, step, widths):
     pytest.importorskip("triton")
     from gpu.torch.lowering import _product
 
-    convolution, seen = nn.Conv2d(3, 4, 3, padding=1).eval(), set()
+    convolution, seen = nn.Conv2d(channels, 4, 3, padding=1).eval(), set()
 
     def model(x):
         if not torch.compiler.is_exporting():
             seen.add(x.shape[2:])
-        return convolution(x)
+        return convolution(x[..., ::step, ::step])
 
     def export():
-        example, free = torch.empty(1, 3, 540, 960), [{2: "height", 3: "width"}]
+        example, free = torch.empty(1, channels, 540, 960), [{2: "height", 3: "width"}]
         gpu.torch.export(tmp_path / "net.vkn", model, example, dynamic_shapes=free, targets=["sm_80"])
 
     export()
-    assert (1, 1) in seen and 8 < max(map(max, seen)) < 20
+    assert ((1, 1) in seen or step > 1) and max(map(max, seen)) in widths
     # A picture of one pixel would not show that the taps beside the middle one are misplaced.
     variant = _product._Writer.variant
 
