@@ -35,8 +35,8 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     return values[size] if isinstance(size, str) else size
 
 
-def substitute(size: Size, values: Mapping[str, int]) -> Size:
-    """`size` with numbers in place of some of its names."""
+def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+    """`size` with other sizes in place of some of its names."""
     if isinstance(size, Expression):
         return combine(size.operation, *(substitute(each, values) for each in size.operands))
     return values.get(size, size) if isinstance(size, str) else size

@@ -110,6 +110,7 @@ class Exporter:
         axes = [{axis: auto for axis, size in enumerate(spec.shape) if not isinstance(size, int)} for spec in specs]
         dynamic = ((*[None] * first, *axes),) if any(axes) else None
         program = torch.export.export(_Entry(function), self._operands, dynamic_shapes=dynamic, strict=False)
+        program.example_inputs = None  # with them, it checks sizes again by Python's `min`, which adds conditions
         placeholders = program.graph.find_nodes(op="placeholder")
         inputs = [node.meta["val"] for node in placeholders[len(placeholders) - len(specs) :]]
         self._fixed.update(self.symbols.learn(inputs, specs))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -83,7 +85,7 @@ def same_shape(one: Any, other: Any) -> bool:
 
 def emit(graph: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
     """A new node at the graph's insertion point, with its value. Arithmetic on plain numbers is done at once."""
-    if all(isinstance(each, int) for each in args):
+    if not kwargs and all(isinstance(each, int) for each in args):
         return op(*args)
     node = graph.call_function(op, args, kwargs)
     args, kwargs = torch.fx.node.map_arg((args, kwargs), lambda each: each.meta["val"])
@@ -98,16 +100,44 @@ def size_of(node: Any, axis: int) -> Any:
     return size if isinstance(size, int) else emit(node.graph, aten.sym_size.int, node, axis % value_of(node).dim())
 
 
+class SizeArithmetic(PythonReferenceAnalysis):  # type: ignore[misc]
+    """Writes arithmetic on sizes into a graph. PyTorch's own class cannot scale a size by a fraction and round it."""
+
+    int_truediv = staticmethod(operator.truediv)
+
+    @staticmethod
+    def trunc_to_int(x: Any, _: object) -> Any:
+        return _rounded(math.trunc, x)
+
+    @staticmethod
+    def floor_to_int(x: Any, _: object) -> Any:
+        return _rounded(math.floor, x)
+
+    @staticmethod
+    def ceil_to_int(x: Any, _: object) -> Any:
+        return _rounded(math.ceil, x)
+
+    @staticmethod
+    def round_to_int(x: Any, _: object) -> Any:
+        return _rounded(round, x)
+
+
+def _rounded(function: Any, x: Any) -> Any:
+    return x.tracer.create_proxy("call_function", function, (x,), {}) if isinstance(x, torch.fx.Proxy) else function(x)
+
+
 def node_for(graph: Any, size: Any) -> Any:
     """A size as an argument for a node, computed from the shapes of the graph's inputs."""
-    if isinstance(size := formula(size), int):
-        return size
+    if isinstance(formula(size), int):
+        return formula(size)
     tracer, symbols = torch.fx.proxy.GraphAppendingTracer(graph), {}
     for node in graph.find_nodes(op="placeholder"):
         for axis, length in enumerate(value_of(node).shape):
-            if formula(length) in size.free_symbols:
+            if formula(length) in formula(size).free_symbols:
                 symbols[formula(length)] = torch.fx.Proxy(size_of(node, axis), tracer)
-    return sympy_interp(PythonReferenceAnalysis, symbols, size).node
+    node = sympy_interp(SizeArithmetic, symbols, formula(size)).node
+    node.meta["val"] = size
+    return node
 
 
 def free_layouts(graph: Any) -> None:

@@ -16,6 +16,7 @@ from unittest.mock import patch
 import torch
 from torch._decomp import decompositions
 
+from ._coincidences import no_coincidences
 from .lowering._source import Machine
 
 _one_compile = threading.RLock()
@@ -43,6 +44,7 @@ def compiling(device: Any) -> Iterator[None]:
                 handler.addFilter(_drop)
                 stack.callback(handler.removeFilter, _drop)
         stack.enter_context(patch("torch.export._trace._ignore_backend_decomps", without_backends))
+        stack.enter_context(no_coincidences())
         layer = partial(_lstm_layer, decompositions.one_layer_lstm)
         stack.enter_context(patch.object(decompositions, "one_layer_lstm", layer))
         if device.type == "cuda":

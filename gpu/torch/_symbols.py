@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -12,7 +12,7 @@ import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..code._sizes import Size, combine, evaluate, spell
+from ..code._sizes import Expression, Size, combine, evaluate, spell
 from ..networks._shapes import UNBOUNDED, Condition, Spec
 
 _LONGEST = 1 << 20
@@ -21,6 +21,7 @@ _OPERATIONS = {
     "Add": "+", "Mul": "*", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%", "Min": "min",
     "Max": "max",
 }  # fmt: skip
+_ROUNDINGS = {"TruncToInt": np.trunc, "FloorToInt": np.floor, "CeilToInt": np.ceil, "RoundToInt": np.rint}
 
 
 def always(condition: Any) -> bool:
@@ -78,18 +79,21 @@ class Symbols:
 
     def conditions(self) -> tuple[Condition, ...]:
         """All that has been assumed so far, by tracing and by any lowering."""
-        relations = []
-        for env in self._environments:
-            relations += [guard.expr for guard in env.guards]
-            relations += [each.expr for asserts in env.deferred_runtime_asserts.values() for each in asserts]
-            relations += [sympy.Eq(symbol, other) for symbol, other in env.replacements.items()]
-            for symbol, limits in env.var_to_range.items():
-                if symbol in self._meanings:  # a lower limit of 2 is where every symbol starts
-                    relations += [symbol >= limits.lower] if limits.lower > 2 else []
-                    relations += [symbol <= limits.upper] if limits.upper < UNBOUNDED else []
+        relations = (each for env in self._environments for each in assumptions(env, self._meanings))
         known = (each.xreplace(self._meanings) for each in relations if each.free_symbols <= self._meanings.keys())
-        found = {_condition(each) for each in known if each is not sympy.true and each is not True}
+        found = {as_condition(each) for each in known if each is not sympy.true and each is not True}
         return tuple(sorted(found, key=lambda each: (len(each.text), each.text)))
+
+
+def assumptions(env: Any, symbols: Container[Any]) -> Iterator[Any]:
+    """The relations that a `ShapeEnv` relies on, with the limits of these symbols."""
+    for symbol, limits in env.var_to_range.items():
+        if symbol in symbols:  # a lower limit of 2 is where every symbol starts
+            yield from [symbol >= limits.lower] if limits.lower > 2 else []
+            yield from [symbol <= limits.upper] if limits.upper < UNBOUNDED else []
+    yield from (guard.expr for guard in env.guards)
+    yield from (each.expr for asserts in env.deferred_runtime_asserts.values() for each in asserts)
+    yield from (sympy.Eq(symbol, other) for symbol, other in env.replacements.items())
 
 
 class _AsSymbols(dict[str, Any]):
@@ -109,13 +113,14 @@ def as_size(size: Any) -> Size:
     return combine("//", *_fraction(sympy.sympify(formula(size))))
 
 
-def _condition(relation: Any) -> Condition:
+def as_condition(relation: Any) -> Condition:
+    """A relation in a program's terms. Raises `NotImplementedError` if it has none."""
     kind = type(relation).__name__
     if kind in ("And", "Or"):
-        values, texts = zip(*map(_condition, relation.args), strict=True)
+        values, texts = zip(*map(as_condition, relation.args), strict=True)
         return Condition(combine("max" if kind == "And" else "min", *values), f"({f' {kind.lower()} '.join(texts)})")
     if kind == "Not":
-        return _condition(sympy.to_nnf(relation))
+        return as_condition(sympy.to_nnf(relation))
     if not isinstance(relation, sympy.core.relational.Relational):
         raise NotImplementedError(f"the condition {relation} is not one on whole numbers")
     (left, under_left), (right, under_right) = _fraction(relation.lhs), _fraction(relation.rhs)
@@ -132,22 +137,29 @@ def _condition(relation: Any) -> Condition:
     return Condition(value, f"{spell(left)} {relation.rel_op} {spell(right)}")
 
 
-def _fraction(value: Any) -> tuple[Size, Size]:
-    """A numerator and a positive denominator."""
+def _fraction(value: Any, rounded_by: str | None = None) -> tuple[Size, Size]:
+    """A numerator and a positive denominator. `rounded_by` is what is applied to it, or to a multiple of it."""
     kind = type(value).__name__
     if value.is_Symbol:
         return str(value), 1
     if value.is_Rational or value.is_Float:
-        exact = _exactly(float(value)) if value.is_Float else Fraction(value.p, value.q)
+        exact = _exactly(float(value), rounded_by) if value.is_Float else Fraction(value.p, value.q)
         return exact.numerator, exact.denominator
-    parts = [_fraction(each) for each in value.args]
+    parts = [_fraction(each, rounded_by if kind == "Mul" else kind) for each in value.args]
     aboves, belows = zip(*parts, strict=True) if parts else ((), ())
     if kind in ("ToFloat", "Identity"):
         return parts[0]
+    if kind == "TruncToInt" and _subtracts(aboves[0]):
+        plus, minus = (combine("//", combine("max", combine("*", aboves[0], sign), 0), belows[0]) for sign in (1, -1))
+        return combine("+", plus, combine("*", minus, -1)), 1
     if kind in ("TruncToInt", "FloorToInt", "floor"):
         return combine("//", *parts[0]), 1
     if kind in ("CeilToInt", "ceiling"):
         return combine("//", combine("+", aboves[0], belows[0], -1), belows[0]), 1
+    if kind == "RoundToInt":  # a tie goes to the even number
+        above, below = parts[0]
+        is_odd = combine("%", combine("//", above, below), 2)
+        return combine("//", combine("+", combine("*", above, 2), below, is_odd, -1), combine("*", below, 2)), 1
     if kind in ("IntTrueDiv", "FloatTrueDiv"):
         return combine("*", aboves[0], belows[1]), combine("*", belows[0], aboves[1])
     if kind in ("Pow", "PowByNatural") and isinstance(power := aboves[1], int) and belows[1] == 1:
@@ -163,9 +175,14 @@ def _fraction(value: Any) -> tuple[Size, Size]:
     raise NotImplementedError(f"the size {value} is not made of sums, products and quotients")
 
 
-def _exactly(factor: float) -> Fraction:
-    """A fraction whose product with a length is rounded down to the same number as the float's."""
+def _subtracts(size: Size) -> bool:
+    return any(map(_subtracts, size.operands)) if isinstance(size, Expression) else isinstance(size, int) and size < 0
+
+
+def _exactly(factor: float, rounded_by: str | None) -> Fraction:
+    """A fraction whose product with a length is rounded to the same number as the float's. 50 * 1.1 is above 55."""
     fraction, lengths = Fraction(factor).limit_denominator(1 << 16), np.arange(_LONGEST)
-    if (np.floor(lengths * factor) != lengths * fraction.numerator // fraction.denominator).any():
+    ways = [_ROUNDINGS[rounded_by]] if rounded_by in _ROUNDINGS else {*_ROUNDINGS.values()}
+    if any((way(lengths * factor) != way(lengths * fraction.numerator / fraction.denominator)).any() for way in ways):
         raise NotImplementedError(f"a size is scaled by {factor}, which a float does not hold exactly")
     return fraction

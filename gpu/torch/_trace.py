@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from .._errors import ArgumentError, CompileError
 from ..code._sizes import Size
 from ..networks._attributes import attributes
 from ..networks._code import NetworkCode, Weight
+from ._any_size import AnySize
 from ._eager import stateful
 from ._exporting import Exporter
 from ._graphs import arguments, draws, free_layouts, written_by
@@ -106,7 +107,8 @@ def _trace(model: Model) -> Traced:
     def run(copies: bool, *operands: Any) -> tuple[Any, ...]:
         free.assume(operands[len(tensors) :])
         function = model.function(dict(zip(map(id, tensors), operands, strict=False)))
-        return function(*(x.clone() if copies else x for x in operands[len(tensors) :]))
+        with AnySize() if free.named else nullcontext():
+            return function(*(x.clone() if copies else x for x in operands[len(tensors) :]))
 
     for copies in (False, True):  # a model that writes to its inputs is given copies of them
         exporter = Exporter(model, (*tensors, *examples))

@@ -28,6 +28,7 @@ _NOISE = {torch.bfloat16: 2.0**-6, torch.float16: 2.0**-9, torch.float32: 2.0**-
 """The largest relative change. The wide types get more than two roundings, to allow for the order of long sums."""
 _NOISY_RUNS = 16
 _CONVOLVING = ("conv", "gru", "lstm", "rnn")
+_SAMPLING = (aten.grid_sampler, aten.grid_sampler_2d, aten.grid_sampler_3d)
 _OVERWRITING = {
     aten.scatter: "src",
     aten.index_put: "values",
@@ -116,6 +117,8 @@ class _Run(torch.fx.Interpreter):  # type: ignore[misc]
         result, given = target(*args, **kwargs), named(target, args, kwargs)
         if op in (aten.sort, aten.topk, aten.argsort) and self._seed % 2 and not given.get("stable"):
             return _in_stable_order(op, given)  # equal values may come in any order
+        if op in _SAMPLING:  # where the grid is not finite, the CPU gives NaN and CUDA zero
+            return torch.where(given["grid"].isfinite().all(-1)[:, None] | ~result.isnan(), result, 0)
         if "empty" in op.__name__ or (op in _OVERWRITING and _collides(target, given, _OVERWRITING[op])):
             return torch.full_like(result, torch.nan) if result.is_floating_point() else _far_from(result)
         return result

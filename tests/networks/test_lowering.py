@@ -98,6 +98,16 @@ def test_pooling_and_sampling(bridge, lower, where):
     assert not net._code.has_alarm
 
 
+def test_a_nan_in_a_grid_samples_the_first_pixel(bridge, lower, where):
+    def sample(x, grid):
+        return F.grid_sample(x, grid, padding_mode="border", align_corners=True)
+
+    x, grid = torch.randn(1, 2, 5, 7, device=where), torch.randn(1, 3, 4, 2, device=where)
+    grid[0, 1, 2] = torch.nan
+    (sampled,), _ = infer(bridge, lower(sample, x, grid), (x, grid))
+    torch.testing.assert_close(sampled[0, :, 1, 2].cpu(), x[0, :, 0, 0].cpu())
+
+
 def test_what_once_broke_the_lowering(bridge, lower, where):
     class Model(nn.Module):
         def __init__(self):

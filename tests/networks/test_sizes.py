@@ -1,8 +1,11 @@
 """`dynamic_shapes=`: one network for every batch and resolution in a range."""
 
+import math
+
 import pytest
 
 import gpu
+from gpu.code._sizes import spell
 
 pytest.importorskip("torch")
 
@@ -11,7 +14,7 @@ from torch import nn
 from torch.export import Dim
 from torch.nn import functional as F
 
-from tests.networks import models
+from tests.networks import idioms, models
 from tests.networks.running import check
 
 IN_KERNELS = pytest.mark.routes("cpu", "nvx")
@@ -57,6 +60,52 @@ def test_sizes_inside_the_arithmetic(bridge, lower, where):
         check(bridge, net, model, *inputs(*size))
 
 
+@IN_KERNELS
+@pytest.mark.parametrize("name", idioms.IDIOMS)
+def test_what_holds_for_the_example_alone_is_not_asked_of_other_sizes(bridge, lower, where, name):
+    model = idioms.Between(idioms.IDIOMS[name]).to(where)
+    net = lower(model, torch.randn(1, 3, *idioms.EXAMPLE, device=where), dynamic_shapes=[{2: HEIGHT, 3: WIDTH}])
+    for size in idioms.SIZES:
+        check(bridge, net, model, torch.randn(1, 3, *size, device=where))
+
+
+@pytest.mark.routes("cpu")
+def test_same_padding_does_not_double_a_formula_with_each_layer(bridge, torch):
+    layer = idioms.IDIOMS["same padding"]
+    net = gpu.torch.compile(bridge, lambda x: layer(layer(x)), torch.ones(1, 1, 32, 8), dynamic_shapes=[{2: HEIGHT}])
+    assert spell(net._code.outputs[0].shape[2]).count("height") == 1
+
+
+@IN_KERNELS
+def test_an_axis_that_comes_to_one_broadcasts(bridge, lower, where):
+    def model(x):
+        return x + torch.maximum(x[::7], x[1::7])
+
+    net = lower(model, torch.randn(6, 5, device=where), dynamic_shapes=[{0: HEIGHT}])
+    check(bridge, net, model, torch.randn(7, 5, device=where))
+
+
+@IN_KERNELS
+def test_remainders_of_sizes_in_an_index(bridge, lower, where):
+    def model(x):
+        y = x[:, :, :-4, x.shape[3] % 8 :]
+        return (y * y[..., :1])[..., : x.shape[3]]
+
+    net = lower(model, torch.randn(1, 4, 32, 24, device=where), dynamic_shapes=[{2: HEIGHT, 3: WIDTH}])
+    check(bridge, net, model, torch.randn(1, 4, 9, 16, device=where))
+
+
+@IN_KERNELS
+def test_sizes_that_leave_nothing_are_refused(bridge, lower, where):
+    def model(x):
+        return F.pad(x, (1, 1, -1, 0))
+
+    net = lower(model, torch.randn(5, 9, device=where), dynamic_shapes=[{0: HEIGHT}])
+    check(bridge, net, model, torch.randn(7, 9, device=where))
+    with pytest.raises(gpu.ArgumentError, match="no tensor to be empty"):
+        net.outputs_for(torch.empty(1, 9))
+
+
 @IN_PYTORCH
 def test_pytorch_runs_every_size_too(bridge, torch, where):
     model = models.upscaler().to(where)
@@ -84,6 +133,8 @@ def test_what_the_model_assumes_of_a_size_is_kept(bridge, torch):
         compiled(lambda x: x.view(12))
     with pytest.raises(gpu.CompileError, match=r"gives other values than the graph .* at batch = 1"):
         compiled(lambda x: x * 2 if x.shape[0] == 1 else x + 1, 1)
+    with pytest.raises(gpu.CompileError, match=r"scaled by 1\.1"):  # which makes 56 of 50
+        compiled(lambda x: x.new_ones(math.ceil(x.shape[0] * 1.1)))
     for length in (1, 6):
         net = compiled(lambda x, count=2 * length: x.view(count) + 1, length, Dim.AUTO)
         with pytest.raises(gpu.ArgumentError):

@@ -42,7 +42,7 @@ def schedule(traced: Traced, machine: Machine, device: Any) -> Schedule | tuple[
     code, module = traced.code, traced.graph(device, decompositions())
     if found := tuple(dict.fromkeys(obstacles(module.graph))):
         return found
-    prepare(module.graph)
+    prepare(module.graph, device)
     # Turing has tensor cores for few types, and without them a sweep's tiles overflow the registers.
     sweeps = find_sweeps(module.graph, device) if code.state and machine.target >= AMPERE else []
     fused: dict[Any, Sequence[Fused]] = {SWEEP: sweeps, KERNEL: fuse(module.graph)}

@@ -7,14 +7,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from unittest.mock import patch
 
+import sympy
 import torch
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table, triton_kernel_wrapper_mutation
+from torch._inductor import lowering
 from torch._inductor.choices import InductorChoices
+from torch._inductor.sizevars import SizeVarAllocator
 from torch._inductor.virtualized import V
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from .._graphs import op_name
+from .._graphs import SizeArithmetic, op_name
 from .._settings import exact_options
 from .._symbols import formula, hint
 from ._source import KernelCall, Machine, Variant, tiles
@@ -79,24 +81,24 @@ class _Unsplit(_Spread):
         return 1
 
 
-class _Rounding(PythonReferenceAnalysis):  # type: ignore[misc]
-    """Writes arithmetic on sizes into a graph. Inductor's own class leaves out the rounding of a scaled size."""
-
-    @staticmethod
-    def trunc_to_int(x: Any, _: object) -> Any:
-        return _rounded(math.trunc, x)
-
-    @staticmethod
-    def floor_to_int(x: Any, _: object) -> Any:
-        return _rounded(math.floor, x)
-
-    @staticmethod
-    def ceil_to_int(x: Any, _: object) -> Any:
-        return _rounded(math.ceil, x)
+def _simplified(sizes: Any, index: Any, ranges: Any, simplify: Any = SizeVarAllocator._simplify_with_ranges) -> Any:
+    """Inductor fails an assertion on some clamped indices into axes that change. Those are right as they are."""
+    try:
+        return simplify(sizes, index, ranges)
+    except AssertionError:
+        return index
 
 
-def _rounded(function: Any, x: Any) -> Any:
-    return x.tracer.create_proxy("call_function", function, (x,), {}) if isinstance(x, torch.fx.Proxy) else function(x)
+def _pooled(
+    size: Any, axis: int, kernel: Any, stride: Any, padding: Any, ceil_mode: bool, *, dilation: Any = None,
+    pooled: Any = lowering.pooling_size,
+) -> tuple[Any, bool]:  # fmt: skip
+    """Where `ceil_mode` adds no window to the examples, Inductor 2.11 would ask the same of every size."""
+    if not ceil_mode or sympy.sympify(size).is_number:
+        return pooled(size, axis, kernel, stride, padding, ceil_mode, dilation=dilation)  # type: ignore[no-any-return]
+    count, _ = pooled(size + stride[axis] - 1, axis, kernel, stride, padding, False, dilation=dilation)
+    starts_outside = V.graph.sizevars.guard_or_false(sympy.Ge((count - 1) * stride[axis], size + padding[axis]))
+    return count - 1 if starts_outside else count, True
 
 
 def generate(module: Any, operands: Sequence[Any], device: Any) -> Any:
@@ -109,8 +111,12 @@ def generate(module: Any, operands: Sequence[Any], device: Any) -> Any:
         fakes = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device) for x in operands]
     options = {name: value for name, value in _OPTIONS.items() if name in torch._inductor.config._config}
     scans = any(op_name(node.target) in _SCANS for node in module.graph.nodes)
-    rounding = patch("torch._inductor.codegen.wrapper_fxir.OptimizedPythonReferenceAnalysis", _Rounding, create=True)
-    with rounding, V.set_choices_handler(_Unsplit() if scans else _Spread()):
+    with (
+        patch("torch._inductor.codegen.wrapper_fxir.OptimizedPythonReferenceAnalysis", SizeArithmetic, create=True),
+        patch.object(SizeVarAllocator, "_simplify_with_ranges", _simplified),
+        patch.object(lowering, "pooling_size", _pooled),
+        V.set_choices_handler(_Unsplit() if scans else _Spread()),
+    ):
         return torch._inductor.aot_compile(module, tuple(fakes), options=options | exact_options()).graph
 
 

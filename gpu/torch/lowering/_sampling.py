@@ -92,7 +92,7 @@ def _windows(x: Any, axis: int, starts: Any, ends: Any, width: Any, outside: flo
     inside = (positions >= 0) & (positions < ends.clamp(max=x.shape[axis])[:, None])
     positions = positions.clamp(0, x.shape[axis] - 1)
     taken = _along(x, axis, positions).movedim(axis, -1)
-    return torch.where(inside.view(len(starts), *[1] * (-axis - 1), width), taken, outside), positions
+    return torch.where(inside.view(starts.shape[0], *[1] * (-axis - 1), width), taken, outside), positions
 
 
 def _adaptive(x: Any, axis: int, new: Any) -> tuple[Any, Any, Any]:
