@@ -14,19 +14,23 @@ import torch
 from numpy.typing import NDArray
 
 from .._dtypes import DType
+from ..torch._coincidences import varies
 from ._steps import Sizes, Steps, dtype_of, shape_of
 
 _MOST = 256
 """An array with more elements than this is data, and is computed on the device."""
+_WHOLE = 1 << 24
+"""Up to here, float32 holds every whole number."""
 
 _MOVING = ("Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 """The ops that only rearrange their first operand."""
 
 
 def _divide(a: Any, b: Any) -> Any:
-    if isinstance(a, float | torch.SymFloat):
-        return a / b
-    return a // b if bool(a >= 0) == bool(b > 0) else -(-a // b)  # ONNX rounds towards zero
+    """Of integers. ONNX rounds towards zero."""
+    if varies(a >= 0):
+        return torch.sym_max(a, 0) // b - torch.sym_max(-a, 0) // b if b > 0 else -_divide(a, -b)
+    return a // b if bool(a >= 0) == bool(b > 0) else -(-a // b)
 
 
 def _multiply(a: Any, b: Any) -> Any:
@@ -65,6 +69,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = _COMPARING | {
     "Sub": operator.sub,
     "Where": lambda condition, a, b: a if condition else b,
 }
+_ON_FLOATS: dict[str, Callable[..., Any]] = {"Div": operator.truediv, "Pow": lambda a, b: torch.sym_float(a) ** b}
 _REDUCING = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul", "ReduceSum": "Add"}
 
 
@@ -116,7 +121,8 @@ def on_the_host(
     dtype = np.dtype(bool) if op in _COMPARING else dtype
     if dtype.name not in ("bool", "int32", "int64", "float32", "float64"):
         return None
-    return [steps.add_sizes(dtype, partial(_map, _ELEMENTWISE[op], dtype), *operands)]
+    function = _ON_FLOATS[op] if dtype.kind == "f" and op in _ON_FLOATS else _ELEMENTWISE[op]
+    return [steps.add_sizes(dtype, partial(_map, function, dtype), *operands)]
 
 
 def _pick(places: NDArray[Any], *sources: NDArray[Any]) -> NDArray[Any]:
@@ -131,7 +137,14 @@ def _reduce(function: Callable[..., Any], x: NDArray[Any], keepdims: int) -> NDA
 
 def _map(function: Callable[..., Any], dtype: DType, *operands: NDArray[Any]) -> NDArray[Any]:
     rows = np.broadcast(*(each.astype(object) for each in operands))
-    return np.fromiter((_rounded(function(*row), dtype) for row in rows), object).reshape(rows.shape)
+    return np.fromiter((_rounded(function(*_whole(row)), dtype) for row in rows), object).reshape(rows.shape)
+
+
+def _whole(row: Sequence[Any]) -> Sequence[Any]:
+    """Exporters compute padding in floats. A whole size stays an integer here, since only those cancel in a sum."""
+    if not any(isinstance(each, torch.SymInt) for each in row):
+        return row
+    return [int(each) if isinstance(each, float) and each.is_integer() and abs(each) < _WHOLE else each for each in row]
 
 
 def _clip(dtype: DType, x: NDArray[Any], least: Any, most: Any) -> NDArray[Any]:
@@ -144,4 +157,4 @@ def _rounded(number: Any, dtype: DType) -> Any:
         return bool(number)
     if dtype.kind == "i":
         return torch.sym_int(number)
-    return dtype.type(number).item() if isinstance(number, int | float) else torch.sym_float(number)
+    return dtype.type(number).item() if isinstance(number, int | float) else number

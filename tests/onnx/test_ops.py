@@ -4,13 +4,16 @@ import random
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from onnx.backend.test.loader import load_model_tests
 
 import gpu
+from gpu.code._sizes import spell
 from gpu.onnx._compile import translate
 from gpu.onnx._reading import ModelFile
+from tests.networks import idioms
 from tools import onnx_nodes
 
 from .helpers import ONE_ROUTE, assert_same, model, noise, run, runtime
@@ -115,6 +118,43 @@ def test_each_kind_runs_on_the_bridges_route(bridge, kind):
     made, x = case(kind, 5)
     with gpu.onnx.compile(bridge, made) as net:
         assert_same(run(bridge, net, x), runtime(made, x), 1e-4)
+
+
+@ONE_ROUTE
+@pytest.mark.parametrize(
+    "node",
+    [
+        'y = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(x, w)',
+        'y = MaxPool<auto_pad="SAME_LOWER", kernel_shape=[3,3], strides=[2,2]>(x)',
+        'y = AveragePool<auto_pad="SAME_UPPER", kernel_shape=[2,3], strides=[2,2]>(x)',
+        'y = Resize<mode="linear">(x, , s)',
+        """shape = Shape(x) old = Cast<to=1>(shape) half = Div(old, two) count = Ceil(half) new = Mul(count, two)
+        lack = Sub(new, old) total = Clip(lack, zero) share = Div(total, two) before = Cast<to=7>(share)
+        given = Cast<to=1>(before) rest = Sub(total, given) after = Cast<to=7>(rest)
+        pads = Concat<axis=0>(before, after) y = Pad(x, pads)""",
+    ],
+    ids=["convolution", "maximum", "average", "resize", "padding in floats"],
+)
+def test_padding_and_scales_leave_the_sizes_free(bridge, node):
+    weights = {"w": noise(2, 2, 3, 3), "s": np.array([1, 1, 0.7, 1 / 3], "f4")}
+    weights |= {"two": np.float32(2), "zero": np.float32(0)}
+    made = model(f"(float[1,2,H,W] x) => (float[] y) {{ {node} }}", **weights)
+    with gpu.onnx.compile(bridge, made, noise(1, 2, 12, 16)) as net:
+        assert spell(net._code.outputs[0].shape[2]).count("H") == 1  # or it doubles with each layer
+        for x in (noise(1, 2, 9, 12), noise(1, 2, 90, 7)):
+            assert_same(run(bridge, net, x), runtime(made, x), 1e-4)
+
+
+@ONE_ROUTE
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [name for name in idioms.IDIOMS if name not in idioms.NOT_IN_ONNX])
+def test_exported_arithmetic_on_sizes_leaves_them_free(bridge, name, tmp_path):
+    x, path = noise(1, 3, *idioms.EXAMPLE), tmp_path / "idiom.onnx"
+    options = {"input_names": ["x"], "dynamic_axes": {"x": {2: "h", 3: "w"}}, "opset_version": 20}
+    torch.onnx.export(idioms.Between(idioms.IDIOMS[name]), (torch.from_numpy(x),), path, dynamo=False, **options)
+    with gpu.onnx.compile(bridge, path, x) as net:
+        for x in (noise(1, 3, *size) for size in idioms.SIZES):
+            assert_same(run(bridge, net, x), runtime(onnx.load(path), x), 1e-4)
 
 
 @ONE_ROUTE

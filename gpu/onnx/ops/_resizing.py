@@ -14,7 +14,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ...torch._symbols import always
 from ._table import Known, Refusal, Tensor, op
+
+_LONGEST = 1 << 20
+"""The longest axis that can change and be scaled by a fraction that a float does not hold."""
 
 
 class _Axis(NamedTuple):
@@ -40,7 +44,7 @@ def resize(
     y = x.permute(order).to(x.dtype if mode == "nearest" else torch.promote_types(x.dtype, torch.float32))
     outside = []
     for i, axis in reversed([*enumerate(plan)]):
-        if axis.up == axis.down and not crops:
+        if always(axis.up == axis.down) and not crops:
             continue
         number = order.index(numbers[i])
         step, start, divisor = _line(axis, coordinate_transformation_mode, roi[i :: len(plan)] if crops else [])
@@ -71,14 +75,20 @@ def _fraction(number: float) -> tuple[int, int]:
     return (simple if np.float32(float(simple)) == np.float32(number) else Fraction(number)).as_integer_ratio()
 
 
+def _scaled(size: int, scale: float) -> _Axis:
+    """Runtimes multiply in float32. From the first length where the fraction gives another size, a size is fixed."""
+    up, down = _fraction(scale)
+    is_exact = up / down == scale and down <= 256
+    if not is_exact and isinstance(size, torch.SymInt):
+        lengths = np.arange(_LONGEST)
+        differs = (lengths.astype("f4") * np.float32(scale)).astype("i8") != lengths * up // down
+        is_exact = size < int(lengths[differs].min(initial=_LONGEST))
+    return _Axis(size, size * up // down if is_exact else int(np.float32(int(size) * scale)), up, down)
+
+
 def _plan(old: list[int], scales: Any, sizes: Any, policy: str) -> list[_Axis]:
     if not sizes:
-        plan = []
-        for size, scale in zip(old, map(float, scales), strict=True):
-            up, down = _fraction(scale)
-            is_exact = up / down == scale and down <= 256  # otherwise it matters that runtimes multiply in float32
-            plan.append(_Axis(size, size * up // down if is_exact else int(np.float32(int(size) * scale)), up, down))
-        return plan
+        return [_scaled(size, float(scale)) for size, scale in zip(old, scales, strict=True)]
     if policy == "stretch":
         return [_Axis(size, new, new, size) for size, new in zip(old, sizes, strict=True)]
     choose = min if policy == "not_larger" else max
@@ -130,6 +140,12 @@ def _blend(x: Tensor, axis: int, source: Tensor, divisor: int, a: float | None, 
         terms.append(_take(x, axis, before + offset) * weights[-1])
     total = sum(terms[1:], terms[0])
     return total / sum(weights) if exclude or width != 1 else total
+
+
+@op("AffineGrid")
+def affine_grid(theta: Tensor, size: Known, align_corners: int) -> Tensor:
+    """The standard's own definition by other ops fails on a batch of one."""
+    return functional.affine_grid(theta, size, bool(align_corners))
 
 
 @op("GridSample")

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ...torch._coincidences import varies
+from ...torch._symbols import always
 from ._table import Known, Number, Tensor, only, op, torch_type
 
 _TO_THE_END = (1 << 31) - 1
@@ -97,7 +99,11 @@ def sliced(x: Tensor, starts: Known, ends: Known, axes: Known = None, steps: Kno
         if step < 0:  # the same elements, counted from the other end
             x, start, end, step = x.flip(axis), -1 - start, -1 - end, -step
             start = torch.sym_min(start, x.shape[axis] - 1)
-        x = torch.ops.aten.slice(x, axis, start, None if isinstance(end, int) and end >= _TO_THE_END else end, step)
+        if isinstance(end, int):
+            end = None if end >= _TO_THE_END else end
+        elif isinstance(size := x.shape[axis], torch.SymInt) and varies(end > size):  # as for the last chunk
+            end = torch.sym_min(end, size)
+        x = torch.ops.aten.slice(x, axis, start, end, step)
     return x
 
 
@@ -112,7 +118,7 @@ def pad(x: Tensor, pads: Known, value: Number = None, axes: Known = None, *, mod
             return torch.where(inside, _padded(x, flat, 0), value.reshape(()))
         return _padded(x, flat, value if isinstance(value, int | float) else 0)
     for axis, (before, after) in widths.items():
-        if before != 0 or after != 0:
+        if not (always(before == 0) and always(after == 0)):
             cut_before, cut_after = torch.sym_max(-before, 0), torch.sym_max(-after, 0)
             size = x.shape[axis] - cut_before - cut_after
             at = torch.arange(-before - cut_before, size + after + cut_after, device=x.device)

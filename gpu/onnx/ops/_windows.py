@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 
+from ...torch._symbols import formula
 from ._table import Known, Refusal, Tensor, op, widened
 
 _MOST_TAPS = 25
@@ -30,6 +31,11 @@ class _Axis(NamedTuple):
     def reach(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
+    @property
+    def is_even(self) -> bool:
+        """Whether both ends have the same padding, which does not change with the size."""
+        return isinstance(self.before, int) and isinstance(self.after, int) and self.before == self.after
+
 
 def _axes(
     x: Tensor, kernel_shape: Sequence[int], auto_pad: str, strides: Any = None, dilations: Any = None, pads: Any = None
@@ -39,13 +45,19 @@ def _axes(
     columns = x.shape[2:], kernel_shape, strides or ones, dilations or ones, pads[:count], pads[count:]
     axes = [_Axis(*row) for row in zip(*columns, strict=True)]
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-        totals = (torch.sym_max(each.reach - 1 - (each.size - 1) % each.stride, 0) for each in axes)
-        return [_shared(each, total, auto_pad) for each, total in zip(axes, totals, strict=True)]
+        return [_shared(each, _same_padding(each), auto_pad) for each in axes]
     return [each._replace(before=0, after=0) for each in axes] if auto_pad == "VALID" else axes
+
+
+def _same_padding(axis: _Axis) -> int:
+    """Written so that the result's size is a plain quotient. A `max` in it would double its formula with each layer."""
+    total = (axis.size - 1) // axis.stride * axis.stride + axis.reach - axis.size
+    return total if axis.reach >= axis.stride else 0 if axis.reach == 1 else torch.sym_max(total, 0)
 
 
 def _shared(axis: _Axis, total: int, auto_pad: str) -> _Axis:
     """The padding, shared between both ends."""
+    total = formula(total) if isinstance(formula(total), int) else total
     before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
     return axis._replace(before=before, after=total - before)
 
@@ -57,8 +69,8 @@ def _widths(axes: Sequence[_Axis], sign: int = 1) -> list[int]:
 @op("Conv")
 def convolution(x: Tensor, weight: Tensor, bias: Tensor = None, *, group: int, **window: Any) -> Tensor:
     axes = _axes(x, **window | {"kernel_shape": weight.shape[2:]})
-    _, _, strides, dilations, padding, after = zip(*axes, strict=True)
-    if padding != after:
+    _, _, strides, dilations, padding, _ = zip(*axes, strict=True)
+    if not all(each.is_even for each in axes):
         x, padding = functional.pad(x, _widths(axes)), (0,) * len(axes)
     return getattr(functional, f"conv{len(axes)}d")(x, weight, bias, strides, padding, dilations, group)
 
@@ -113,7 +125,7 @@ def _pool(x: Tensor, axes: Sequence[_Axis], outside: float, combine: Callable[..
 def _is_plain(x: Tensor, axes: Sequence[_Axis]) -> bool:
     """Whether PyTorch's own pooling takes this window, and has a kernel."""
     is_small = len(axes) == 2 and axes[0].taps * axes[1].taps <= _MOST_TAPS and x.is_floating_point()
-    return is_small and all(each.dilation == 1 and each.before == each.after <= each.taps // 2 for each in axes)
+    return is_small and all(each.dilation == 1 and each.is_even and each.before <= each.taps // 2 for each in axes)
 
 
 @op("MaxPool")
