@@ -82,6 +82,7 @@ class Between(nn.Module):
 
     def __init__(self, *idioms):
         super().__init__()
+        torch.manual_seed(0)
         self.idioms, self.first, self.last = idioms, nn.Conv2d(3, 4, 3, padding=1), nn.Conv2d(4, 2, 1)
         self.eval()
 

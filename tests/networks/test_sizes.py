@@ -64,9 +64,10 @@ def test_sizes_inside_the_arithmetic(bridge, lower, where):
 @pytest.mark.parametrize("name", idioms.IDIOMS)
 def test_what_holds_for_the_example_alone_is_not_asked_of_other_sizes(bridge, lower, where, name):
     model = idioms.Between(idioms.IDIOMS[name]).to(where)
-    net = lower(model, torch.randn(1, 3, *idioms.EXAMPLE, device=where), dynamic_shapes=[{2: HEIGHT, 3: WIDTH}])
-    for size in idioms.SIZES:
-        check(bridge, net, model, torch.randn(1, 3, *size, device=where))
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # a warp magnifies that rounding
+        net = lower(model, torch.randn(1, 3, *idioms.EXAMPLE, device=where), dynamic_shapes=[{2: HEIGHT, 3: WIDTH}])
+        for size in idioms.SIZES:
+            check(bridge, net, model, torch.randn(1, 3, *size, device=where))
 
 
 @pytest.mark.routes("cpu")
