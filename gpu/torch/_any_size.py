@@ -32,7 +32,9 @@ def _changes(argument: Any) -> bool:
 def _larger(a: Any, b: Any) -> Any:
     """For "same" padding, `max(padding, 0)` changes nothing, but would double a size's formula with each layer."""
     is_padding = isinstance(a, torch.SymInt) and a.node.has_hint() and isinstance(b, int) and b == 0
-    return NotImplemented if not is_padding or varies(a >= 0) else a if a >= 0 else b
+    if not is_padding or varies(a >= 0):
+        return NotImplemented
+    return a if a >= 0 else b  # which makes the sign a condition
 
 
 def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, device: Any = None, **more: Any) -> Any:

@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from ..code._sizes import Expression, Size, combine, evaluate, spell
 from ..networks._shapes import UNBOUNDED, Condition, Spec
 
-_LONGEST = 1 << 20
+LONGEST_SCALED = 1 << 20
 """The longest axis that is expected to be resized by a fraction."""
 _OPERATIONS = {
     "Add": "+", "Mul": "*", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%", "Min": "min",
@@ -181,7 +181,7 @@ def _subtracts(size: Size) -> bool:
 
 def _exactly(factor: float, rounded_by: str | None) -> Fraction:
     """A fraction whose product with a length is rounded to the same number as the float's. 50 * 1.1 is above 55."""
-    fraction, lengths = Fraction(factor).limit_denominator(1 << 16), np.arange(_LONGEST)
+    fraction, lengths = Fraction(factor).limit_denominator(1 << 16), np.arange(LONGEST_SCALED)
     ways = [_ROUNDINGS[rounded_by]] if rounded_by in _ROUNDINGS else {*_ROUNDINGS.values()}
     if any((way(lengths * factor) != way(lengths * fraction.numerator / fraction.denominator)).any() for way in ways):
         raise NotImplementedError(f"a size is scaled by {factor}, which a float does not hold exactly")

@@ -78,14 +78,13 @@ NOT_IN_ONNX = ("crop a square", "resize and round", "round towards zero", "pool 
 
 
 class Between(nn.Module):
-    """Each of the idioms, between two convolutions."""
+    """An idiom between two convolutions."""
 
-    def __init__(self, *idioms):
+    def __init__(self, idiom):
         super().__init__()
         torch.manual_seed(0)
-        self.idioms, self.first, self.last = idioms, nn.Conv2d(3, 4, 3, padding=1), nn.Conv2d(4, 2, 1)
+        self.idiom, self.first, self.last = idiom, nn.Conv2d(3, 4, 3, padding=1), nn.Conv2d(4, 2, 1)
         self.eval()
 
     def forward(self, x):
-        x = self.first(x)
-        return tuple(self.last(idiom(x)) for idiom in self.idioms)
+        return self.last(self.idiom(self.first(x)))

@@ -14,11 +14,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ...torch._symbols import always
+from ...torch._symbols import LONGEST_SCALED, always
 from ._table import Known, Refusal, Tensor, op
-
-_LONGEST = 1 << 20
-"""The longest axis that can change and be scaled by a fraction that a float does not hold."""
 
 
 class _Axis(NamedTuple):
@@ -80,9 +77,9 @@ def _scaled(size: int, scale: float) -> _Axis:
     up, down = _fraction(scale)
     is_exact = up / down == scale and down <= 256
     if not is_exact and isinstance(size, torch.SymInt):
-        lengths = np.arange(_LONGEST)
+        lengths = np.arange(LONGEST_SCALED)
         differs = (lengths.astype("f4") * np.float32(scale)).astype("i8") != lengths * up // down
-        is_exact = size < int(lengths[differs].min(initial=_LONGEST))
+        is_exact = size < int(lengths[differs].min(initial=LONGEST_SCALED))
     return _Axis(size, size * up // down if is_exact else int(np.float32(int(size) * scale)), up, down)
 
 

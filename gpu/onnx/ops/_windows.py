@@ -51,8 +51,10 @@ def _axes(
 
 def _same_padding(axis: _Axis) -> int:
     """Written so that the result's size is a plain quotient. A `max` in it would double its formula with each layer."""
+    if axis.reach == 1:
+        return 0
     total = (axis.size - 1) // axis.stride * axis.stride + axis.reach - axis.size
-    return total if axis.reach >= axis.stride else 0 if axis.reach == 1 else torch.sym_max(total, 0)
+    return total if axis.reach >= axis.stride else torch.sym_max(total, 0)
 
 
 def _shared(axis: _Axis, total: int, auto_pad: str) -> _Axis:

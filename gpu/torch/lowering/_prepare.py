@@ -20,7 +20,8 @@ aten = torch.ops.aten
 
 _LARGEST = (1 << 31) - (1 << 20)
 """Elements that 32-bit offsets reach, with room for a tile that overshoots."""
-_BICUBIC = _REFLECTION = 2
+_BICUBIC = 2  # among the modes of `grid_sampler_2d`
+_REFLECTION = 2  # among its paddings
 _KEEP_VALUES = (aten.clone.default, aten.alias.default, aten.reshape.default, aten.expand.default)
 _SPREADING = (aten.expand.default, aten.copy.default, aten.index.Tensor, aten.index_put.default)
 _COMPARING = (aten.gt, aten.ge, aten.lt, aten.le, aten.eq, aten.ne, aten.clamp, aten.hardtanh)
