@@ -53,13 +53,12 @@ class Guards(Resource):
             band.write(pattern)
 
     def inspect(self, deadline: Deadline) -> list[str]:
-        """Describe each band that was written, and fill it anew. Blocks until the buffer's work has ended."""
+        """Describe each band that was written. Blocks until the buffer's work has ended."""
         reports = []
         for offset, band, pattern in self._bands():
             changed = np.flatnonzero(copy_to_host(band, deadline) != pattern)
             if changed.size:
                 reports.append(self._describe(offset + int(changed[0]), offset + int(changed[-1])))
-                band.write(pattern)
         return reports
 
     def _bands(self) -> list[tuple[int, Buffer, NDArray[Any]]]:
@@ -108,11 +107,13 @@ class Watchman:
             self._unswept = 0
             for guards in list(self._watched):
                 finished = guards.is_last_user
-                if finished or everything:
-                    self._reports += guards.inspect(deadline)
+                reports = guards.inspect(deadline) if finished or everything else []
+                self._reports += reports
                 if finished:
                     guards.close()
                     del self._watched[guards]
+                elif reports:  # filling is work on the GPU, which would keep a finished buffer from being freed
+                    guards.arm()
 
     def raise_reports(self) -> None:
         """Raise `CheckError` for what has been found since the last time."""

@@ -5,6 +5,7 @@ import pytest
 
 import gpu
 from gpu.testing import CheckedBridge, CheckError
+from tests.support import layer
 
 KERNELS = Path(__file__).with_name("kernels.cu")
 
@@ -68,6 +69,20 @@ def test_a_recording_can_overrun_a_buffer_that_is_closed(checked):
     checked.trim()
     assert not [each for each in gpu.live_objects() if each.label == "gone"]
     with pytest.raises(CheckError, match="'gone'"):
+        checked.check()
+
+
+def test_an_overrun_leaves_no_work_that_would_keep_a_closed_buffer_past_a_trim(checked, launch):
+    def submits_to_free(index):
+        with checked.zeros(3, "u1") as x:
+            launch("poke", 1, 1, x, index)
+        checked.synchronize()
+        before = len(layer.Control().log("submit"))
+        checked.trim()
+        return len(layer.Control().log("submit")) - before
+
+    assert submits_to_free(index=3) == submits_to_free(index=2)
+    with pytest.raises(CheckError, match="element 3,"):
         checked.check()
 
 
