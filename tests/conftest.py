@@ -15,6 +15,7 @@ import functools
 import importlib.util
 import os
 import signal
+import sys
 import tempfile
 
 import pytest
@@ -88,6 +89,13 @@ def pytest_runtest_setup(item):
             if required:
                 pytest.fail("--require-gpu was given, and there is no NVIDIA GPU", pytrace=False)
             pytest.skip("needs an NVIDIA GPU" + (", or the stand-in driver" if what == "driver" else ""))
+
+
+@pytest.fixture(autouse=True)
+def _same_weights():
+    """PyTorch's seed differs in each process. `manual_seed` would also call CUDA, whose state some tests observe."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
